@@ -1,0 +1,1 @@
+"""Alzheimer's classifiers for brain MRI, scored on people that they never saw."""

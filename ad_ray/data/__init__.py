@@ -1,0 +1,1 @@
+"""From files to a manifest, people, folds and tensors."""

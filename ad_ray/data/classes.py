@@ -1,0 +1,99 @@
+"""Class names, their order, and the tasks that merge them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ad_ray.errors import UserError, name_some
+from ad_ray.recipes.schema import Task
+
+HEALTHY = "NonDemented"
+_STAGES = ("VeryMildDemented", "MildDemented", "ModerateDemented")
+_MERGED_LATE = "MildOrModerateDemented"
+_ORDER = (HEALTHY, *_STAGES, _MERGED_LATE, "Demented")
+_MERGES = {
+    Task.FOUR_STAGE: {name: name for name in (HEALTHY, *_STAGES)},
+    Task.THREE_STAGE: {
+        HEALTHY: HEALTHY,
+        _STAGES[0]: _STAGES[0],
+        **dict.fromkeys((*_STAGES[1:], _MERGED_LATE), _MERGED_LATE),
+    },
+    Task.BINARY: {HEALTHY: HEALTHY, **dict.fromkeys(_ORDER[1:], "Demented")},
+}
+_SPELLING = re.compile(r"(non|not|no|verymild|mild|moderate)(?:demented|dementia|impairment)")
+_BY_PREFIX = {
+    **dict.fromkeys(("non", "not", "no"), HEALTHY),
+    **dict(zip(("verymild", "mild", "moderate"), _STAGES, strict=True)),
+}
+_CONTROL_NAMES = {"nondemented", "cn", "nc", "hc", "control", "controls", "healthy", "normal"}
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def standard_names(labels: Sequence[str]) -> list[str]:
+    """The papers' classes under their fixed names; others keep their commonest spelling."""
+    fixed = {_letters(name): name for name in _ORDER}
+    others: dict[str, str] = {}
+    standard = {}
+    for label, _ in Counter(labels).most_common():
+        letters = _letters(label)
+        if match := _SPELLING.fullmatch(letters):
+            standard[label] = _BY_PREFIX[match[1]]
+        else:
+            standard[label] = fixed.get(letters) or others.setdefault(label.casefold(), label)
+    return [standard[label] for label in labels]
+
+
+def is_control(name: str) -> bool:
+    return _letters(name) in _CONTROL_NAMES
+
+
+def ordered(labels: Iterable[str]) -> list[str]:
+    """Controls first, then the stages by severity, then other names alphabetically."""
+
+    def rank(name: str) -> tuple[bool, int, str]:
+        return not is_control(name), _ORDER.index(name) if name in _ORDER else len(_ORDER), name
+
+    return sorted(set(labels), key=rank)
+
+
+def require_two_classes(labels: Iterable[str]) -> None:
+    classes = ordered(labels)
+    if len(classes) < 2:
+        raise UserError(
+            f"There is only one class, {classes[0]}. Training needs two or more: "
+            "give each its own folder, or name them in a --labels table."
+        )
+
+
+def possible_tasks(labels: Iterable[str]) -> list[Task]:
+    """Finest first; none when the classes are not the papers'."""
+    present = set(labels)
+    return [
+        task
+        for task, merge in _MERGES.items()
+        if present <= merge.keys() and len({merge[name] for name in present}) > 1
+    ]
+
+
+def apply_task(labels: Sequence[str], task: Task | None) -> list[str]:
+    """`None` keeps the classes as they are."""
+    if task is None:
+        return list(labels)
+    if task not in possible_tasks(labels):
+        raise UserError(
+            f"--task {task} cannot be made from the classes {name_some(ordered(labels), 6)}; "
+            "leave it out to keep them as they are."
+        )
+    return [_MERGES[task][label] for label in labels]
+
+
+def finest_task(person_labels: Sequence[str], folds: int) -> Task | None:
+    """The finest task with a person of every class in every fold, or else the coarsest."""
+    tasks = possible_tasks(person_labels)
+    for task in tasks:
+        if min(Counter(apply_task(person_labels, task)).values()) >= folds:
+            return task
+    return tasks[-1] if tasks else None

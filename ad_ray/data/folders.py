@@ -1,0 +1,80 @@
+"""Find image files, and read their class and the data's own split from the folders."""
+
+import os
+from pathlib import Path, PurePosixPath
+
+from ad_ray.errors import UserError, name_some
+
+MAX_IMAGES = 100_000
+_SUFFIXES = {".jpg", ".jpeg", ".png"}
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+}
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.casefold() in _CLUTTER
+
+
+def _fail(error: OSError) -> None:
+    raise error
+
+
+def list_files(root: Path) -> tuple[list[str], list[str]]:
+    """The images below `root`, and the other files, as sorted relative paths."""
+    if not root.is_dir():
+        problem = "is not a folder" if root.exists() else "does not exist"
+        raise UserError(f"{root} {problem}. Give a folder of JPEG or PNG slices.")
+    images: list[str] = []
+    others: list[str] = []
+    visited = set()
+    for folder, subfolders, names in os.walk(root, onerror=_fail, followlinks=True):
+        here = Path(folder)
+        visited.add(here.resolve())
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not _is_clutter(name) and (here / name).resolve() not in visited
+        )
+        for name in names:
+            if not _is_clutter(name):
+                path = here.relative_to(root) / name
+                (images if path.suffix.lower() in _SUFFIXES else others).append(path.as_posix())
+        if len(images) > MAX_IMAGES:
+            raise UserError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
+    if not images:
+        raise UserError(f"{root} holds no JPEG or PNG files.")
+    if garbled := [
+        ascii(path) for path in images if path != path.encode(errors="replace").decode()
+    ]:
+        raise UserError(f"These file names are not UTF-8; rename them: {name_some(garbled)}.")
+    return sorted(images), sorted(others)
+
+
+def split_of(path: str) -> str:
+    """`train`, `test` or `validation` where the data has such folders, else empty."""
+    folders = PurePosixPath(path).parts[:-1]
+    return next((_SPLITS[name.casefold()] for name in folders if name.casefold() in _SPLITS), "")
+
+
+def folder_labels(paths: list[str]) -> list[str]:
+    """Each image's class: its folder, not counting `train/` and `test/`."""
+    folders = [
+        [name for name in PurePosixPath(path).parts[:-1] if name.casefold() not in _SPLITS]
+        for path in paths
+    ]
+    if loose := [path for path, names in zip(paths, folders, strict=True) if not names]:
+        raise UserError(
+            f"These images are in no class folder: {name_some(loose)}. "
+            "Put each class in its own folder, or give --labels."
+        )
+    parents = sorted({"/".join(names[:-1]) or "." for names in folders})
+    if len(parents) > 1:
+        raise UserError(
+            f"It is unclear which folders are classes: there are image folders in "
+            f"{name_some(parents)}. Name the one folder that holds the classes, or give --labels."
+        )
+    return [names[-1] for names in folders]

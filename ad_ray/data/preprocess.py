@@ -1,0 +1,65 @@
+"""The one preprocessor: a decoded slice and its settings give the uint8 tensor."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from ad_ray.errors import UserError
+from ad_ray.recipes.schema import Preprocessing
+
+# Part of every cache key: raise it when decoding or a step gives other pixels than before.
+PIXELS_VERSION = 1
+
+# Filter widths are in pixels of the papers' 176-wide scans, and scale with the image.
+_REFERENCE_WIDTH = 176
+
+
+def _gaussian(image: np.ndarray, sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(image, (0, 0), sigma * image.shape[1] / _REFERENCE_WIDTH)
+
+
+def _segment(image: np.ndarray) -> np.ndarray:
+    """Keeps the tissue above Otsu's threshold, with the mask's edges smoothed."""
+    _, mask = cv2.threshold(image, 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
+    kernel = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (3, 3))
+    return image * cv2.morphologyEx(mask, cv2.MORPH_CLOSE, kernel)
+
+
+def _circular_crop(image: np.ndarray) -> np.ndarray:
+    height, width = image.shape
+    mask = np.zeros_like(image)
+    cv2.circle(mask, (width // 2, height // 2), min(height, width) // 2, (1,), cv2.FILLED)
+    return image * mask
+
+
+_STEPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "denoise": lambda image: cv2.medianBlur(image, 3),
+    "segment": _segment,
+    "blur": lambda image: _gaussian(image, 1),
+    "circular-crop": _circular_crop,
+    "ben-graham": lambda image: cv2.addWeighted(image, 4, _gaussian(image, 10), -4, 128),
+}
+
+
+def check_steps(settings: Preprocessing) -> None:
+    for step in settings.steps:
+        if step not in _STEPS:
+            raise UserError(
+                f"There is no preprocessing step '{step}'. The steps are {', '.join(_STEPS)}."
+            )
+
+
+def preprocess(image: np.ndarray, settings: Preprocessing) -> np.ndarray:
+    # Shrinking a large export first bounds the filters' cost.
+    if settings.steps and max(image.shape) > 512:
+        image = _resize(image, *(max(1, side * 512 // max(image.shape)) for side in image.shape))
+    for step in settings.steps:
+        image = _STEPS[step](image)
+    return _resize(image, settings.height, settings.width)
+
+
+def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    shrinking = height <= image.shape[0] and width <= image.shape[1]
+    method = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+    return cv2.resize(image, (width, height), interpolation=method)

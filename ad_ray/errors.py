@@ -1,0 +1,40 @@
+"""Errors that the user can act on."""
+
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+
+class UserError(Exception):
+    """Names the cause and the way out. Shown without a traceback."""
+
+
+class BadImageError(UserError):
+    """A file that cannot be used as a scan."""
+
+
+class UnsupportedFormatError(BadImageError):
+    """A file in a format that we do not read."""
+
+
+class TooLargeError(BadImageError):
+    """A file or request past a stated limit."""
+
+
+def name_some(names: Iterable[object], limit: int = 3, separator: str = ", ") -> str:
+    """The first few names, and a count of the rest."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return separator.join(texts[:limit]) + rest
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """Pydantic's findings, on one line."""
+    problems = []
+    for problem in error.errors():
+        key = ".".join(str(part) for part in problem["loc"])
+        if problem["type"] == "extra_forbidden":
+            problems.append(f"unknown key '{key}'")
+        else:
+            problems.append(f"{key}: {problem['msg']}" if key else problem["msg"])
+    return name_some(problems, separator="; ")

@@ -1,0 +1,1 @@
+"""One TOML file a recipe, and their schema."""

@@ -1,0 +1,67 @@
+"""Find recipes by name or path, and apply `--set`."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ad_ray.errors import UserError, describe_invalid
+from ad_ray.recipes.schema import GradientRecipe, LogisticRecipe, Recipe
+
+_FOLDER = Path(__file__).parent
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.toml"))
+
+
+def load_recipes(names: Sequence[str], overrides: Sequence[str] = ()) -> list[Recipe]:
+    """Each `key=value` goes to every recipe that has the key; one that none has is refused."""
+    recipes = [_validate(name, _read(name)) for name in names]
+    if len({recipe.name.casefold() for recipe in recipes}) < len(recipes):
+        raise UserError("Two recipes have the same name; give each once, or rename one file.")
+    drafts = [recipe.model_dump() for recipe in recipes]
+    for override in overrides:
+        _apply(override, drafts)
+    return [_validate(name, draft) for name, draft in zip(names, drafts, strict=True)]
+
+
+def _read(name: str) -> dict[str, Any]:
+    path = _FOLDER / f"{name}.toml" if name in builtin_names() else Path(name)
+    if not path.is_file():
+        raise UserError(
+            f"There is no recipe '{name}'. Give one of {', '.join(builtin_names())}, "
+            "or the path of a TOML file."
+        )
+    try:
+        return {"name": path.stem.replace(" ", "-"), **tomllib.loads(path.read_text("utf-8-sig"))}
+    except ValueError as error:
+        raise UserError(f"Recipe {name} is not valid UTF-8 TOML: {error}") from error
+
+
+def _validate(name: str, fields: dict[str, Any]) -> Recipe:
+    schema = LogisticRecipe if fields.get("method") == "logistic" else GradientRecipe
+    try:
+        return schema.model_validate(fields)
+    except ValidationError as error:
+        raise UserError(f"Recipe {name}: {describe_invalid(error)}.") from error
+
+
+def _apply(override: str, drafts: list[dict[str, Any]]) -> None:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not equals:
+        raise UserError(f"--set takes key=value, not '{override}'.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text  # A bare word, such as optimizer=adam.
+    section, _, field = key.rpartition(".")
+    tables = [draft.get(section) if section else draft for draft in drafts]
+    owners = [table for table in tables if isinstance(table, dict) and field in table]
+    if not owners:
+        known = sorted({known_key for draft in drafts for known_key in draft})
+        raise UserError(f"--set: unknown key '{key}'. The keys are {', '.join(known)}.")
+    for table in owners:
+        table[field] = value

@@ -1,0 +1,65 @@
+"""What a recipe may say. Hardware settings are not part of it."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Task(StrEnum):
+    """Finest first."""
+
+    FOUR_STAGE = "four-stage"
+    THREE_STAGE = "three-stage"
+    BINARY = "binary"
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Preprocessing(Strict):
+    """How a decoded slice becomes a tensor. It travels in the bundle."""
+
+    height: int = Field(ge=8, le=512)
+    width: int = Field(ge=8, le=512)
+    steps: tuple[str, ...] = ()
+
+
+class _Recipe(Strict):
+    name: str = Field(pattern=r"^\w[\w.\-]{0,63}$")
+    description: str = ""
+    citation: str = ""
+    choices: tuple[str, ...] = ()
+    task: Task
+    network: str
+    preprocessing: Preprocessing
+
+
+class GradientRecipe(_Recipe):
+    """A network trained on slices by the training loop."""
+
+    method: Literal["gradient"] = "gradient"
+    epochs: int = Field(ge=1)
+    batch_size: int = Field(ge=1)
+    optimizer: Literal["adam", "adamax", "rmsprop"]
+    learning_rate: float = Field(gt=0)
+    schedule: Literal["constant", "cosine", "halve-on-plateau"] = "constant"
+    step_decay: float = Field(default=0, ge=0)
+    weight_decay: float = Field(default=0, ge=0)
+    dropout: float = Field(default=0, ge=0, lt=1)
+    augment: bool = False
+    loss: Literal["cross-entropy", "opposite-frequency"] = "cross-entropy"
+    validation_share: float = Field(default=0.15, gt=0, le=0.5)
+    monitor: Literal["loss", "accuracy"] = "loss"
+    patience: int = Field(default=0, ge=0)
+
+
+class LogisticRecipe(_Recipe):
+    """Logistic regression on the mean of each person's fixed features."""
+
+    method: Literal["logistic"] = "logistic"
+    inverse_regularization: float = Field(gt=0)
+
+
+Recipe = GradientRecipe | LogisticRecipe
