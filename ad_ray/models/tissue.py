@@ -1,0 +1,38 @@
+"""Tissue brightness, and the linear model on tissue maps."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_BACKGROUND = 0.04  # JPEG ringing around the brain stays below this.
+_TISSUE_LEVELS = (0.3, 0.8, 1.25)  # Fluid, grey and white matter, relative to the brain's mean.
+_TISSUE_WIDTH = 0.18
+_POOL = 8
+
+
+class RelativeBrightness(nn.Module):
+    """Divides each slice by the mean of its brain pixels, which removes the scanner's gain."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        brain = (images > _BACKGROUND).to(images.dtype)
+        total = (images * brain).sum(dim=(1, 2, 3), keepdim=True)
+        area = brain.sum(dim=(1, 2, 3), keepdim=True)
+        return images * (area / total.clamp(min=_BACKGROUND))
+
+
+class TissueLinear(nn.Module):
+    """Being linear, its mean logits over a person's slices are its logits for their mean maps."""
+
+    def __init__(self, classes: int, height: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.brightness = RelativeBrightness()
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(len(_TISSUE_LEVELS) * (height // _POOL) * (width // _POOL), classes)
+
+    def features(self, images: Tensor) -> Tensor:
+        relative = self.brightness(images)
+        maps = (torch.exp(-(((relative - level) / _TISSUE_WIDTH) ** 2)) for level in _TISSUE_LEVELS)
+        return torch.cat([functional.avg_pool2d(tissue, _POOL).flatten(1) for tissue in maps], 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.dropout(self.features(images)))

@@ -1,0 +1,111 @@
+"""What a fold leaves on disk: its state while it trains, and its result when it is done."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn, optim
+
+from ad_ray.errors import UserError
+from ad_ray.storage import write_bytes
+
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class History:
+    """`epochs` has an entry for each finished epoch; `kept_epoch` counts from 1."""
+
+    epochs: list[dict[str, float]] = field(default_factory=list)
+    steps: int = 0
+    plateaus: int = 0
+    best_epoch: int = 0
+    kept_epoch: int = 0
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    weights: Weights
+    logits: Tensor  # Of the held-out rows, in order.
+    history: History
+
+
+def copy_weights(network: nn.Module) -> Weights:
+    return {name: tensor.clone() for name, tensor in network.state_dict().items()}
+
+
+def serialize(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    return save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata)
+
+
+@dataclass(frozen=True)
+class FoldFiles:
+    folder: Path
+    fold: int
+
+    @property
+    def result(self) -> Path:
+        return self.folder / f"fold-{self.fold}.safetensors"
+
+    @property
+    def state(self) -> Path:
+        return self.folder / f"fold-{self.fold}.unfinished.safetensors"
+
+    def save_result(self, result: FoldResult) -> None:
+        groups = {"weights": result.weights, "held_out": {"logits": result.logits}}
+        _write(self.result, groups, result.history)
+        self.state.unlink(missing_ok=True)
+
+    def load_result(self) -> FoldResult:
+        groups, history = _read(self.result)
+        return FoldResult(groups["weights"], groups["held_out"]["logits"], history)
+
+    def save_state(
+        self, network: nn.Module, optimizer: optim.Optimizer, best: Weights, history: History
+    ) -> None:
+        moments = {
+            f"optimizer.{name}": optimizer.state[p] for name, p in network.named_parameters()
+        }
+        _write(self.state, {"weights": network.state_dict(), "best": best, **moments}, history)
+
+    def restore_state(
+        self, network: nn.Module, optimizer: optim.Optimizer
+    ) -> tuple[Weights, History]:
+        """The best weights and the history so far; both are empty for a new fold."""
+        if not self.state.exists():
+            return {}, History()
+        groups, history = _read(self.state)
+        network.load_state_dict(groups["weights"])
+        state = optimizer.state_dict()
+        for index, (name, parameter) in enumerate(network.named_parameters()):
+            # Fused optimisers assume that moments have their parameter's memory layout.
+            state["state"][index] = {
+                key: value if key == "step" else torch.empty_like(parameter).copy_(value)
+                for key, value in groups[f"optimizer.{name}"].items()
+            }
+        optimizer.load_state_dict(state)
+        return groups["best"], history
+
+
+def _write(path: Path, groups: Mapping[str, Mapping[str, Tensor]], history: History) -> None:
+    flat = {
+        f"{group}/{name}": t for group, tensors in groups.items() for name, t in tensors.items()
+    }
+    write_bytes(path, serialize(flat, {"history": json.dumps(asdict(history))}))
+
+
+def _read(path: Path) -> tuple[dict[str, Weights], History]:
+    groups: dict[str, Weights] = defaultdict(dict)
+    try:
+        with safe_open(path, framework="pt") as file:
+            for key in file.keys():  # noqa: SIM118
+                group, name = key.split("/")
+                groups[group][name] = file.get_tensor(key).clone()
+            return groups, History(**json.loads(file.metadata()["history"]))
+    except SafetensorError as error:
+        raise UserError(f"{path} is damaged; delete it to train that fold again.") from error

@@ -1,0 +1,99 @@
+"""One optimiser step on resident data. On a GPU, a CUDA graph replays all of it."""
+
+import torch
+from torch import Tensor, nn, optim
+
+from ad_ray.models.registry import to_input
+from ad_ray.recipes.schema import GradientRecipe
+from ad_ray.training.augment import augment
+from ad_ray.training.losses import Loss
+from ad_ray.training.team import Team
+
+_EAGER_STEPS_BEFORE_CAPTURE = 3
+
+
+class Step:
+    """Called with a global batch's rows; each worker computes its share of the gradient."""
+
+    def __init__(
+        self,
+        recipe: GradientRecipe,
+        network: nn.Module,
+        optimizer: optim.Optimizer,
+        loss: Loss,
+        images: Tensor,
+        labels: Tensor,
+        team: Team,
+    ) -> None:
+        self.recipe, self.network, self.optimizer, self.loss = recipe, network, optimizer, loss
+        self.images, self.labels, self.team = images, labels, team
+        self.gradients = _flat_gradients(network)
+        # Summed on the device, so that no step waits for the host.
+        self.loss_sum = torch.zeros((), device=images.device)
+        # Older GPUs only emulate bf16, more slowly than they run fp32.
+        self.bf16 = images.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def __call__(self, rows: Tensor) -> None:
+        self.gradients.zero_()
+        mine = self.team.share(rows)
+        if len(mine):
+            inputs = to_input(self.images[mine])
+            if self.recipe.augment:
+                inputs = augment(inputs)
+            with torch.autocast(
+                inputs.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False
+            ):
+                logits = self.network(inputs)
+            loss = self.loss(logits.float(), self.labels[mine]).sum()
+            # Dividing by the global count keeps unequal shares exact, which averaging would not.
+            (loss / len(rows)).backward()
+            self.loss_sum += loss.detach()
+        self.team.add_up(self.gradients)
+        self.optimizer.step()
+
+
+def _flat_gradients(network: nn.Module) -> Tensor:
+    """Makes every gradient a view of one buffer: one call clears it, and one exchanges it."""
+    parameters = list(network.parameters())
+    flat = parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters))
+    offset = 0
+    for parameter in parameters:
+        parameter.grad = flat.as_strided(parameter.shape, parameter.stride(), offset)
+        offset += parameter.numel()
+    return flat
+
+
+class GraphedStep:
+    """Replays full batches as a CUDA graph. Warm-up steps are real steps, so none is undone."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.rows = torch.zeros(step.recipe.batch_size, dtype=torch.long, device=step.images.device)
+        self.stream = torch.cuda.Stream()
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.warm_steps = 0
+
+    def __call__(self, rows: Tensor) -> None:
+        if len(rows) != len(self.rows):
+            self._run_eagerly(rows)
+        elif self.warm_steps < _EAGER_STEPS_BEFORE_CAPTURE:
+            self._run_eagerly(rows)
+            self.warm_steps += 1
+        else:
+            self.rows.copy_(rows)
+            self.graph = self.graph or self._capture()
+            self.graph.replay()
+
+    def _run_eagerly(self, rows: Tensor) -> None:
+        # On the capture stream, so that what libraries set up lazily belongs to that stream.
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            self.step(rows)
+        torch.cuda.current_stream().wait_stream(self.stream)
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        # NCCL's watchdog thread makes CUDA calls, which the default mode would take for errors.
+        with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
+            self.step(self.rows)
+        return graph
