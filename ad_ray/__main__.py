@@ -1,0 +1,3 @@
+from ad_ray.cli.app import main
+
+main()

@@ -1,0 +1,165 @@
+"""The `ad-ray` command."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ad_ray.cli import options
+from ad_ray.cli.console import ConsoleReporter
+from ad_ray.errors import UserError, name_some
+
+app = typer.Typer(
+    help="Train, compare and serve Alzheimer's classifiers for brain MRI, scored on unseen "
+    "people. A research tool, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def run(
+    data: options.Data,
+    out: options.Out,
+    labels: options.Labels = None,
+    recipe: Annotated[
+        list[str] | None, Option(help="A member; repeat it. Default: what fits the hardware.")
+    ] = None,
+    task: options.TaskName = None,
+    overrides: options.Overrides = None,
+    folds: options.Folds = 5,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    cache: options.CacheFolder = None,
+    address: options.Address = None,
+) -> None:
+    """Find the people, cross-validate the default recipes, and write a model and a report."""
+    from ad_ray.pipeline.study import Places, Study, run_study
+
+    study = Study(recipe or [], overrides or [], task, folds=folds, seed=seed, workers=workers)
+    run_study(Places(data, out, labels, cache, address), study, ConsoleReporter())
+
+
+@app.command()
+def demo(
+    out: options.Out,
+    task: options.TaskName = None,
+    overrides: options.Overrides = None,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    address: options.Address = None,
+) -> None:
+    """The same as run, on generated phantom scans. Needs no data and no network."""
+    from ad_ray.pipeline.demo import Places, Study, run_demo
+
+    study = Study(overrides=overrides or [], task=task, seed=seed, workers=workers)
+    run_demo(Places(out / "phantoms", out, address=address), study, ConsoleReporter())
+
+
+@app.command()
+def audit(
+    data: options.Data,
+    out: options.Out,
+    labels: options.Labels = None,
+    cache: options.CacheFolder = None,
+    address: options.Address = None,
+) -> None:
+    """Find the labels, the people and any train/test overlap, and write manifest.csv."""
+    from ad_ray.pipeline.audit import Places, run_audit
+
+    run_audit(Places(data, out, labels, cache, address), ConsoleReporter())
+
+
+@app.command()
+def train(
+    data: options.Data,
+    recipe: Annotated[str, Option(metavar="NAME", help="A recipe's name, or a TOML file.")],
+    out: options.Out,
+    labels: options.Labels = None,
+    protocol: Annotated[
+        options.Protocol, Option(help="How the data is split.")
+    ] = options.Protocol.SUBJECT,
+    task: options.TaskName = None,
+    overrides: options.Overrides = None,
+    folds: options.Folds = 5,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    cache: options.CacheFolder = None,
+    address: options.Address = None,
+) -> None:
+    """Cross-validate one recipe over people."""
+    from ad_ray.pipeline.study import Places, Study, run_study
+
+    study = Study([recipe], overrides or [], task, True, folds, seed, workers)
+    run_study(Places(data, out, labels, cache, address), study, ConsoleReporter())
+
+
+@app.command()
+def recipes() -> None:
+    """List the recipes."""
+    from ad_ray.recipes.loading import builtin_names, load_recipes
+
+    for recipe in load_recipes(builtin_names()):
+        print(f"{recipe.name:<15}{recipe.task:<13}{recipe.description}")
+
+
+@app.command()
+def predict(
+    model: options.Model,
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Slices, or folders of them.")],
+    as_json: Annotated[bool, Option("--json", help="One JSON line a file, as over HTTP.")] = False,
+    person: Annotated[bool, Option("--person", help="The files are one person's slices.")] = False,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a CSV file.")] = None,
+) -> None:
+    """Classify slices with a trained model."""
+    from ad_ray.inference.bundle import NOTICE
+    from ad_ray.pipeline import predict as job
+
+    predictor, files = job.Predictor(model), job.expand_folders(files)
+    if not as_json:
+        synthetic = " The model was trained on phantoms." * bool(predictor.index.card["synthetic"])
+        print(NOTICE + synthetic, file=sys.stderr)
+    rows = []
+    for row in (
+        [job.predict_person(predictor, files)] if person else job.predict_each(predictor, files)
+    ):
+        rows.append(row)
+        if as_json:
+            print(json.dumps(row))
+        elif "error" not in row:
+            shares = ", ".join(f"{name} {p:.2f}" for name, p in row["probabilities"].items())
+            print(f"{job.describe_input(row)}: {row['label']} ({shares})")
+    if csv:
+        job.write_answers(csv, predictor.index.classes, rows)
+    if failed := [f"{row['file']}: {row['error']}" for row in rows if "error" in row]:
+        raise UserError("No answer for:\n  " + name_some(failed, 10, separator="\n  "))
+
+
+@app.command()
+def serve(
+    model: options.Model,
+    port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 8000,
+    address: options.Address = None,
+) -> None:
+    """Answer POST /v1/predict with Ray Serve, until interrupted."""
+    from ad_ray.pipeline.serve import run_server
+
+    run_server(model, port, address, ConsoleReporter())
+
+
+def main() -> None:
+    # Closing the terminal then unwinds, and so stops Ray, as Ctrl-C does. Under nohup it does not.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    try:
+        app(prog_name="ad-ray")
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {where}{error.strerror or error}.")

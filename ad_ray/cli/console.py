@@ -1,0 +1,51 @@
+"""Messages and progress bars, on standard error."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+_SECONDS_BETWEEN_LOG_LINES = 20
+
+
+class ConsoleReporter:
+    def __init__(self) -> None:
+        # A copy of the descriptor: while Ray runs, the original points at Ray's log.
+        stream = os.fdopen(os.dup(2), "w", errors="backslashreplace")
+        self.console = Console(file=stream, markup=False, emoji=False, highlight=False)
+
+    def say(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
+    @contextmanager
+    def progress(self, title: str) -> Iterator[Callable[[float], None]]:
+        bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            console=self.console,
+            speed_estimate_period=300,
+            refresh_per_second=2,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        task = bar.add_task(title, total=1)
+        logged_at = time.monotonic()
+
+        def advance(share: float) -> None:
+            nonlocal logged_at
+            bar.update(task, completed=share)
+            # A job's log shows no moving bar, so it gets a line now and then.
+            due = time.monotonic() - logged_at > _SECONDS_BETWEEN_LOG_LINES
+            if due and not self.console.is_terminal and (left := bar.tasks[0].time_remaining):
+                self.say(f"{title}: {share:.0%}, {timedelta(seconds=left)} remaining")
+                logged_at = time.monotonic()
+
+        with bar:
+            yield advance
+            advance(1)

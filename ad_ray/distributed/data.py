@@ -1,0 +1,45 @@
+"""Decode and preprocess shards with Ray Data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cv2
+import ray.data
+
+from ad_ray.data.cache import Cache, Shard, preprocess_shard
+from ad_ray.errors import UserError, name_some
+from ad_ray.recipes.schema import Preprocessing
+
+
+def fill_cache(
+    cache: Cache,
+    shards: Sequence[Shard],
+    settings: Sequence[Preprocessing],
+    on_progress: Callable[[float], None],
+) -> None:
+    """Only the driver writes the cache, so workers need to see the data but not the cache."""
+    missing = [shard for shard in shards if not all(cache.has(shard, s) for s in settings)]
+    if not missing:
+        return
+    shard_refs = [ray.put(shard) for shard in missing]
+
+    def preprocess_row(row: dict[str, Any]) -> dict[str, Any]:
+        cv2.setNumThreads(1)  # Ray already runs a task on each core.
+        result = preprocess_shard(ray.get(shard_refs[row["id"]]), settings)
+        # Bytes, not tensor columns, which cannot mix sizes.
+        return {"id": row["id"], "pixels": result.pixels, "problems": "\0".join(result.problems)}
+
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    rows = ray.data.range(len(missing), override_num_blocks=len(missing)).map(preprocess_row)
+    problems = []
+    for done, row in enumerate(rows.iter_rows(), start=1):
+        if row["problems"]:
+            problems += row["problems"].split("\0")
+        else:
+            for setting, pixels in zip(settings, row["pixels"], strict=True):
+                cache.put(missing[row["id"]], setting, pixels)
+        on_progress(done / len(missing))
+    if problems:
+        listing = name_some(sorted(problems), 5, separator="\n  ")
+        raise UserError(f"Replace or remove what cannot be used as a scan:\n  {listing}")

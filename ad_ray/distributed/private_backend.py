@@ -1,0 +1,38 @@
+"""A process group for workers on one machine that opens no port to the network.
+
+Ray Train's own set-up starts torch's TCP store, which listens on every interface and has no
+authentication, even for a single worker. These workers meet in a file instead.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig
+from torch import distributed
+
+
+@dataclass
+class PrivateTorchConfig(TorchConfig):
+    meeting_file: Path = Path()
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _PrivateBackend
+
+
+class _PrivateBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        size = len(worker_group)
+        if size > 1:
+            start = worker_group.execute_single_async
+            ray.get([start(rank, _join, backend_config, rank, size) for rank in range(size)])
+
+
+def _join(config: PrivateTorchConfig, rank: int, size: int) -> None:
+    store = distributed.FileStore(str(config.meeting_file), size)
+    distributed.init_process_group(config.backend, store=store, rank=rank, world_size=size)

@@ -1,0 +1,136 @@
+"""Join the named cluster, or start a private Ray that ends with the command."""
+
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+
+from ad_ray.errors import UserError
+
+_LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+_PRIVATE_ENVIRONMENT = {
+    "RAY_AUTH_MODE": "token",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, this makes Ray take the loopback address on every system.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
+}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    embedded: bool
+    cpus: int
+    gpus: int
+    cpus_of_largest_node: int
+
+    def __str__(self) -> str:
+        gpus = f"{self.gpus} GPU{'s' * (self.gpus > 1)}" if self.gpus else "no GPU"
+        place = "this machine" if self.embedded else "the cluster"
+        return f"{place} has {self.cpus} CPU{'s' * (self.cpus != 1)} and {gpus}"
+
+
+@contextmanager
+def ray_session(address: str | None, logs: Path) -> Iterator[Cluster]:
+    """`ray job submit` names its cluster in RAY_ADDRESS. Ray's output goes to `logs`."""
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    embedded = address == "local"
+    with _output_to(logs / "driver.log"), _embedded(logs) if embedded else _joined(address):
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        cpus = [int(node.get("CPU", 0)) for node in nodes]
+        gpus = sum(int(node.get("GPU", 0)) for node in nodes)
+        yield Cluster(embedded, sum(cpus), gpus, max(cpus))
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        ray.init(address)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise UserError(f"Cannot join the Ray cluster at {address}: {cause}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded(logs: Path) -> Iterator[None]:
+    with ExitStack() as stack:
+        # Not TMPDIR: Ray keeps sockets here, whose paths may have only about 100 bytes.
+        parent = os.environ.get("RAY_TMPDIR", "/tmp")
+        Path(parent).mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix="ad", dir=parent))
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        # With a token in the environment, Ray writes none into the home folder.
+        token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        stack.enter_context(patch.dict(os.environ, _PRIVATE_ENVIRONMENT | token))
+
+        import ray  # Only now: Ray reads some of its switches on import.
+
+        stack.callback(_stop, set(psutil.Process().children(recursive=True)), scratch, logs)
+        # Even with the dashboard and usage reports off, the API server process asks the cloud
+        # metadata addresses where it runs. Nothing here needs it, and it has no public switch.
+        with (
+            patch("ray._private.node.Node.start_api_server"),
+            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        ):
+            ray.init("local", include_dashboard=False, _temp_dir=str(scratch))
+        yield
+
+
+def _stop(not_ours: set[psutil.Process], scratch: Path, logs: Path) -> None:
+    """Ray's shutdown leaves workers to notice by themselves; this returns once all are gone."""
+    import ray
+
+    interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        ours = set(psutil.Process().children(recursive=True)) - not_ours
+        ray.shutdown()
+        for process in ours:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(ours, timeout=2)
+        shutil.rmtree(logs / "ray", ignore_errors=True)
+        with suppress(OSError):  # Losing logs must not hide the job's own outcome.
+            shutil.copytree(scratch / "session_latest" / "logs", logs / "ray")
+    finally:
+        signal.signal(signal.SIGINT, interrupt)
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """Ray prints from Python, C++ and child processes; only the descriptors catch it all."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    _flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with log.open("ab") as file:
+            for descriptor in saved:
+                os.dup2(file.fileno(), descriptor)
+        yield
+    finally:
+        _flush()
+        for descriptor, original in saved.items():
+            os.dup2(original, descriptor)
+            os.close(original)
+
+
+def _flush() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()

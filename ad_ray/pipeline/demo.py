@@ -1,0 +1,19 @@
+"""The main job on generated phantoms."""
+
+from ad_ray.data.phantoms import DEMO_PEOPLE, write_phantoms
+from ad_ray.errors import UserError
+from ad_ray.pipeline.audit import Places
+from ad_ray.pipeline.reporter import Reporter
+from ad_ray.pipeline.run_folder import open_run_folder
+from ad_ray.pipeline.study import Study, run_study_in
+
+
+def run_demo(places: Places, study: Study, reporter: Reporter) -> None:
+    """Writes the phantoms to `places.data`. They are the same for every seed."""
+    with open_run_folder(places.out) as folder:
+        if folder.settings is None:
+            reporter.say(f"Generating {sum(DEMO_PEOPLE.values())} synthetic phantom brains.")
+            write_phantoms(places.data, DEMO_PEOPLE)
+        elif not places.data.exists():
+            raise UserError(f"{places.out} holds a run on other data; choose another --out.")
+        run_study_in(folder, places.read_source(), places, study, reporter)

@@ -1,0 +1,54 @@
+"""Answers for files on disk."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ad_ray.data.decode import read_scan
+from ad_ray.data.folders import list_files
+from ad_ray.errors import BadImageError, UserError
+from ad_ray.inference.predictor import Predictor
+from ad_ray.storage import write_csv
+
+Row = dict[str, Any]
+
+
+def expand_folders(paths: Sequence[Path]) -> list[Path]:
+    files = []
+    for path in paths:
+        files += [path / name for name in list_files(path)[0]] if path.is_dir() else [path]
+    return files
+
+
+def predict_each(predictor: Predictor, files: Sequence[Path]) -> Iterator[Row]:
+    """A bad file gets a row with `error`, and does not stop the others."""
+    for file in files:
+        try:
+            answer = predictor.predict([predictor.prepare(read_scan(file))]).model_dump()
+        except BadImageError as error:
+            answer = {"error": str(error)}
+        yield {"file": str(file), **answer}
+
+
+def predict_person(predictor: Predictor, files: Sequence[Path]) -> Row:
+    slices = []
+    for file in files:
+        try:
+            slices.append(predictor.prepare(read_scan(file)))
+        except BadImageError as error:
+            raise UserError(f"{file}: {error}.") from error
+    return {"files": [str(file) for file in files], **predictor.predict(slices).model_dump()}
+
+
+def describe_input(row: Row) -> str:
+    return row.get("file") or f"one person, {len(row['files'])} files"
+
+
+def write_answers(path: Path, classes: list[str], rows: Sequence[Row]) -> None:
+    def cells(row: Row) -> list[object]:
+        probabilities = [row.get("probabilities", {}).get(name) for name in classes]
+        return [describe_input(row), row.get("label"), *probabilities, row.get("error")]
+
+    write_csv(
+        path, ["path", "label", *(f"p_{name}" for name in classes), "error"], map(cells, rows)
+    )

@@ -1,0 +1,100 @@
+"""The `--out` folder: one command at a time, and one set of settings."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ad_ray.errors import UserError, name_some
+from ad_ray.storage import require_format, write_json
+
+FORMAT_VERSION = 1
+_RECORD = "run.json"
+_OUTPUTS = (
+    *("manifest.csv", "audit.json", "predictions.csv", "subjects.csv", "metrics.json"),
+    *("report.html", "model", "checkpoints", "logs/ray", "phantoms"),
+)
+_LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def settings(self) -> dict[str, Any] | None:
+        """What the folder's training was started with; None until some has."""
+        record = self.path / _RECORD
+        try:
+            content = json.loads(record.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{record} is damaged; choose another --out.") from error
+        require_format(record, content, FORMAT_VERSION)
+        return content.get("settings")
+
+    def require_same(self, settings: dict[str, Any]) -> None:
+        """Compares only the given keys, so that those known early are refused early."""
+        stored = self.settings
+        if stored and (changes := list(_changes({k: stored.get(k) for k in settings}, settings))):
+            raise UserError(
+                f"{self.path} holds a run with other settings: {name_some(changes, 3, '; ')}. "
+                "Repeat its settings to resume it, or choose another --out."
+            )
+
+    def claim(self, settings: dict[str, Any]) -> None:
+        self.require_same(settings)
+        if self.settings is None:
+            self._write_record(settings)
+
+    def _write_record(self, settings: dict[str, Any] | None) -> None:
+        versions = {name: version(name) for name in _LIBRARIES}
+        record = {"format_version": FORMAT_VERSION, "settings": settings, "versions": versions}
+        write_json(self.path / _RECORD, record)
+
+
+def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        if old.keys() != new.keys():
+            yield f"{key} was {', '.join(old)}, now {', '.join(new)}"
+        for name in old.keys() & new.keys():
+            yield from _changes(old[name], new[name], name)
+    elif old != new:
+        yield (
+            "the images or their labels differ" if key == "data" else f"{key} was {old}, now {new}"
+        )
+
+
+@contextmanager
+def open_run_folder(path: Path) -> Iterator[RunFolder]:
+    folder = RunFolder(path.absolute())
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in folder.path.parts:
+        raise UserError(
+            f"--out {path} is in the job's working directory, which Ray deletes. "
+            "Give an absolute path that every node sees."
+        )
+    is_new = not (path / _RECORD).exists()
+    if is_new and (foreign := [name for name in _OUTPUTS if (path / name).exists()]):
+        raise UserError(
+            f"--out {path} already holds {name_some(foreign)}, which ad-ray did not write and "
+            "would replace. Choose another folder."
+        )
+    lock = FileLock(path / ".lock", blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+        if not (path / _RECORD).exists():
+            folder._write_record(None)
+    except Timeout as error:
+        raise UserError(f"Another ad-ray command is using {path}; wait for it.") from error
+    except OSError as error:
+        raise UserError(f"Cannot write to --out {path}: {error.strerror}.") from error
+    try:
+        yield folder
+    finally:
+        lock.release()
