@@ -35,7 +35,7 @@ def make_shards(source: Source) -> list[Shard]:
     """A file's content picks its shard, so adding or renaming one leaves the others cached."""
     unique = source.images.drop_duplicates("digest")
     count = 2 ** (len(unique) // (2 * _FILES_A_SHARD)).bit_length()
-    members = defaultdict(dict[str, Path])
+    members: dict[int, dict[str, Path]] = defaultdict(dict)
     for digest, path in zip(unique["digest"], unique["path"], strict=True):
         members[int(digest[:8], 16) % count][digest] = source.root / path
     return [Shard(tuple(files), tuple(files.values())) for files in members.values()]

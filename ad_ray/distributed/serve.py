@@ -24,7 +24,7 @@ def _keep_grpc_on_the_node_address() -> None:
     """Each replica opens a gRPC port on every interface, and Ray has no setting for it."""
     add_port = replica.add_port_to_grpc_server
     address = build_address(ray.util.get_node_ip_address(), 0)
-    replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)  # type: ignore[assignment]
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
 
 
 @serve.deployment(

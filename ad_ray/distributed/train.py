@@ -15,8 +15,10 @@ import ray
 import torch
 from pyarrow.fs import LocalFileSystem
 from ray.train import RunConfig, ScalingConfig
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch import TorchConfig, get_device
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.exceptions import TrainingFailedError
+from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from ad_ray.distributed.private_backend import PrivateTorchConfig
 from ad_ray.distributed.runtime import Cluster
@@ -35,6 +37,13 @@ _MOST_CPUS_A_WORKER = 8
 class _Trainer(TorchTrainer):
     def _register_sigint_handler(self, controller: Any) -> None:
         """Ray's handler would turn Ctrl-C into exit status 0, and stay installed afterwards."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        if not isinstance(self.backend_config, PrivateTorchConfig):
+            return callbacks
+        # The cleaner needs the API server, and a Ray that ends with the command needs no cleaning.
+        return [c for c in callbacks if not isinstance(c, PlacementGroupCleanerCallback)]
 
 
 def choose_workers(cluster: Cluster, wanted: int | None) -> int:

@@ -10,7 +10,7 @@ def person_probabilities(logits: np.ndarray, person: np.ndarray) -> np.ndarray:
     Each model takes the mean logits of a person's slices; a lone slice is a person of one.
     """
     sums = np.zeros((len(logits), person.max() + 1, logits.shape[2]))
-    np.add.at(sums, (slice(None), person), logits)
+    np.add.at(sums.swapaxes(0, 1), person, logits.swapaxes(0, 1))
     return softmax(sums / np.bincount(person)[:, None], axis=2).mean(axis=0)
 
 

@@ -31,7 +31,7 @@ def build_network(recipe: Recipe, classes: int) -> nn.Module:
     size = recipe.preprocessing
     dropout = recipe.dropout if isinstance(recipe, GradientRecipe) else 0
     network = NETWORKS[recipe.network](classes, size.height, size.width, dropout)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def to_input(images: Tensor) -> Tensor:

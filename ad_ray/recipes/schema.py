@@ -49,6 +49,7 @@ class GradientRecipe(_Recipe):
     weight_decay: float = Field(default=0, ge=0)
     dropout: float = Field(default=0, ge=0, lt=1)
     augment: bool = False
+    refresh_batch_norm: bool = False
     loss: Literal["cross-entropy", "opposite-frequency"] = "cross-entropy"
     validation_share: float = Field(default=0.15, gt=0, le=0.5)
     monitor: Literal["loss", "accuracy"] = "loss"

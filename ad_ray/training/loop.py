@@ -7,10 +7,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
 from ad_ray.data.folds import Cohort
 from ad_ray.errors import UserError
-from ad_ray.models.registry import apply_in_batches, build_network
+from ad_ray.models.registry import apply_in_batches, build_network, to_input
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.checkpoints import FoldFiles, History, copy_weights
 from ad_ray.training.losses import build_loss
@@ -20,6 +21,7 @@ from ad_ray.training.team import Team
 
 # On a GPU an epoch can take less time than writing its checkpoint.
 SECONDS_BETWEEN_CHECKPOINTS = 2.0
+_BATCH_NORM_ROWS = 512
 
 
 def logits_for(network: nn.Module, images: Tensor, rows: np.ndarray, team: Team) -> Tensor:
@@ -68,6 +70,10 @@ def train_network(
             history.steps += 1
             on_progress(history.steps / total_steps)
 
+        if recipe.refresh_batch_norm:
+            # Running statistics trail the weights, enough to make validation scores noise.
+            sample = images[order[:_BATCH_NORM_ROWS]].split(recipe.batch_size)
+            update_bn(map(to_input, sample), network)
         team.average_buffers(network)
         logits, truth = logits_for(network, images, validation, team), labels[validation]
         epoch = {

@@ -1,0 +1,150 @@
+"""Running the real command, and small inputs for the parts below it."""
+
+import csv
+import io
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import httpx
+import numpy as np
+import psutil
+from PIL import Image
+
+from ad_ray.data.folds import Cohort, assign_folds
+from ad_ray.data.phantoms import phantom_head
+from ad_ray.data.preprocess import preprocess
+from ad_ray.recipes.loading import load_recipes
+
+AD_RAY = [sys.executable, "-m", "ad_ray"]
+
+
+def ad_ray(*arguments, check=True, prefix=(), env=None):
+    result = subprocess.run(
+        [*prefix, *AD_RAY, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **(env or {})},
+    )
+    if check:
+        assert result.returncode == 0, result.stderr
+    return result
+
+
+def refusal(*arguments):
+    """The error that the command ends with, which must be short."""
+    result = ad_ray(*arguments, check=False)
+    assert result.returncode == 1, result.stderr
+    assert "Traceback" not in result.stderr
+    assert len(result.stderr.splitlines()) <= 10
+    return result.stderr[result.stderr.index("Error: ") :]
+
+
+@contextmanager
+def background(*command, env=None):
+    """Leads its own process group, as a terminal's foreground job does."""
+    process = subprocess.Popen(
+        list(map(str, command)),
+        env={**os.environ, **(env or {})},
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(60)
+        for leftover in session_processes(process):
+            with suppress(psutil.NoSuchProcess):
+                leftover.kill()
+
+
+def session_processes(leader):
+    """Everything alive that descends from `leader`, orphans included."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.NoSuchProcess, ProcessLookupError):
+            if os.getsid(process.pid) == leader.pid and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def wait_until(condition, process, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, "the command ended first"
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def write_table(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("path", "label", "subject"), *rows])
+    return path
+
+
+def shuffle_diagnoses(rows, seed):
+    """Deals the diagnoses out again between people; each person still has one."""
+    diagnosis = {subject: label for _, label, subject in rows}
+    dealt = np.random.default_rng(seed).permutation(list(diagnosis.values()))
+    shuffled = dict(zip(diagnosis, dealt.tolist(), strict=True))
+    return [(path, shuffled[subject], subject) for path, _, subject in rows]
+
+
+def metrics_of(out):
+    return json.loads((out / "metrics.json").read_text())
+
+
+def partition(items, groups):
+    members = {}
+    for item, group in zip(items, groups, strict=True):
+        members.setdefault(group, set()).add(item)
+    return {frozenset(group) for group in members.values()}
+
+
+def encode(pixels, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def recipe(name, *overrides):
+    return load_recipes([name], overrides)[0]
+
+
+def phantom_cohort(people=20, slices=4, folds=3, seed=0):
+    """Raw slices and their cohort: every other person has marked atrophy."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(people) % 2
+    stages = ("NonDemented", "ModerateDemented")
+    images = np.concatenate([phantom_head(stages[label], slices, rng) for label in labels])
+    person = np.arange(people).repeat(slices)
+    folds = assign_folds(labels, folds, seed)
+    return images, Cohort(["NonDemented", "Demented"], person, labels, folds, seed)
+
+
+def tensor_for(images, settings):
+    return np.stack([preprocess(image, settings) for image in images])
+
+
+def is_serving(port, route="/healthz"):
+    with suppress(httpx.TransportError):
+        return httpx.get(f"http://127.0.0.1:{port}{route}", trust_env=False).status_code == 200
+    return False

@@ -1,0 +1,96 @@
+"""On the papers' 6,400 scans, where AD_RAY_TEST_DATA names their folder."""
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ad_ray, metrics_of, partition, shuffle_diagnoses, tensor_for, write_table
+
+from ad_ray.data.decode import decode
+from ad_ray.data.people import UnclearPeopleError, recover_people
+from ad_ray.data.similarity import THUMBNAIL
+
+
+@pytest.fixture(scope="module")
+def truth(real_data):
+    table = pd.read_csv(real_data / "kaggle-176.subjects.csv")
+    images = [decode((real_data / "kaggle-176" / path).read_bytes()) for path in table["path"]]
+    return table.assign(image=images, number=pd.factorize(table["subject"])[0])
+
+
+def recover(rows):
+    people = recover_people(tensor_for(rows["image"], THUMBNAIL), pd.factorize(rows["label"])[0])
+    return rows.assign(found=people.person, is_piece=people.is_piece)
+
+
+@pytest.mark.timeout(1200)
+def test_the_main_job(real_data, truth, tmp_path):
+    ad_ray("run", real_data / "kaggle-176", "--out", tmp_path)
+    found = pd.read_csv(tmp_path / "predictions.csv")
+    assert partition(found["path"], found["subject"]) == partition(truth["path"], truth["subject"])
+    assert len(found) == 6400 and (found.groupby("subject")["fold"].nunique() == 1).all()
+    assert 0.75 <= metrics_of(tmp_path)["subject"]["auc"] <= 0.9
+    assert "200 of the 200 people in test/" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_shuffled_diagnoses_score_at_chance(real_data, truth, tmp_path):
+    rows = shuffle_diagnoses(truth[["path", "label", "subject"]].to_numpy().tolist(), seed=0)
+    table, out = write_table(tmp_path / "shuffled.csv", rows), tmp_path / "out"
+    ad_ray(
+        "train", real_data / "kaggle-176", "--recipe=tissue-linear", "--labels", table, "--out", out
+    )
+    assert 0.38 < metrics_of(out)["subject"]["auc"] < 0.62
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda t: t.assign(image=[cv2.resize(image, (128, 128)) for image in t["image"]]),
+        lambda t: t[t["number"] % 5 == 0],
+        lambda t: t[t["number"] % 20 == 3],
+        lambda t: t[(t["number"] % 3 == 0) & (t["slice"] < 10 + t["number"] % 23)],
+    ],
+    ids=["resized", "40 people", "10 people", "uneven slice counts"],
+)
+def test_the_people_are_found_exactly(truth, change):
+    rows = recover(change(truth).sample(frac=1, random_state=0))
+    assert partition(rows["path"], rows["found"]) == partition(rows["path"], rows["subject"])
+    assert not rows["is_piece"].any()
+
+
+@pytest.mark.parametrize("seed", [100, 101])
+def test_with_a_tenth_missing_nobody_is_merged_and_no_split_person_is_used_twice(truth, seed):
+    rows = recover(truth.sample(frac=0.9, random_state=seed))
+    assert (rows.groupby("found")["subject"].nunique() == 1).all()
+    assert (rows.groupby("subject")["found"].nunique() > 1).sum() <= 6
+    assert (rows[~rows["is_piece"]].groupby("subject")["found"].nunique() == 1).all()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda t: t.sample(frac=0.5, random_state=0),
+        lambda t: t.sample(frac=0.7, random_state=0),
+        lambda t: t[(t["number"] % 4 == 0) & ~t["slice"].between(13, 18)],
+        lambda t: t[
+            (t["number"] % 10 == 0) & ((t["number"] % 3 > 0) | ~t["slice"].between(12, 18))
+        ],
+    ],
+    ids=[
+        "half missing",
+        "30% missing",
+        "everyone's middle missing",
+        "some people's middle missing",
+    ],
+)
+def test_split_people_are_refused(truth, change):
+    with pytest.raises(UnclearPeopleError):
+        recover(change(truth))
+
+
+@pytest.mark.parametrize("name", ["augmented-sample", "oasis-jpeg-sample"])
+def test_sets_without_neighbouring_slices_are_refused(real_data, name):
+    files = sorted((real_data / name).rglob("*.jpg"))
+    images = [decode(file.read_bytes()) for file in files]
+    with pytest.raises(UnclearPeopleError):
+        recover_people(tensor_for(images, THUMBNAIL), np.array([f.parent.name for f in files]))

@@ -1,0 +1,162 @@
+"""Folders, label tables and class names."""
+
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ad_ray.data import classes, folders
+from ad_ray.data.label_table import read_label_table
+from ad_ray.data.manifest import read_source
+from ad_ray.errors import UserError
+from ad_ray.recipes.schema import Task
+from ad_ray.storage import write_bytes, write_csv
+
+TABLE = "path,label,subject\nx/a.jpg,CN,007\nx/é.png,AD,s2\n"
+
+
+def make(root, *paths):
+    for path in paths:
+        write_bytes(root / path, path.encode())
+    return root
+
+
+def rows(source, *columns):
+    return sorted(source.images[list(columns)].itertuples(index=False, name=None))
+
+
+@pytest.fixture
+def with_table(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+        return read_source(tmp_path / "data", tmp_path / "t.csv")
+
+    make(tmp_path / "data", "x/a.jpg", "x/é.png")
+    return read
+
+
+@pytest.mark.parametrize(("prefix", "split"), [("", ""), ("Test/", "test"), ("w/train/", "train")])
+def test_class_folders(tmp_path, prefix, split):
+    make(tmp_path, f"{prefix}Non_Demented/1.JPG", f"{prefix}Very mild Dementia/2.png")
+    make(tmp_path, ".DS_Store", f"{prefix}Non_Demented/._1.JPG", "__MACOSX/a/b.jpg", "Thumbs.db")
+    source = read_source(tmp_path, None)
+    assert rows(source, "label", "split") == [("NonDemented", split), ("VeryMildDemented", split)]
+    assert source.notes == []
+
+
+def test_unread_scans_are_named(tmp_path):
+    assert "a/2.tif" in read_source(make(tmp_path, "a/1.jpg", "a/2.tif"), None).notes[0]
+
+
+def test_a_link_loop_lists_each_file_once(tmp_path):
+    (make(tmp_path, "a/1.jpg") / "a" / "loop").symlink_to(tmp_path)
+    assert folders.list_files(tmp_path)[0] == ["a/1.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [(["a/1.jpg", "2.jpg"], "no class folder: 2.jpg"), (["a/p/1.jpg", "b/q/1.jpg"], "unclear")],
+)
+def test_unclear_layouts_are_refused(tmp_path, paths, cause):
+    with pytest.raises(UserError, match=cause):
+        read_source(make(tmp_path, *paths), None)
+
+
+def test_too_many_images_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(folders, "MAX_IMAGES", 1)
+    with pytest.raises(UserError, match="limit"):
+        read_source(make(tmp_path, "a/1.jpg", "a/2.jpg"), None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        "\ufeff" + TABLE.replace("\n", "\r\n"),
+        TABLE.replace(",", ";"),
+        TABLE.replace(",", "\t"),
+        TABLE.replace(",", " , "),
+        "My study\n\n" + TABLE.replace("path,label", "Path,LABEL") + ",,\n\n",
+        TABLE.replace("x/", ".\\x\\"),
+        unicodedata.normalize("NFD", TABLE),
+        "age,subject,path,label\n70,007,x/a.jpg,CN\n,s2,x/é.png,AD\n",
+    ],
+)
+def test_tables_as_people_save_them(with_table, text):
+    source = with_table(text)
+    expected = [("x/a.jpg", "CN", "007"), ("x/é.png", "AD", "s2")]
+    assert rows(source, "path", "label", "subject") == expected
+    assert source.notes == []
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TABLE.replace("subject", "id"), "columns path, label and subject"),
+        (TABLE.replace("s2", ""), "line 3: the subject is missing"),
+        (TABLE.replace("AD", "n/a"), "line 3: the label is missing"),
+        (TABLE.replace("s2", "007"), "subject 007 two labels"),
+        (TABLE.replace("007", "S2"), "also written"),
+        (TABLE + "x/a.jpg,AD,007\n", "listed again"),
+        (TABLE.replace("AD", "AD,early"), "more cells"),
+        (TABLE.replace("x/", "y/"), "No path"),
+    ],
+)
+def test_ambiguous_tables_are_refused(with_table, text, cause):
+    with pytest.raises(UserError, match=cause):
+        with_table(text)
+
+
+def test_another_encoding_is_named(with_table):
+    with pytest.raises(UserError, match="UTF-8"):
+        with_table(TABLE, "cp1252")
+
+
+def test_unmatched_files_and_rows_are_named(with_table):
+    source = with_table(TABLE.replace("a.jpg", "gone.jpg"))
+    assert rows(source, "path") == [("x/é.png",)]
+    assert "x/a.jpg" in source.notes[0] and "x/gone.jpg" in source.notes[1]
+
+
+def test_rows_that_a_manifest_left_out_stay_out(with_table):
+    source = with_table("path,label,subject,left_out\nx/a.jpg,CN,1,\nx/é.png,CN,2,stray\n")
+    assert rows(source, "path") == [("x/a.jpg",)]
+
+
+def test_one_file_under_two_people_is_a_leak(with_table, tmp_path):
+    (tmp_path / "data/x/é.png").write_bytes((tmp_path / "data/x/a.jpg").read_bytes())
+    with pytest.raises(UserError, match="same file"):
+        with_table(TABLE)
+
+
+@given(subject=st.text("=+-@',;\"ab1", min_size=2))
+def test_our_csv_holds_no_formula_and_reads_back(tmp_path_factory, subject):
+    table = tmp_path_factory.getbasetemp() / "round-trip.csv"
+    write_csv(table, ["subject", "path", "label"], [(subject, "a.jpg", "AD")])
+    assert table.read_text().splitlines()[1].lstrip('"')[0] not in "=+-@"
+    assert read_label_table(table, table.parent)["a.jpg"].subject == subject
+
+
+def test_the_task_is_the_finest_with_a_person_in_every_fold():
+    stages = ["NonDemented", "VeryMildDemented", "MildDemented", "ModerateDemented"]
+
+    def task(*counts):
+        return classes.finest_task(
+            [s for s, n in zip(stages, counts, strict=True) for _ in range(n)], 5
+        )
+
+    assert task(9, 9, 9, 5) == Task.FOUR_STAGE
+    assert task(100, 70, 28, 2) == Task.THREE_STAGE
+    assert task(9, 9, 2, 2) == Task.BINARY
+    merged = classes.apply_task(stages, Task.THREE_STAGE)
+    assert classes.ordered(merged) == [*stages[:2], "MildOrModerateDemented"]
+    assert classes.ordered(reversed(stages)) == stages
+
+
+def test_other_classes_are_kept():
+    labels = classes.standard_names(["AD", "AD", "ad", "MCI", "CN"])
+    assert classes.ordered(labels) == ["CN", "AD", "MCI"]
+    assert classes.finest_task(labels, 2) is None
+    with pytest.raises(UserError, match="cannot be made"):
+        classes.apply_task(labels, Task.BINARY)

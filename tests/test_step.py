@@ -1,0 +1,97 @@
+"""The fast step against the plain one. The CUDA tests run wherever there is a GPU."""
+
+import copy
+
+import pytest
+import torch
+from helpers import phantom_cohort, recipe, tensor_for
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from ad_ray.models.registry import build_network, to_input
+from ad_ray.training import augment as augmentation
+from ad_ray.training.cross_validation import Plan, cross_validate
+from ad_ray.training.losses import build_loss
+from ad_ray.training.optimizers import build_optimizer, set_rate
+from ad_ray.training.step import GraphedStep, Step
+from ad_ray.training.team import Team
+
+IMAGES, COHORT = phantom_cohort(people=30)
+SMALL = ("preprocessing.height=32", "preprocessing.width=32", "batch_size=16")
+NETWORK_RECIPES = ["cnn32", "light-cnn", "small-cnn"]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("name", NETWORK_RECIPES)
+def test_the_step_matches_plain_pytorch(name, device):
+    """Over two epochs, with a short last batch and a rate that changes at every step."""
+    torch.manual_seed(0)
+    chosen = recipe(name, *SMALL, "dropout=0", "augment=false")
+    images = torch.from_numpy(tensor_for(IMAGES, chosen.preprocessing)).to(device)
+    labels = torch.as_tensor(COHORT.label, device=device)
+    network = build_network(chosen, 2).to(device)
+    plain = copy.deepcopy(network)
+    optimizer, plain_optimizer = build_optimizer(chosen, network), build_optimizer(chosen, plain)
+    loss = build_loss(chosen, labels, 2)
+    step = Step(chosen, network, optimizer, loss, images, labels, Team())
+    step.bf16 = False
+    run = GraphedStep(step) if device == "cuda" else step
+
+    for number, rows in enumerate(torch.randperm(len(images), device=device).split(16) * 2):
+        for each in (optimizer, plain_optimizer):
+            set_rate(each, 1e-3 / (1 + number))
+        step.loss_sum.zero_()
+        run(rows)
+        plain_optimizer.zero_grad()
+        expected = loss(plain(to_input(images[rows])), labels[rows]).mean()
+        expected.backward()
+        plain_optimizer.step()
+        assert step.loss_sum.item() / len(rows) == pytest.approx(expected.item(), rel=2e-3)
+
+
+@pytest.mark.parametrize("name", NETWORK_RECIPES)
+def test_a_step_never_reads_a_value_back(name):
+    """Fake tensors have no values, so this raises wherever a CUDA graph's capture would."""
+    chosen = recipe(name, *SMALL, "augment=true")
+    network = build_network(chosen, 2)
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        fake = {key: mode.from_tensor(value) for key, value in network.state_dict().items()}
+        network.load_state_dict(fake, assign=True)
+        labels = torch.zeros(16, dtype=torch.long)
+        images = torch.zeros(16, 32, 32, dtype=torch.uint8)
+        with torch._subclasses.fake_tensor.unset_fake_temporarily():
+            loss = build_loss(chosen, torch.tensor([0, 1]), 2)
+        optimizer = torch.optim.SGD(network.parameters(), foreach=False)
+        step = Step(chosen, network, optimizer, loss, images, labels, Team())
+        step(torch.arange(16))
+        with pytest.raises(RuntimeError):
+            step.loss_sum.item()
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["small-cnn", "tissue-linear"])
+def test_the_gpu_path_learns(name, tmp_path):
+    chosen = recipe(name, *["batch_size=8"] * (name == "small-cnn"))
+    plan = Plan([chosen], COHORT, tmp_path)
+    tensors = {name: tensor_for(IMAGES, chosen.preprocessing)}
+    cross_validate(plan, tensors, torch.device("cuda"), lambda *_: None)
+    answers = plan.files(chosen)[0].load_result().logits.argmax(dim=1).numpy()
+    assert (answers == COHORT.label[COHORT.held_out(0)]).mean() > 0.85
+
+
+def test_augmentation_differs_by_image_and_keeps_the_brain():
+    torch.manual_seed(0)
+    batch = to_input(torch.from_numpy(IMAGES[:1]).expand(32, -1, -1))
+    augmented = augmentation.augment(batch)
+    assert len(augmented.flatten(1).unique(dim=0)) == 32
+    torch.testing.assert_close(augmented.mean((1, 2, 3)), batch.mean((1, 2, 3)), rtol=0.25, atol=0)
+
+
+def test_augmentation_of_no_strength_only_mirrors(monkeypatch):
+    for limit in ("_MAX_TURN_RADIANS", "_MAX_ZOOM", "_MAX_SHIFT", "_MAX_LOG_GAMMA"):
+        monkeypatch.setattr(augmentation, limit, 0)
+    torch.manual_seed(0)
+    batch = to_input(torch.from_numpy(IMAGES[:16]))
+    augmented = augmentation.augment(batch)
+    same, mirrored = ((augmented - b).abs().amax((1, 2, 3)) < 1e-4 for b in (batch, batch.flip(3)))
+    assert (same ^ mirrored).all() and same.any() and mirrored.any()
