@@ -33,7 +33,11 @@ def cluster():
         }.items():
             patch.setenv(name, value)
         start = ["start", "--head", "--block", "--num-cpus=3", "--num-gpus=0"]
-        ports = [f"--port={port}", f"--dashboard-port={dashboard}", "--ray-client-server-port=0"]
+        ports = [
+            f"--port={port}",
+            f"--dashboard-port={dashboard}",
+            f"--ray-client-server-port={free_port()}",
+        ]
         with background(BIN / "ray", *start, *ports) as head:
             wait_until(lambda: is_serving(dashboard, "/api/gcs_healthz"), head)
             wait_until((Path(folder) / "ray" / "ray_current_cluster").exists, head)

@@ -51,9 +51,9 @@ def test_exact_copies_join_their_person(heads):
 
 def test_a_stray_part_of_a_person_is_set_aside(heads):
     _, person, _, level = heads
-    kept = (person != 3) | (level < 4) | (level > 9)
+    kept = (person != 3) | (level < 3) | (level > 8)
     people, truth = recover(heads, kept)
-    np.testing.assert_array_equal(people.is_piece, (truth == 3) & (level[kept] < 4))
+    np.testing.assert_array_equal(people.is_piece, (truth == 3) & (level[kept] < 3))
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import unicodedata
 
 import pytest
+from helpers import read_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -134,7 +135,7 @@ def test_one_file_under_two_people_is_a_leak(with_table, tmp_path):
 def test_our_csv_holds_no_formula_and_reads_back(tmp_path_factory, subject):
     table = tmp_path_factory.getbasetemp() / "round-trip.csv"
     write_csv(table, ["subject", "path", "label"], [(subject, "a.jpg", "AD")])
-    assert table.read_text().splitlines()[1].lstrip('"')[0] not in "=+-@"
+    assert read_csv(table)[0]["subject"][0] not in "=+-@"
     assert read_label_table(table, table.parent)["a.jpg"].subject == subject
 
 

@@ -14,9 +14,9 @@ import numpy as np
 import ray
 import torch
 from pyarrow.fs import LocalFileSystem
-from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, get_device
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.api.exceptions import TrainingFailedError
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
