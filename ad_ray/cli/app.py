@@ -12,6 +12,7 @@ from typer import Argument, Option
 from ad_ray.cli import options
 from ad_ray.cli.console import ConsoleReporter
 from ad_ray.errors import UserError, name_some
+from ad_ray.recipes.schema import Protocol
 
 app = typer.Typer(
     help="Train, compare and serve Alzheimer's classifiers for brain MRI, scored on unseen "
@@ -35,6 +36,7 @@ def run(
     folds: options.Folds = 5,
     seed: options.Seed = 0,
     workers: options.Workers = None,
+    weights: options.WeightsFolder = None,
     cache: options.CacheFolder = None,
     address: options.Address = None,
 ) -> None:
@@ -42,7 +44,7 @@ def run(
     from ad_ray.pipeline.study import Places, Study, run_study
 
     study = Study(recipe or [], overrides or [], task, folds=folds, seed=seed, workers=workers)
-    run_study(Places(data, out, labels, cache, address), study, ConsoleReporter())
+    run_study(Places(data, out, labels, cache, address, weights), study, ConsoleReporter())
 
 
 @app.command()
@@ -78,25 +80,55 @@ def audit(
 @app.command()
 def train(
     data: options.Data,
-    recipe: Annotated[str, Option(metavar="NAME", help="A recipe's name, or a TOML file.")],
+    recipe: Annotated[str, Option(metavar="NAME", help="A recipe, a timm network or a TOML file.")],
     out: options.Out,
     labels: options.Labels = None,
     protocol: Annotated[
-        options.Protocol, Option(help="How the data is split.")
-    ] = options.Protocol.SUBJECT,
+        Protocol, Option(help="Split by person, or by slice as the recipe's paper does.")
+    ] = Protocol.SUBJECT,
     task: options.TaskName = None,
     overrides: options.Overrides = None,
     folds: options.Folds = 5,
     seed: options.Seed = 0,
     workers: options.Workers = None,
+    weights: options.WeightsFolder = None,
     cache: options.CacheFolder = None,
     address: options.Address = None,
 ) -> None:
-    """Cross-validate one recipe over people."""
+    """Cross-validate one recipe over people, or repeat its paper's protocol."""
     from ad_ray.pipeline.study import Places, Study, run_study
 
-    study = Study([recipe], overrides or [], task, True, folds, seed, workers)
-    run_study(Places(data, out, labels, cache, address), study, ConsoleReporter())
+    study = Study([recipe], overrides or [], task, True, folds, seed, workers, protocol)
+    run_study(Places(data, out, labels, cache, address, weights), study, ConsoleReporter())
+
+
+@app.command()
+def reproduce(
+    data: options.Data,
+    out: options.Out,
+    labels: options.Labels = None,
+    comparisons: Annotated[
+        bool, Option("--comparisons", help="Add the networks that the papers compare with.")
+    ] = False,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Train just these runs, such as 'bio-ad*' or '*.paper'."),
+    ] = None,
+    task: options.TaskName = None,
+    overrides: options.Overrides = None,
+    folds: options.Folds = 5,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    weights: options.WeightsFolder = None,
+    cache: options.CacheFolder = None,
+    address: options.Address = None,
+) -> None:
+    """Put each paper's claim beside its own protocol, unseen people and two controls."""
+    from ad_ray.pipeline.reproduce import Places, Study, run_reproduction
+
+    study = Study([], overrides or [], task, True, folds, seed, workers)
+    places = Places(data, out, labels, cache, address, weights)
+    run_reproduction(places, study, comparisons, only or [], ConsoleReporter())
 
 
 @app.command()
@@ -115,27 +147,32 @@ def predict(
     as_json: Annotated[bool, Option("--json", help="One JSON line a file, as over HTTP.")] = False,
     person: Annotated[bool, Option("--person", help="The files are one person's slices.")] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a CSV file.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Write Grad-CAM overlays.")] = False,
+    out: Annotated[Path, Option(metavar="DIR", help="Where overlays go.")] = Path("explanations"),
 ) -> None:
     """Classify slices with a trained model."""
-    from ad_ray.inference.bundle import NOTICE
     from ad_ray.pipeline import predict as job
 
     predictor, files = job.Predictor(model), job.expand_folders(files)
     if not as_json:
         synthetic = " The model was trained on phantoms." * bool(predictor.index.card["synthetic"])
-        print(NOTICE + synthetic, file=sys.stderr)
+        print(predictor.notice + synthetic, file=sys.stderr)
     rows = []
     for row in (
         [job.predict_person(predictor, files)] if person else job.predict_each(predictor, files)
     ):
+        if explain:
+            row = job.explain(predictor, row, out)
         rows.append(row)
         if as_json:
             print(json.dumps(row))
         elif "error" not in row:
             shares = ", ".join(f"{name} {p:.2f}" for name, p in row["probabilities"].items())
             print(f"{job.describe_input(row)}: {row['label']} ({shares})")
+            for picture in row.get("explanations", []):
+                print(f"  {picture}")
     if csv:
-        job.write_answers(csv, predictor.index.classes, rows)
+        job.write_answers(csv, predictor, rows)
     if failed := [f"{row['file']}: {row['error']}" for row in rows if "error" in row]:
         raise UserError("No answer for:\n  " + name_some(failed, 10, separator="\n  "))
 

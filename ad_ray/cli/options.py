@@ -1,17 +1,11 @@
 """Arguments and options that several commands share."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ad_ray.recipes.schema import Task
-
-
-class Protocol(StrEnum):
-    SUBJECT = "subject"
-
 
 Data = Annotated[
     Path, Argument(metavar="DATA", help="Class folders of JPEG or PNG slices.", show_default=False)
@@ -29,6 +23,14 @@ CacheFolder = Annotated[
         metavar="DIR",
         envvar="AD_RAY_CACHE",
         help="Share preprocessed images between runs. Default: cache/ in --out.",
+    ),
+]
+WeightsFolder = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR",
+        envvar="AD_RAY_WEIGHTS",
+        help="Pretrained weights, as NAME.safetensors. Default: download them from the hub.",
     ),
 ]
 Address = Annotated[

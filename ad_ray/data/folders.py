@@ -6,12 +6,16 @@ from pathlib import Path, PurePosixPath
 from ad_ray.errors import UserError, name_some
 
 MAX_IMAGES = 100_000
+AUGMENTED = "augmented"
 _SUFFIXES = {".jpg", ".jpeg", ".png"}
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    # The two halves of Kaggle's augmented set.
+    "originaldataset": "original",
+    "augmentedalzheimerdataset": AUGMENTED,
 }
 
 
@@ -55,9 +59,10 @@ def list_files(root: Path) -> tuple[list[str], list[str]]:
 
 
 def split_of(path: str) -> str:
-    """`train`, `test` or `validation` where the data has such folders, else empty."""
+    """Such as `train` or `test`, where the data has such folders, else empty."""
     folders = PurePosixPath(path).parts[:-1]
-    return next((_SPLITS[name.casefold()] for name in folders if name.casefold() in _SPLITS), "")
+    splits = [_SPLITS[name.casefold()] for name in folders if name.casefold() in _SPLITS]
+    return AUGMENTED if AUGMENTED in splits else next(iter(splits), "")
 
 
 def folder_labels(paths: list[str]) -> list[str]:

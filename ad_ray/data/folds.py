@@ -38,12 +38,18 @@ class Cohort:
         """Training and validation rows, both from the fold's training people."""
         rng = np.random.default_rng([self.seed, fold])
         people = self.training_people(fold)
-        validation: list[int] = []
-        for members in _shuffled_classes(self.person_label[people], rng):
-            # A class's only training person stays in training.
-            count = min(len(members) - 1, max(1, round(share * len(members))))
-            validation.extend(people[members[:count]])
-        return self.rows_of(np.setdiff1d(people, validation)), self.rows_of(np.array(validation))
+        validation, training = set_aside(people, self.person_label, share, rng)
+        return self.rows_of(training), self.rows_of(validation)
+
+
+def set_aside(
+    items: np.ndarray, label: np.ndarray, share: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """This share of each class, and the rest. A class's only item stays with the rest."""
+    chosen = np.zeros(len(items), bool)
+    for members in _shuffled_classes(label[items], rng):
+        chosen[members[: min(len(members) - 1, max(1, round(share * len(members))))]] = True
+    return items[chosen], items[~chosen]
 
 
 def _shuffled_classes(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:

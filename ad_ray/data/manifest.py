@@ -8,36 +8,61 @@ import pandas as pd
 
 from ad_ray.data.classes import standard_names
 from ad_ray.data.decode import read_scan
-from ad_ray.data.folders import folder_labels, list_files, split_of
+from ad_ray.data.folders import AUGMENTED, folder_labels, list_files, split_of
 from ad_ray.data.label_table import path_key, read_label_table
 from ad_ray.errors import BadImageError, UserError, name_some
 
 
 @dataclass(frozen=True)
 class Source:
-    """`images` has no `subject` column yet unless a table named the people."""
+    """`images` has no `subject` column yet unless a table named the people.
+
+    `copies` are the files of an augmented set, which have no person.
+    """
 
     root: Path
     images: pd.DataFrame
+    copies: pd.DataFrame
     notes: list[str]
+
+    def of_copies(self) -> "Source":
+        return Source(self.root, self.copies, self.copies[:0], [])
 
 
 def read_source(root: Path, table: Path | None) -> Source:
     paths, others = list_files(root)
+    copies = [path for path in paths if split_of(path) == AUGMENTED]
+    if not (paths := sorted(set(paths) - set(copies))):
+        raise UserError(f"{root} holds only augmented copies; put OriginalDataset/ beside them.")
     notes = []
     if others := [path for path in others if Path(path).suffix.lower() not in _PAPERWORK]:
         notes.append(f"Not read, being neither JPEG nor PNG: {name_some(others)}.")
-    if table is None:
-        images = pd.DataFrame({"path": paths, "label": folder_labels(paths)})
-    else:
-        images = _match_table(root, paths, table, notes)
+    if copies:
+        notes.append(
+            f"{len(copies):,} augmented copies have no known person, so only tinynet's "
+            "--protocol paper uses them."
+        )
+    images = _from_folders(paths) if table is None else _match_table(root, paths, table, notes)
+    images = _complete(root, images)
+    if table is not None:
+        _check_named_people(images, table)
+    return Source(root.absolute(), images, _complete(root, _from_folders(copies)), notes)
+
+
+def fingerprint(images: pd.DataFrame) -> str:
+    return hashlib.sha256(images.to_csv(index=False, lineterminator="\n").encode()).hexdigest()
+
+
+def _from_folders(paths: list[str]) -> pd.DataFrame:
+    return pd.DataFrame({"path": paths, "label": folder_labels(paths)})
+
+
+def _complete(root: Path, images: pd.DataFrame) -> pd.DataFrame:
     images["label"] = standard_names(images["label"].tolist())
     images["split"] = images["path"].map(split_of)
     images["digest"] = [_digest(root, path) for path in images["path"]]
-    if table is not None:
-        _check_named_people(images, table)
     # Ordered by content, so that renaming files changes no result.
-    return Source(root.absolute(), images.sort_values(["digest", "path"], ignore_index=True), notes)
+    return images.sort_values(["digest", "path"], ignore_index=True)
 
 
 _PAPERWORK = {".csv", ".tsv", ".txt", ".md", ".json"}

@@ -13,6 +13,7 @@ PIXELS_VERSION = 1
 
 # Filter widths are in pixels of the papers' 176-wide scans, and scale with the image.
 _REFERENCE_WIDTH = 176
+_RESIZE = "resize"  # It comes last, unless a recipe lists it earlier.
 
 
 def _gaussian(image: np.ndarray, sigma: float) -> np.ndarray:
@@ -26,6 +27,15 @@ def _segment(image: np.ndarray) -> np.ndarray:
     return image * cv2.morphologyEx(mask, cv2.MORPH_CLOSE, kernel)
 
 
+def _k_means_mask(image: np.ndarray) -> np.ndarray:
+    """Keeps the brighter of two clusters of HSV's V, which in a grey image is the grey level."""
+    values = image.reshape(-1, 1).astype(np.float32)
+    start = (values > values.mean()).astype(np.int32)  # Not random: a file has one tensor.
+    until = cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_MAX_ITER, 100, 0.2
+    _, cluster, centres = cv2.kmeans(values, 2, start, until, 1, cv2.KMEANS_USE_INITIAL_LABELS)
+    return image * (cluster.reshape(image.shape) == centres.argmax())
+
+
 def _circular_crop(image: np.ndarray) -> np.ndarray:
     height, width = image.shape
     mask = np.zeros_like(image)
@@ -36,6 +46,7 @@ def _circular_crop(image: np.ndarray) -> np.ndarray:
 _STEPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "denoise": lambda image: cv2.medianBlur(image, 3),
     "segment": _segment,
+    "k-means-mask": _k_means_mask,
     "blur": lambda image: _gaussian(image, 1),
     "circular-crop": _circular_crop,
     "ben-graham": lambda image: cv2.addWeighted(image, 4, _gaussian(image, 10), -4, 128),
@@ -44,9 +55,10 @@ _STEPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 def check_steps(settings: Preprocessing) -> None:
     for step in settings.steps:
-        if step not in _STEPS:
+        if step not in (*_STEPS, _RESIZE):
             raise UserError(
-                f"There is no preprocessing step '{step}'. The steps are {', '.join(_STEPS)}."
+                f"There is no preprocessing step '{step}'. "
+                f"The steps are {', '.join(_STEPS)} and {_RESIZE}."
             )
 
 
@@ -54,9 +66,10 @@ def preprocess(image: np.ndarray, settings: Preprocessing) -> np.ndarray:
     # Shrinking a large export first bounds the filters' cost.
     if settings.steps and max(image.shape) > 512:
         image = _resize(image, *(max(1, side * 512 // max(image.shape)) for side in image.shape))
+    size = settings.height, settings.width
     for step in settings.steps:
-        image = _STEPS[step](image)
-    return _resize(image, settings.height, settings.width)
+        image = _resize(image, *size) if step == _RESIZE else _STEPS[step](image)
+    return _resize(image, *size)
 
 
 def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:

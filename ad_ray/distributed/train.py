@@ -5,12 +5,11 @@ import math
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import ray
 import torch
 from pyarrow.fs import LocalFileSystem
@@ -24,14 +23,18 @@ from ad_ray.distributed.private_backend import PrivateTorchConfig
 from ad_ray.distributed.runtime import Cluster
 from ad_ray.errors import UserError
 from ad_ray.storage import write_json
-from ad_ray.training.cross_validation import Plan, cross_validate
+from ad_ray.training.cross_validation import Job, OnProgress, cross_validate
 from ad_ray.training.team import Team
-
-OnProgress = Callable[[str, int, float], None]
 
 _PROGRESS_SECONDS = 0.5
 # More threads than this do not speed up batches as small as the recipes'.
 _MOST_CPUS_A_WORKER = 8
+# Otherwise glibc returns each large tensor to the system, and a third of a step is page faults.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_TRIM_THRESHOLD_": str(2**31),
+}
 
 
 class _Trainer(TorchTrainer):
@@ -56,27 +59,27 @@ def choose_workers(cluster: Cluster, wanted: int | None) -> int:
 
 
 def train(
-    plan: Plan,
-    tensors: Mapping[str, ray.ObjectRef],
-    cluster: Cluster,
-    workers: int,
-    on_progress: OnProgress,
+    jobs: Sequence[Job], out: Path, cluster: Cluster, workers: int, on_progress: OnProgress
 ) -> None:
+    """Workers on one node read the jobs' images and weights from the same memory."""
     cpus = max(1, min(cluster.cpus // workers, cluster.cpus_of_largest_node, _MOST_CPUS_A_WORKER))
-    plan.checkpoints.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".fit-", dir=plan.checkpoints) as folder:
+    with tempfile.TemporaryDirectory(prefix=".fit-", dir=out) as folder:
         scratch = Path(folder)
         progress_file = scratch / "progress.json"
         private = PrivateTorchConfig(meeting_file=scratch / "meeting")
         trainer = _Trainer(
             _work,
-            train_loop_config={"plan": plan, "tensors": tensors, "progress_file": progress_file},
+            train_loop_config={"jobs": ray.put(jobs), "progress_file": progress_file},
             torch_config=private if cluster.embedded else TorchConfig(),
             scaling_config=ScalingConfig(
                 num_workers=workers, use_gpu=cluster.gpus > 0, resources_per_worker={"CPU": cpus}
             ),
             # Ray Train checks that every worker sees this folder, which the checkpoints need.
-            run_config=RunConfig(storage_path=folder, storage_filesystem=LocalFileSystem()),
+            run_config=RunConfig(
+                storage_path=folder,
+                storage_filesystem=LocalFileSystem(),
+                worker_runtime_env={"env_vars": _KEEP_FREED_MEMORY},
+            ),
         )
         try:
             with _following(progress_file, on_progress):
@@ -85,25 +88,19 @@ def train(
             raise _explain(error) from error
 
 
-def share_tensor(tensor: np.ndarray) -> ray.ObjectRef:
-    """Workers on one node then read the same memory."""
-    return ray.put(tensor)
-
-
 def _work(config: dict[str, Any]) -> None:
     torch.set_num_threads(int(ray.get_runtime_context().get_assigned_resources()["CPU"]))
     written_at = -math.inf
     leads = Team.current().leads
 
     # Through a file, because ray.train.report would stall the loop until Ray's next poll.
-    def publish(recipe: str, fold: int, share: float) -> None:
+    def publish(*progress: object) -> None:
         nonlocal written_at
         if leads and time.monotonic() - written_at >= _PROGRESS_SECONDS:
-            write_json(config["progress_file"], [recipe, fold, share])
+            write_json(config["progress_file"], progress)
             written_at = time.monotonic()
 
-    tensors = {name: ray.get(reference) for name, reference in config["tensors"].items()}
-    cross_validate(config["plan"], tensors, get_device(), publish)
+    cross_validate(ray.get(config["jobs"]), get_device(), publish)
 
 
 @contextmanager

@@ -1,10 +1,9 @@
-"""Scores of weighted rows.
+"""Every score, from scikit-learn. A class with no rows has no scores of its own."""
 
-A bootstrap resample only changes the weights, so ranks are found once. That makes a thousand
-resamples a hundred times quicker than calling scikit-learn, against which these are tested.
-"""
+import warnings
 
 import numpy as np
+from sklearn import metrics
 
 from ad_ray.data.classes import is_control
 
@@ -15,31 +14,42 @@ def auc_classes(classes: list[str]) -> list[int]:
     return controls if len(controls) == 1 else list(range(len(classes)))
 
 
-class Scorer:
-    def __init__(self, classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> None:
-        self.classes, self.labels = classes, labels
-        self.cell = labels * len(classes) + probabilities.argmax(axis=1)
-        self.ranks = {
-            index: np.unique(probabilities[:, index], return_inverse=True)[1]
-            for index in auc_classes(classes)
-        }
+def headline_auc(classes: list[str], by_class: dict[int, float]) -> float:
+    chosen = [by_class[index] for index in auc_classes(classes) if index in by_class]
+    return float(np.mean(chosen or list(by_class.values())))
 
-    def confusion(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """Rows are true classes, and columns predicted ones."""
-        count = len(self.classes)
-        return np.bincount(self.cell, weights, count**2).reshape(count, count)
 
-    def scores(self, weights: np.ndarray) -> dict[str, float]:
-        confusion = self.confusion(weights)
-        recall = confusion.diagonal() / confusion.sum(axis=1)
-        return {
-            "auc": float(np.mean([self._auc(index, weights) for index in self.ranks])),
-            "accuracy": float(confusion.trace() / confusion.sum()),
-            "balanced_accuracy": float(recall.mean()),
-            **{f"recall_{name}": float(r) for name, r in zip(self.classes, recall, strict=True)},
-        }
-
-    def _auc(self, index: int, weights: np.ndarray) -> float:
-        inside = np.bincount(self.ranks[index], weights * (self.labels == index))
-        outside = np.bincount(self.ranks[index], weights * (self.labels != index))
-        return inside @ (outside.cumsum() - outside / 2) / (inside.sum() * outside.sum())
+def score(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    answers, present = probabilities.argmax(axis=1), np.unique(labels)
+    truth = labels[:, None] == np.arange(len(classes))
+    precision, recall, f1, support = metrics.precision_recall_fscore_support(
+        labels, answers, labels=present, zero_division=0
+    )
+    averaged = {"precision": precision, "recall": recall, "f1": f1}
+    by_class = {
+        **averaged,
+        "specificity": [metrics.recall_score(labels != c, answers != c) for c in present],
+        "auc": [metrics.roc_auc_score(truth[:, c], probabilities[:, c]) for c in present],
+        "average_precision": [
+            metrics.average_precision_score(truth[:, c], probabilities[:, c]) for c in present
+        ],
+    }
+    with warnings.catch_warnings(action="ignore"):  # About sums that float32 leaves just off 1.
+        log_loss = metrics.log_loss(labels, probabilities, labels=range(len(classes)))
+    scores = {
+        "auc": headline_auc(classes, dict(zip(present, by_class["auc"], strict=True))),
+        "accuracy": metrics.accuracy_score(labels, answers),
+        "balanced_accuracy": recall.mean(),
+        "kappa": metrics.cohen_kappa_score(labels, answers),
+        "mcc": metrics.matthews_corrcoef(labels, answers),
+        "log_loss": log_loss,
+        "micro_auc": metrics.roc_auc_score(truth, probabilities, average="micro"),  # As in Keras.
+        **{f"macro_{key}": np.mean(values) for key, values in by_class.items()},
+        **{f"weighted_{key}": np.average(v, weights=support) for key, v in averaged.items()},
+        **{
+            f"{key}_{classes[index]}": value
+            for key, values in by_class.items()
+            for index, value in zip(present, values, strict=True)
+        },
+    }
+    return {key: float(value) for key, value in scores.items()}

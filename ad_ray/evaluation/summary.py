@@ -1,55 +1,54 @@
-"""Out-of-fold scores per slice and per person, with intervals resampled over people."""
+"""Held-out scores per slice and per person, with intervals resampled over people."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import confusion_matrix
 
-from ad_ray.data.folds import Cohort
-from ad_ray.evaluation.metrics import Scorer
+from ad_ray.evaluation.intervals import intervals
+from ad_ray.evaluation.metrics import score
 from ad_ray.evaluation.pooling import person_probabilities, slice_probabilities
 
-RESAMPLES = 2000
-CONFIDENCE = 0.95
 
+@dataclass(frozen=True)
+class Scored:
+    """Held-out rows. `logits` is (models, rows, classes); the models are averaged."""
 
-def summarize(cohort: Cohort, logits: np.ndarray) -> dict[str, Any]:
-    """`logits` is (models, images, classes); the models are averaged."""
-    by_person = person_probabilities(logits, cohort.person)
-    return {
-        "slice": _with_intervals(cohort, cohort.person, slice_probabilities(logits)),
-        "subject": _with_intervals(cohort, np.arange(len(by_person)), by_person),
-    }
+    classes: list[str]
+    label: np.ndarray
+    person: np.ndarray
+    logits: np.ndarray
 
+    def only(self, rows: np.ndarray) -> "Scored":
+        return Scored(self.classes, self.label[rows], self.person[rows], self.logits[:, rows])
 
-def summarize_baseline(cohort: Cohort) -> dict[str, Any]:
-    """The scores of always answering with the class that has the most people."""
-    largest = int(np.bincount(cohort.person_label).argmax())
-    logits = np.zeros((1, len(cohort.person), len(cohort.classes)))
-    logits[..., largest] = 1
-    # Whole numbers keep every row's tie exact when a person's logits are averaged.
-    return {"class": cohort.classes[largest], **summarize(cohort, logits)}
+    def at(self, level: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Labels, people and probabilities: a row a "slice", or a row a "subject"."""
+        if level == "slice":
+            return self.label, self.person, slice_probabilities(self.logits)
+        people, first, person = np.unique(self.person, return_index=True, return_inverse=True)
+        return self.label[first], people, person_probabilities(self.logits, person)
 
+    def summarize(self, levels: tuple[str, ...], seed: int) -> dict[str, Any]:
+        return {level: self._summarize(*self.at(level), seed) for level in levels}
 
-def _resampled_people(cohort: Cohort) -> Iterator[np.ndarray]:
-    """How often each person is drawn. Drawing within classes keeps every score defined."""
-    rng = np.random.default_rng(cohort.seed)
-    classes = [np.flatnonzero(cohort.person_label == c) for c in range(len(cohort.classes))]
-    for _ in range(RESAMPLES):
-        drawn = np.concatenate([rng.choice(members, len(members)) for members in classes])
-        yield np.bincount(drawn, minlength=len(cohort.person_label))
+    def summarize_baseline(self, levels: tuple[str, ...], seed: int) -> dict[str, Any]:
+        """The scores of always answering with the class that is largest at the first level."""
+        largest = int(np.bincount(self.at(levels[0])[0]).argmax())
+        # Whole numbers keep every row's tie exact when a person's logits are averaged.
+        logits = np.zeros_like(self.logits[:1])
+        logits[..., largest] = 1
+        scores = replace(self, logits=logits).summarize(levels, seed)
+        return {"class": self.classes[largest], **scores}
 
-
-def _with_intervals(
-    cohort: Cohort, person: np.ndarray, probabilities: np.ndarray
-) -> dict[str, Any]:
-    scorer = Scorer(cohort.classes, cohort.person_label[person], probabilities)
-    scores = scorer.scores(np.ones(len(person)))
-    resampled = [list(scorer.scores(draws[person]).values()) for draws in _resampled_people(cohort)]
-    bounds = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
-    return {
-        **scores,
-        "intervals": dict(zip(scores, bounds.T.tolist(), strict=True)),
-        "confusion": scorer.confusion().tolist(),
-        "count": len(person),
-    }
+    def _summarize(
+        self, label: np.ndarray, person: np.ndarray, probabilities: np.ndarray, seed: int
+    ) -> dict[str, Any]:
+        answers, every_class = probabilities.argmax(axis=1), range(len(self.classes))
+        return {
+            **score(self.classes, label, probabilities),
+            "intervals": intervals(self.classes, label, person, probabilities, seed),
+            "confusion": confusion_matrix(label, answers, labels=every_class).tolist(),
+            "count": len(label),
+        }

@@ -87,9 +87,13 @@ def _load_network(folder: Path, file: WeightsFile, recipe: Recipe, classes: int)
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != file.sha256:
         raise UserError(f"{path} is damaged: its checksum is not the one in {_INDEX}.")
-    network = build_network(recipe, classes)
     try:
-        network.load_state_dict(load(content))
+        return restore_network(recipe, classes, load(content))
     except RuntimeError as error:
         raise UserError(f"{path} does not fit the network that {_INDEX} describes.") from error
+
+
+def restore_network(recipe: Recipe, classes: int, weights: Weights) -> nn.Module:
+    network = build_network(recipe, classes)
+    network.load_state_dict(weights)
     return network.eval()

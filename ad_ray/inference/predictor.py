@@ -10,8 +10,10 @@ from pydantic import BaseModel
 
 from ad_ray.data.decode import decode
 from ad_ray.data.preprocess import preprocess
+from ad_ray.errors import UserError
 from ad_ray.evaluation.pooling import person_probabilities
 from ad_ray.inference.bundle import NOTICE, load_bundle
+from ad_ray.inference.grad_cam import grad_cam, overlay
 from ad_ray.models.registry import apply_in_batches
 from ad_ray.recipes.schema import Preprocessing
 
@@ -24,12 +26,13 @@ class Answer(BaseModel):
     level: Literal["slice", "person"]
     slices: int
     synthetic_model: bool
-    notice: str = NOTICE
+    notice: str
 
 
 class Predictor:
     def __init__(self, bundle: Path) -> None:
         self.index, self._networks = load_bundle(bundle)
+        self.notice = str(self.index.card.get("notice", NOTICE))
 
     def prepare(self, content: bytes) -> Slice:
         """The file's tensor for each member. Raises BadImageError."""
@@ -51,4 +54,19 @@ class Predictor:
             level="person" if len(slices) > 1 else "slice",
             slices=len(slices),
             synthetic_model=bool(self.index.card.get("synthetic")),
+            notice=self.notice,
         )
+
+    def explain(self, content: bytes, label: str) -> bytes:
+        """A PNG of the slice under its convolutional members' evidence for `label`."""
+        image, target = decode(content), self.index.classes.index(label)
+        heats = [
+            heat
+            for recipe, networks in self._networks.items()
+            for network in networks
+            if (heat := grad_cam(network, preprocess(image, recipe.preprocessing), target))
+            is not None
+        ]
+        if not heats:
+            raise UserError("This model has no convolutional member, which Grad-CAM needs.")
+        return overlay(image, heats)

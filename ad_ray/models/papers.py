@@ -1,6 +1,8 @@
-"""The papers' networks. Each takes (batch, 1, height, width) in 0–1 and gives logits."""
+"""The papers' networks and heads. A network takes (batch, 1, height, width) in 0–1."""
 
 from torch import nn
+
+from ad_ray.models.layers import FeatureMap, Flatten
 
 
 def _keras_initialised(*layers: nn.Module) -> nn.Sequential:
@@ -14,23 +16,53 @@ def _keras_initialised(*layers: nn.Module) -> nn.Sequential:
 
 def _dense_head(features: int, units: int, classes: int, dropout: float) -> list[nn.Module]:
     hidden = [nn.Linear(features, units), nn.ReLU(inplace=True), nn.Dropout(dropout)]
-    return [nn.Flatten(), *hidden, nn.Linear(units, classes)]
+    return [Flatten(), *hidden, nn.Linear(units, classes)]
 
 
-def cnn32(classes: int, height: int, width: int, dropout: float) -> nn.Module:
+def cnn32(classes: int, height: int, width: int, dropout: float, map_dropout: float) -> nn.Module:
     layers: list[nn.Module] = []
     for inputs, outputs in ((1, 16), (16, 32), (32, 64)):
+        # The third block's map has too few cells to point at anything.
+        marker = [FeatureMap(first=4.5, stride=4)] * (outputs == 32)
         # Pooling before the ReLU gives the same values for a quarter of the work.
-        layers += [nn.Conv2d(inputs, outputs, 3), nn.MaxPool2d(2), nn.ReLU(), nn.Dropout(dropout)]
+        layers += [nn.Conv2d(inputs, outputs, 3), nn.MaxPool2d(2), nn.ReLU(), *marker]
+        layers += [nn.Dropout(map_dropout)]
         height, width = max(0, height - 2) // 2, max(0, width - 2) // 2
     return _keras_initialised(*layers, *_dense_head(64 * height * width, 130, classes, dropout))
 
 
-def light_cnn(classes: int, height: int, width: int, dropout: float) -> nn.Module:
+def light_cnn(
+    classes: int, height: int, width: int, dropout: float, map_dropout: float
+) -> nn.Module:
     layers: list[nn.Module] = []
     for inputs, outputs in ((1, 32), (32, 64)):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
         layers += [nn.Conv2d(outputs, outputs, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()]
-        layers += [nn.Dropout(dropout / 2)]
-    features = 64 * (height // 4) * (width // 4)
-    return _keras_initialised(*layers, *_dense_head(features, 128, classes, dropout))
+        layers += [nn.Dropout(map_dropout)]
+    head = _dense_head(64 * (height // 4) * (width // 4), 128, classes, dropout)
+    return _keras_initialised(*layers, FeatureMap(), *head)
+
+
+def tinynet(classes: int, height: int, width: int, dropout: float, map_dropout: float) -> nn.Module:
+    return _keras_initialised(
+        *(nn.Conv2d(1, 32, 2), nn.ReLU(inplace=True), nn.Conv2d(32, 32, 2), nn.ReLU(inplace=True)),
+        *(FeatureMap(first=1, stride=1), nn.Dropout(map_dropout), Flatten()),
+        nn.Linear(32 * (height - 2) * (width - 2), classes),
+    )
+
+
+def bio_ad_head(features: int, classes: int, dropout: float) -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((features, 100), (100, 40)):
+        keras_norm = nn.BatchNorm1d(outputs, eps=1e-3, momentum=0.01)
+        layers += [nn.Linear(inputs, outputs), keras_norm, nn.ReLU(), nn.Dropout(dropout)]
+    return _keras_initialised(*layers, nn.Linear(40, classes))
+
+
+def hybrid_head(features: int, classes: int, dropout: float) -> nn.Module:
+    first = nn.Linear(features, 1024), nn.ReLU(inplace=True)
+    return _keras_initialised(*first, *_dense_head(1024, 1024, classes, dropout))
+
+
+def linear_head(features: int, classes: int, dropout: float) -> nn.Module:
+    return _keras_initialised(nn.Dropout(dropout), nn.Linear(features, classes))

@@ -1,63 +1,102 @@
 """Networks by the name that recipes use."""
 
-import warnings
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
 
 import torch
 from torch import Tensor, nn
 
-from ad_ray.data.preprocess import check_steps
 from ad_ray.errors import UserError
-from ad_ray.models.papers import cnn32, light_cnn
+from ad_ray.models import papers
+from ad_ray.models.layers import PatchMask
+from ad_ray.models.pretrained import Arrays
 from ad_ray.models.small_cnn import small_cnn
-from ad_ray.models.tissue import TissueLinear
-from ad_ray.recipes.schema import GradientRecipe, LogisticRecipe, Recipe
+from ad_ray.models.tissue import tissue_linear
+from ad_ray.recipes.schema import GradientRecipe, Recipe
 
-# Each is called with classes, height, width and dropout.
-NETWORKS: dict[str, Callable[[int, int, int, float], nn.Module]] = {
-    "cnn32": cnn32,
-    "light-cnn": light_cnn,
+# Each is called with classes, height, width, dropout and map_dropout.
+NETWORKS: dict[str, Callable[[int, int, int, float, float], nn.Module]] = {
+    "cnn32": papers.cnn32,
+    "light-cnn": papers.light_cnn,
     "small-cnn": small_cnn,
-    "tissue-linear": TissueLinear,
+    "tinynet": papers.tinynet,
+    "tissue-linear": tissue_linear,
+}
+# These go on a recipe's backbones. Each is called with features, classes and dropout.
+HEADS: dict[str, Callable[[int, int, float], nn.Module]] = {
+    "bio-ad": papers.bio_ad_head,
+    "hybrid": papers.hybrid_head,
+    "transfer": papers.linear_head,
 }
 
 
-def build_network(recipe: Recipe, classes: int) -> nn.Module:
-    if recipe.network not in NETWORKS:
+def build_network(
+    recipe: Recipe, classes: int, pretrained: Mapping[str, Arrays] | None = None
+) -> nn.Module:
+    """Without `pretrained`, backbones are shells to be checked or loaded, and not trained."""
+    size = recipe.preprocessing.height, recipe.preprocessing.width
+    if recipe.network not in NETWORKS | HEADS:
         raise UserError(
-            f"Recipe {recipe.name}: there is no network '{recipe.network}'. "
-            f"The networks are {', '.join(NETWORKS)}."
+            f"Recipe {recipe.name}: there is no network '{recipe.network}'. The networks are "
+            f"{', '.join(NETWORKS | HEADS)}; a timm name goes in backbones."
         )
-    size = recipe.preprocessing
-    dropout = recipe.dropout if isinstance(recipe, GradientRecipe) else 0
-    network = NETWORKS[recipe.network](classes, size.height, size.width, dropout)
+    if not isinstance(recipe, GradientRecipe):
+        return tissue_linear(classes, *size, 0, 0)
+    if (recipe.network in HEADS) != bool(recipe.backbones):
+        raise UserError(
+            f"Recipe {recipe.name}: the networks {', '.join(HEADS)} need backbones, "
+            "and the others take none."
+        )
+    if recipe.backbones:
+        network = _on_backbones(recipe, classes, pretrained)
+    else:
+        network = NETWORKS[recipe.network](classes, *size, recipe.dropout, recipe.map_dropout)
+    if recipe.select_features:
+        network = nn.Sequential(PatchMask(*size), network)
     return network.to(memory_format=torch.channels_last)
 
 
-def to_input(images: Tensor) -> Tensor:
-    """uint8 (batch, height, width) to a network's input, with channels-last strides."""
-    return (images / 255).unsqueeze(-1).permute(0, 3, 1, 2)
+def _on_backbones(
+    recipe: GradientRecipe, classes: int, pretrained: Mapping[str, Arrays] | None
+) -> nn.Module:
+    from ad_ray.models.backbones import Branch, Branches, create_backbone  # timm imports slowly.
+
+    size = recipe.preprocessing.height, recipe.preprocessing.width
+    branches = []
+    for name in recipe.backbones:
+        backbone = create_backbone(name, *size)
+        if pretrained is not None:
+            backbone.load_state_dict({k: torch.tensor(a) for k, a in pretrained[name].items()})
+        branches.append(Branch(backbone, as_pretrained=recipe.network == "transfer"))
+    features = Branches(branches, recipe.frozen)
+    head = HEADS[recipe.network](features.count_features(*size), classes, recipe.dropout)
+    return nn.Sequential(OrderedDict(features=features, head=head))
+
+
+def fixed_features_key(recipe: Recipe) -> Hashable:
+    """None, unless the network's `features` never change, so that only its `head` need train.
+
+    Recipes with the same key give an image the same features.
+    """
+    if not isinstance(recipe, GradientRecipe):
+        return recipe.network
+    if recipe.backbones and recipe.frozen and not (recipe.augment or recipe.select_features):
+        return recipe.network, recipe.backbones
+    return None
+
+
+def to_input(stored: Tensor) -> Tensor:
+    """uint8 (batch, height, width) to a network's input, channels last. Features stay as is."""
+    if stored.is_floating_point():
+        return stored
+    return (stored / 255).unsqueeze(-1).permute(0, 3, 1, 2)
 
 
 @torch.no_grad()
 def apply_in_batches(function: Callable[[Tensor], Tensor], images: Tensor, rows: Tensor) -> Tensor:
     """`function` of these rows. Batches stay in a CPU's cache, and fill a GPU."""
-    pixels = 2**22 if images.is_cuda else 2**19
+    if not len(rows):  # Not every network takes an empty batch.
+        return function(to_input(images[:1]))[:0]
+    pixels = 2**22 if images.is_cuda or images.is_floating_point() else 2**19
     batches = rows.split(max(1, pixels // images[0].numel()))
     return torch.cat([function(to_input(images[batch])) for batch in batches])
-
-
-def check_recipe(recipe: Recipe) -> None:
-    """Refuses, before any work, a recipe whose parts do not fit together."""
-    size = recipe.preprocessing
-    check_steps(size)
-    with warnings.catch_warnings(action="ignore"):  # About the empty layers of a size refused next.
-        network = build_network(recipe, classes=2).eval()
-    if isinstance(recipe, LogisticRecipe) and not isinstance(network, TissueLinear):
-        raise UserError(f"Recipe {recipe.name}: method 'logistic' needs network 'tissue-linear'.")
-    try:
-        network(torch.zeros(1, 1, size.height, size.width))
-    except RuntimeError as error:
-        raise UserError(
-            f"Recipe {recipe.name}: {size.height}×{size.width} is too small for {recipe.network}."
-        ) from error

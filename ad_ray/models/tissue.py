@@ -1,5 +1,7 @@
 """Tissue brightness, and the linear model on tissue maps."""
 
+from collections import OrderedDict
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -20,19 +22,16 @@ class RelativeBrightness(nn.Module):
         return images * (area / total.clamp(min=_BACKGROUND))
 
 
-class TissueLinear(nn.Module):
-    """Being linear, its mean logits over a person's slices are its logits for their mean maps."""
-
-    def __init__(self, classes: int, height: int, width: int, dropout: float) -> None:
-        super().__init__()
-        self.brightness = RelativeBrightness()
-        self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(len(_TISSUE_LEVELS) * (height // _POOL) * (width // _POOL), classes)
-
-    def features(self, images: Tensor) -> Tensor:
-        relative = self.brightness(images)
+class TissueMaps(RelativeBrightness):
+    def forward(self, images: Tensor) -> Tensor:
+        relative = super().forward(images)
         maps = (torch.exp(-(((relative - level) / _TISSUE_WIDTH) ** 2)) for level in _TISSUE_LEVELS)
         return torch.cat([functional.avg_pool2d(tissue, _POOL).flatten(1) for tissue in maps], 1)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.dropout(self.features(images)))
+
+def tissue_linear(
+    classes: int, height: int, width: int, dropout: float, map_dropout: float
+) -> nn.Module:
+    """Being linear, its mean logits over a person's slices are its logits for their mean maps."""
+    head = nn.Linear(len(_TISSUE_LEVELS) * (height // _POOL) * (width // _POOL), classes)
+    return nn.Sequential(OrderedDict(features=TissueMaps(), dropout=nn.Dropout(dropout), head=head))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class Places:
     labels: Path | None = None
     cache: Path | None = None
     address: str | None = None
+    weights: Path | None = None
 
     def read_source(self) -> Source:
         if self.labels and self.labels.resolve() == (self.out / "manifest.csv").resolve():
@@ -50,7 +52,7 @@ class Audit:
     images: pd.DataFrame
     summary: dict[str, Any]
 
-    @property
+    @cached_property
     def usable(self) -> pd.DataFrame:
         return self.images[self.images[LEFT_OUT_COLUMN] == ""].reset_index(drop=True)
 
@@ -71,22 +73,27 @@ def run_audit(places: Places, reporter: Reporter) -> None:
     reporter.say(f"Manifest: {places.out / 'manifest.csv'}")
 
 
+def decode_into_cache(
+    source: Source, cache: Cache, settings: Sequence[Preprocessing], reporter: Reporter
+) -> None:
+    from ad_ray.distributed.data import fill_cache
+
+    with reporter.progress(f"Decoding {len(source.images):,} images") as advance:
+        fill_cache(cache, make_shards(source), list(dict.fromkeys(settings)), advance)
+
+
 def audit_source(
     source: Source, cache: Cache, also_cache: Sequence[Preprocessing], reporter: Reporter
 ) -> Audit:
     """Decodes every file once: for finding people, and for each of `also_cache`."""
-    from ad_ray.distributed.data import fill_cache
-
-    shards = make_shards(source)
-    with reporter.progress(f"Decoding {len(source.images):,} images") as advance:
-        fill_cache(cache, shards, list(dict.fromkeys([THUMBNAIL, *also_cache])), advance)
-
+    decode_into_cache(source, cache, [THUMBNAIL, *also_cache], reporter)
     images = source.images.assign(**{LEFT_OUT_COLUMN: ""})
     notes = list(source.notes)
     if "subject" in images:
         method: dict[str, Any] = {"source": "table"}
     else:
-        method = _add_people(images, cache.tensor(shards, THUMBNAIL, images["digest"]), notes)
+        thumbnails = cache.tensor(make_shards(source), THUMBNAIL, images["digest"])
+        method = _add_people(images, thumbnails, notes)
     summary = {
         "synthetic": (source.root / MARKER).exists(),
         "people_from": method,
@@ -97,7 +104,7 @@ def audit_source(
     if overlap := summary["overlap"]:
         reporter.say(
             f"{overlap['also_in_train']:,} of the {overlap['test_people']:,} people in test/ "
-            "are also in train/. That split is not used."
+            "are also in train/, so a score on that split would mean little."
         )
     for note in notes:
         reporter.say(note)

@@ -3,9 +3,11 @@
 from ad_ray.data.phantoms import DEMO_PEOPLE, write_phantoms
 from ad_ray.errors import UserError
 from ad_ray.pipeline.audit import Places
+from ad_ray.pipeline.plan import Study
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import open_run_folder
-from ad_ray.pipeline.study import Study, run_study_in
+from ad_ray.pipeline.study import GPU_RECIPES, check_before_ray, run_study_in
+from ad_ray.recipes.loading import load_recipes
 
 
 def run_demo(places: Places, study: Study, reporter: Reporter) -> None:
@@ -16,4 +18,6 @@ def run_demo(places: Places, study: Study, reporter: Reporter) -> None:
             write_phantoms(places.data, DEMO_PEOPLE)
         elif not places.data.exists():
             raise UserError(f"{places.out} holds a run on other data; choose another --out.")
-        run_study_in(folder, places.read_source(), places, study, reporter)
+        recipes = load_recipes(GPU_RECIPES, study.overrides)
+        source, weights = check_before_ray(places, study, recipes)
+        run_study_in(folder, source, weights, places, study, reporter)

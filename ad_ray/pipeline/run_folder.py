@@ -19,8 +19,9 @@ _RECORD = "run.json"
 _OUTPUTS = (
     *("manifest.csv", "audit.json", "predictions.csv", "subjects.csv", "metrics.json"),
     *("report.html", "model", "checkpoints", "logs/ray", "phantoms"),
+    *("runs", "reproduction.csv", "reproduction.svg"),
 )
-_LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn")
+_LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
 
 
 @dataclass(frozen=True)

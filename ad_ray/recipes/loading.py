@@ -11,6 +11,11 @@ from ad_ray.errors import UserError, describe_invalid
 from ad_ray.recipes.schema import GradientRecipe, LogisticRecipe, Recipe
 
 _FOLDER = Path(__file__).parent
+# The networks that the papers compare with, by their timm names.
+COMPARED_NETWORKS = (
+    *("vgg16", "vgg19", "resnet50", "resnet101", "densenet121", "densenet169"),
+    *("inception_v3", "inception_resnet_v2", "efficientnet_b0"),
+)
 
 
 def builtin_names() -> list[str]:
@@ -31,9 +36,14 @@ def load_recipes(names: Sequence[str], overrides: Sequence[str] = ()) -> list[Re
 def _read(name: str) -> dict[str, Any]:
     path = _FOLDER / f"{name}.toml" if name in builtin_names() else Path(name)
     if not path.is_file():
+        import timm  # Only now: it imports torch.
+
+        if path.suffix != ".toml" and timm.is_model(name):
+            transfer = {"name": name[:64], "description": f"timm's {name} under a linear head"}
+            return {**_read("transfer"), **transfer, "backbones": [name]}
         raise UserError(
             f"There is no recipe '{name}'. Give one of {', '.join(builtin_names())}, "
-            "or the path of a TOML file."
+            f"the path of a TOML file, or a timm network such as {', '.join(COMPARED_NETWORKS)}."
         )
     try:
         return {"name": path.stem.replace(" ", "-"), **tomllib.loads(path.read_text("utf-8-sig"))}

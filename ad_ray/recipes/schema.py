@@ -14,6 +14,11 @@ class Task(StrEnum):
     BINARY = "binary"
 
 
+class Protocol(StrEnum):
+    SUBJECT = "subject"
+    PAPER = "paper"
+
+
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -26,6 +31,27 @@ class Preprocessing(Strict):
     steps: tuple[str, ...] = ()
 
 
+class Variant(Strict):
+    """Another row of a paper's results: the recipe with some `--set` changes."""
+
+    name: str
+    set: tuple[str, ...]
+    claim: float | None = None
+
+
+class Paper(Strict):
+    """What `--protocol paper` does. Shares are of all the images; `claim` is an accuracy."""
+
+    claim: float | None = Field(default=None, ge=0, le=1)
+    split: Literal["random", "folders", "originals"] = "random"
+    test_share: float = Field(default=0.2, gt=0, le=0.5)
+    validation_share: float = Field(default=0.1, ge=0, le=0.4)  # At 0, the test rows validate.
+    sampler_seed: int | None = Field(default=None, ge=0)
+    copies: float = Field(default=5, ge=1, le=20)  # For each original, where split is "originals".
+    variants: tuple[Variant, ...] = ()
+    comparisons: tuple[Variant, ...] = ()
+
+
 class _Recipe(Strict):
     name: str = Field(pattern=r"^\w[\w.\-]{0,63}$")
     description: str = ""
@@ -34,12 +60,16 @@ class _Recipe(Strict):
     task: Task
     network: str
     preprocessing: Preprocessing
+    paper: Paper = Paper()
 
 
 class GradientRecipe(_Recipe):
     """A network trained on slices by the training loop."""
 
     method: Literal["gradient"] = "gradient"
+    backbones: tuple[str, ...] = ()
+    frozen: bool = False
+    select_features: bool = False
     epochs: int = Field(ge=1)
     batch_size: int = Field(ge=1)
     optimizer: Literal["adam", "adamax", "rmsprop"]
@@ -48,9 +78,11 @@ class GradientRecipe(_Recipe):
     step_decay: float = Field(default=0, ge=0)
     weight_decay: float = Field(default=0, ge=0)
     dropout: float = Field(default=0, ge=0, lt=1)
+    map_dropout: float = Field(default=0, ge=0, lt=1)
     augment: bool = False
     refresh_batch_norm: bool = False
-    loss: Literal["cross-entropy", "opposite-frequency"] = "cross-entropy"
+    outputs: Literal["softmax", "sigmoid"] = "softmax"
+    imbalance: str = "none"
     validation_share: float = Field(default=0.15, gt=0, le=0.5)
     monitor: Literal["loss", "accuracy"] = "loss"
     patience: int = Field(default=0, ge=0)

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn import metrics
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -38,18 +38,36 @@ def _as_svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
     return render
 
 
+def _curve_classes(classes: list[str], labels: np.ndarray) -> np.ndarray:
+    """With two classes, the first one's curve adds nothing."""
+    return np.unique(labels)[int(len(classes) == 2) :]
+
+
 @_as_svg
 def roc(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     figure = Figure(figsize=(4.6, 4.4))
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":")
-    # With two classes both curves say the same.
-    for index in range(len(classes) == 2, len(classes)):
+    for index in _curve_classes(classes, labels):
         truth, score = labels == index, probabilities[:, index]
-        label = f" {classes[index]} ({roc_auc_score(truth, score):.2f})"
-        axes.plot(*roc_curve(truth, score)[:2], label=label)
+        label = f" {classes[index]} ({metrics.roc_auc_score(truth, score):.2f})"
+        axes.plot(*metrics.roc_curve(truth, score)[:2], label=label)
     axes.set(xlabel="False positive rate", ylabel="True positive rate")
     axes.legend(loc="lower right", fontsize=9)
+    return figure
+
+
+@_as_svg
+def precision_recall(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
+    figure = Figure(figsize=(4.6, 4.4))
+    axes = figure.subplots()
+    for index in _curve_classes(classes, labels):
+        truth, score = labels == index, probabilities[:, index]
+        label = f" {classes[index]} ({metrics.average_precision_score(truth, score):.2f})"
+        precision, recall, _ = metrics.precision_recall_curve(truth, score)
+        axes.step(recall, precision, where="post", label=label)
+    axes.set(xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
+    axes.legend(fontsize=9, loc="lower left")
     return figure
 
 
@@ -57,7 +75,7 @@ def roc(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Fi
 def confusion(classes: list[str], counts: list[list[int]]) -> Figure:
     figure = Figure(figsize=(4.9, 4.4))
     axes = figure.subplots()
-    shares = np.divide(counts, np.sum(counts, axis=1, keepdims=True))
+    shares = np.divide(counts, np.sum(counts, axis=1, keepdims=True).clip(1))
     axes.pcolor(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(shares):
         colour = "white" if share > 0.55 else "black"
@@ -95,4 +113,52 @@ def learning_curves(folds: list[dict[str, Any]]) -> Figure:
         axes.set_xlabel("Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.legend(ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+    return figure
+
+
+@_as_svg
+def views(
+    classes: list[str], points: dict[str, np.ndarray], label: np.ndarray, person: np.ndarray
+) -> Figure:
+    figure = Figure(figsize=(9.5, 7))
+    dots: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 5}
+    panels = figure.subplots(len(points), 2, subplot_kw={"xticks": [], "yticks": []})
+    for (by_class, by_person), (method, xy) in zip(panels, points.items(), strict=True):
+        for index, name in enumerate(classes):
+            by_class.plot(*xy[label == index].T, label=f" {name}", **dots)
+        by_person.set_prop_cycle(color=matplotlib.color_sequences["tab20"])
+        for one in np.unique(person):
+            by_person.plot(*xy[person == one].T, **dots)
+        by_class.set_title(f"{method}, coloured by class")
+        by_person.set_title(f"{method}, coloured by person")
+    legend = panels[0, 0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=4, markerscale=2)
+    return figure
+
+
+@_as_svg
+def claims(lines: list[dict[str, Any]], caption: str) -> Figure:
+    figure = Figure(figsize=(9.5, 1.7 + 0.36 * len(lines)))
+    axes = figure.subplots()
+    rows = np.arange(len(lines))
+
+    def percent(key: str) -> np.ndarray:
+        return 100 * np.array([line[key] for line in lines], float)
+
+    axes.hlines(rows, percent("unseen_accuracy_low"), percent("unseen_accuracy_high"), _BLUE)
+    for key, label, marker, colour in (
+        ("claim", "Claim", "|", "black"),
+        ("paper_accuracy", "Paper's protocol", "o", _ORANGE),
+        ("shuffled_accuracy", "The same, diagnoses shuffled", "x", "#a32020"),
+        ("unseen_accuracy", "Unseen people", "o", _BLUE),
+        ("unseen_baseline", "Always the largest class", "|", _GREY),
+    ):
+        size = 15 if marker == "|" else 7
+        axes.plot(percent(key), rows, marker, color=colour, label=label, ms=size, mew=1.8)
+    axes.set_yticks(rows, [line["recipe"] + "*" * bool(line["changed"]) for line in lines])
+    changed = " *Not as in the recipe." * any(line["changed"] for line in lines)
+    axes.set(xlabel=f"Accuracy per slice, %{changed}", xlim=(0, 102), ylim=(len(lines) - 0.5, -0.5))
+    axes.grid(axis="y", color="#e6e9ef")
+    figure.supxlabel(caption, fontsize=9)
+    figure.legend(loc="outside upper center", ncols=5, fontsize=9, handletextpad=0.1)
     return figure

@@ -1,20 +1,39 @@
-"""One self-contained HTML page."""
+"""Self-contained HTML pages."""
 
+import base64
 import os
 import tempfile
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ad_ray.evaluation.summary import Scored
 from ad_ray.inference.bundle import NOTICE
 from ad_ray.recipes.schema import Recipe
 
 
+class Picture(NamedTuple):
+    png: bytes
+    label: str
+    answer: str
+    probability: float
+
+
+class Views(NamedTuple):
+    points: dict[str, np.ndarray]  # By method.
+    label: np.ndarray
+    person: np.ndarray
+
+
 def verdict(metrics: dict[str, Any]) -> str:
+    return _on_unseen_people(metrics) if "subject" in metrics else _on_a_papers_split(metrics)
+
+
+def _on_unseen_people(metrics: dict[str, Any]) -> str:
     people, baseline = metrics["subject"], metrics["baseline"]
     low, high = people["intervals"]["auc"]
     judgement = "better than chance" if low > 0.5 else "not shown to be better than chance"
@@ -28,33 +47,63 @@ def verdict(metrics: dict[str, Any]) -> str:
     )
 
 
+def _on_a_papers_split(metrics: dict[str, Any]) -> str:
+    tested = metrics["slice"]
+    text = f"Accuracy on {tested['count']:,} test images is {tested['accuracy']:.1%}"
+    if real := metrics.get("real_slice"):
+        text += f", and {real['accuracy']:.1%} on the {real['count']:,} that are not synthetic"
+    if metrics["shuffled"]:
+        text += ", with the diagnoses shuffled between people"
+    elif metrics["claim"]:
+        text += f"; the paper claims {metrics['claim']:.2%}"
+    return f"{text}. {metrics['warning']}"
+
+
 def render_report(
     metrics: dict[str, Any],
     data: dict[str, Any],
     notes: list[str],
     recipes: Sequence[Recipe],
-    person_label: np.ndarray,
-    by_person: np.ndarray,
+    scored: Scored,
+    galleries: dict[str, list[Picture]],
+    views: Views,
 ) -> str:
-    figures = _import_figures()
-    environment = Environment(
-        loader=PackageLoader("ad_ray.report"), autoescape=True, undefined=StrictUndefined
-    )
-    return environment.get_template("report.html").render(
-        notice=NOTICE,
+    figures, classes = _import_figures(), metrics["classes"]
+    level = "subject" if "subject" in metrics else "slice"
+    label, _, probabilities = scored.at(level)
+    return _render(
+        "report.html",
         verdict=verdict(metrics),
         metrics=metrics,
         data=data,
         notes=notes,
         recipes=[recipe.model_dump(mode="json") for recipe in recipes],
-        roc=figures.roc(metrics["classes"], person_label, by_person),
-        confusion=figures.confusion(metrics["classes"], metrics["subject"]["confusion"]),
+        roc=figures.roc(classes, label, probabilities),
+        precision_recall=figures.precision_recall(classes, label, probabilities),
+        confusion=figures.confusion(classes, metrics[level]["confusion"]),
         curves={
             name: figures.learning_curves(member["folds"])
             for name, member in metrics["members"].items()
             if member["folds"][0]["epochs"]
         },
+        galleries=galleries,
+        views=figures.views(classes, *views),
     )
+
+
+def render_reproduction(lines: list[dict[str, Any]], data: dict[str, Any]) -> tuple[str, str]:
+    """The page, and its figure as an SVG file."""
+    caption = "Synthetic phantoms. " * data["synthetic"] + lines[-1]["warning"]
+    figure = _import_figures().claims(lines, caption)
+    return _render("reproduction.html", lines=lines, data=data, figure=figure), figure
+
+
+def _render(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("ad_ray.report"), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.get_template(template).render(notice=NOTICE, **values)
 
 
 def _import_figures() -> ModuleType:

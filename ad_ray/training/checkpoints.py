@@ -12,6 +12,7 @@ from safetensors.torch import save
 from torch import Tensor, nn, optim
 
 from ad_ray.errors import UserError
+from ad_ray.models.layers import trainable
 from ad_ray.storage import write_bytes
 
 Weights = dict[str, Tensor]
@@ -69,7 +70,7 @@ class FoldFiles:
         self, network: nn.Module, optimizer: optim.Optimizer, best: Weights, history: History
     ) -> None:
         moments = {
-            f"optimizer.{name}": optimizer.state[p] for name, p in network.named_parameters()
+            f"optimizer.{name}": optimizer.state[p] for name, p in trainable(network).items()
         }
         _write(self.state, {"weights": network.state_dict(), "best": best, **moments}, history)
 
@@ -82,7 +83,7 @@ class FoldFiles:
         groups, history = _read(self.state)
         network.load_state_dict(groups["weights"])
         state = optimizer.state_dict()
-        for index, (name, parameter) in enumerate(network.named_parameters()):
+        for index, (name, parameter) in enumerate(trainable(network).items()):
             # Fused optimisers assume that moments have their parameter's memory layout.
             state["state"][index] = {
                 key: value if key == "step" else torch.empty_like(parameter).copy_(value)

@@ -1,63 +1,93 @@
-"""Every unfinished fold of every recipe, in one call, so that start-up is paid once."""
+"""Every unfinished fold of every job, in one call, so that start-up is paid once."""
 
-import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from ad_ray.data.folds import Cohort
+from ad_ray.data.split import Split
+from ad_ray.models.layers import PatchMask
+from ad_ray.models.pretrained import Arrays
+from ad_ray.models.registry import apply_in_batches, build_network, fixed_features_key
 from ad_ray.recipes.schema import GradientRecipe, Recipe
 from ad_ray.training.checkpoints import FoldFiles, FoldResult
-from ad_ray.training.logistic import LogisticFitter
-from ad_ray.training.loop import logits_for, train_network
+from ad_ray.training.feature_selection import select_features
+from ad_ray.training.logistic import fit_logistic
+from ad_ray.training.loop import logits_for, seed_torch, train_network
+from ad_ray.training.resident import Resident
 from ad_ray.training.team import Team
+
+# Gets a job's position, a fold, its stage ("inputs" or "training"), and that stage's share done.
+OnProgress = Callable[[int, int, str, float], None]
 
 
 @dataclass(frozen=True)
-class Plan:
-    recipes: list[Recipe]
-    cohort: Cohort
+class Job:
+    """Some folds of one recipe. `pretrained` has the weights of its backbones, if any."""
+
+    recipe: Recipe
+    classes: int
+    seed: int
+    images: np.ndarray
+    splits: Mapping[int, Split]
     checkpoints: Path
-
-    def files(self, recipe: Recipe) -> list[FoldFiles]:
-        return [FoldFiles(self.checkpoints / recipe.name, f) for f in range(self.cohort.folds)]
-
-    def unfinished(self, recipe: Recipe) -> list[FoldFiles]:
-        return [files for files in self.files(recipe) if not files.result.exists()]
+    pretrained: Mapping[str, Arrays] = field(default_factory=dict)
 
 
-def cross_validate(
-    plan: Plan,
-    tensors: Mapping[str, np.ndarray],
-    device: torch.device,
-    on_progress: Callable[[str, int, float], None],
-) -> None:
-    """`tensors` is by recipe name. `on_progress` gets a recipe, a fold and its share done."""
+def cross_validate(jobs: Sequence[Job], device: torch.device, on_progress: OnProgress) -> None:
     team = Team.current()
     torch.backends.cudnn.benchmark = True
-    # Listed before any work: later, one worker could see a result that another has not yet.
-    work = [(recipe, plan.unfinished(recipe)) for recipe in plan.recipes]
-    team.add_up(torch.zeros(1, device=device)).item()
+    resident, held = None, None
+    for position, job in enumerate(jobs):
+        features = fixed_features_key(job.recipe)
+        # Neighbouring jobs with the same images and frozen backbone share its one pass.
+        if held != (id(job.images), features):
+            held, resident = (id(job.images), features), None
+        for fold, split in job.splits.items():
+            seed_torch(job.seed, fold)  # The same start on every worker.
+            network = build_network(job.recipe, job.classes, job.pretrained).to(device)
+            encode = network.get_submodule("features") if features else None
+            resident = resident or Resident(job.images, device, team, encode)
+            preparing = partial(on_progress, position, fold, "inputs")
+            inputs = resident.with_synthetic(split.synthetic, preparing)
+            training = partial(on_progress, position, fold, "training")
+            _train_fold(job, fold, network, inputs, team, training)
+            del inputs, network  # Before the next are made.
 
-    for recipe, folds in work:
-        if not folds:
-            continue
-        with warnings.catch_warnings(action="ignore"):  # Read-only shared memory; we never write.
-            images = torch.from_numpy(tensors[recipe.name]).to(device)
-        fitter = None
-        for files in folds:
-            report = partial(on_progress, recipe.name, files.fold)
-            report(0)
-            if isinstance(recipe, GradientRecipe):
-                network, history = train_network(recipe, images, plan.cohort, files, team, report)
-            else:
-                fitter = fitter or LogisticFitter(recipe, images, plan.cohort)
-                network, history = fitter.fit(files.fold)
-            logits = logits_for(network, images, plan.cohort.held_out(files.fold), team)
-            if team.leads:
-                files.save_result(FoldResult(network.state_dict(), logits, history))
-            report(1)
+
+def _train_fold(
+    job: Job,
+    fold: int,
+    network: nn.Module,
+    inputs: Tensor,
+    team: Team,
+    on_progress: Callable[[float], None],
+) -> None:
+    recipe, split, files = job.recipe, job.splits[fold], FoldFiles(job.checkpoints, fold)
+    learner = network.get_submodule("head") if fixed_features_key(recipe) else network
+    on_progress(0)
+    if isinstance(recipe, GradientRecipe):
+        for mask in learner.children():
+            if isinstance(mask, PatchMask):
+                _fit_mask(mask, inputs, split, team)
+        history = train_network(
+            recipe, learner, inputs, split, job.classes, job.seed, files, team, on_progress
+        )
+        team.require_same_weights(learner)
+    else:
+        history = fit_logistic(recipe, learner, inputs, split)
+    logits = logits_for(learner, inputs, split.test, team)
+    if team.leads:
+        files.save_result(FoldResult(network.state_dict(), logits, history))
+    on_progress(1)
+
+
+def _fit_mask(mask: PatchMask, images: Tensor, split: Split, team: Team) -> None:
+    rows = torch.as_tensor(split.training, device=images.device)
+    means = apply_in_batches(mask.patch_means, images, rows).cpu().numpy()
+    kept = torch.as_tensor(select_features(means, split.label[split.training]) * team.leads)
+    mask.kept.copy_(team.add_up(kept.to(mask.kept)).view_as(mask.kept))

@@ -7,20 +7,20 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import update_bn
 
-from ad_ray.data.folds import Cohort
+from ad_ray.data.split import Split
 from ad_ray.errors import UserError
-from ad_ray.models.registry import apply_in_batches, build_network, to_input
+from ad_ray.models.layers import learning_batch_norms
+from ad_ray.models.registry import apply_in_batches, to_input
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.checkpoints import FoldFiles, History, copy_weights
-from ad_ray.training.losses import build_loss
+from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.optimizers import build_optimizer, rate_at, set_rate
 from ad_ray.training.step import GraphedStep, Step
 from ad_ray.training.team import Team
 
-# On a GPU an epoch can take less time than writing its checkpoint.
-SECONDS_BETWEEN_CHECKPOINTS = 2.0
+# On a GPU an epoch can take less time than writing its checkpoint, so some go without.
+TIME_PER_CHECKPOINT_TIME = 20
 _BATCH_NORM_ROWS = 512
 
 
@@ -30,38 +30,39 @@ def logits_for(network: nn.Module, images: Tensor, rows: np.ndarray, team: Team)
     return team.gather(apply_in_batches(network.eval(), images, mine), len(rows))
 
 
-def _seed(*keys: int) -> int:
-    return int(np.random.SeedSequence(keys).generate_state(1)[0])
+def seed_torch(*keys: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
 
 
 def train_network(
     recipe: GradientRecipe,
+    network: nn.Module,
     images: Tensor,
-    cohort: Cohort,
+    split: Split,
+    classes: int,
+    seed: int,
     files: FoldFiles,
     team: Team,
     on_progress: Callable[[float], None],
-) -> tuple[nn.Module, History]:
+) -> History:
     """Continues from the fold's checkpoint, if any. `on_progress` gets the share that is done."""
-    device, classes = images.device, len(cohort.classes)
-    training, validation = cohort.inner_split(files.fold, recipe.validation_share)
-    labels = torch.as_tensor(cohort.label, device=device)
+    device, strategy = images.device, STRATEGIES[recipe.imbalance]
+    training, validation = split.training, split.validation
+    labels = torch.as_tensor(split.label, device=device)
 
-    torch.manual_seed(_seed(cohort.seed, files.fold))  # The same start on every worker.
-    network = build_network(recipe, classes).to(device)
     optimizer = build_optimizer(recipe, network)
     best, history = files.restore_state(network, optimizer)
-    loss = build_loss(recipe, labels[training], classes)
+    loss = strategy.loss_for(labels[training], classes, recipe.outputs == "sigmoid")
     step = Step(recipe, network, optimizer, loss, images, labels, team)
     run_step = GraphedStep(step) if images.is_cuda else step
     total_steps = recipe.epochs * math.ceil(len(training) / recipe.batch_size)
-    saved_at = -math.inf
+    save_after = -math.inf
 
     while not _finished(recipe, history):
         # Seeded by the epoch, so that a resumed fold repeats an undisturbed one.
-        keys = cohort.seed, files.fold, len(history.epochs) + 1
-        order = np.random.default_rng(keys).permutation(training)
-        torch.manual_seed(_seed(*keys, team.rank))
+        keys = seed, files.fold, len(history.epochs) + 1
+        order = strategy.draw_epoch(training, split.label[training], np.random.default_rng(keys))
+        seed_torch(*keys, team.rank)
         network.train()
         step.loss_sum.zero_()
         for batch in torch.as_tensor(order, device=device).split(recipe.batch_size):
@@ -72,8 +73,7 @@ def train_network(
 
         if recipe.refresh_batch_norm:
             # Running statistics trail the weights, enough to make validation scores noise.
-            sample = images[order[:_BATCH_NORM_ROWS]].split(recipe.batch_size)
-            update_bn(map(to_input, sample), network)
+            _refresh_batch_norm(network, images[order[:_BATCH_NORM_ROWS]], recipe.batch_size)
         team.average_buffers(network)
         logits, truth = logits_for(network, images, validation, team), labels[validation]
         epoch = {
@@ -85,14 +85,26 @@ def train_network(
             raise UserError(f"{recipe.name} diverged in epoch {keys[2]}; lower its learning_rate.")
         if _record(recipe, history, epoch) and recipe.patience:
             best = copy_weights(network)
-        if team.leads and time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+        if team.leads and (began := time.monotonic()) >= save_after:
             files.save_state(network, optimizer, best, history)
-            saved_at = time.monotonic()
+            save_after = began + (time.monotonic() - began) * TIME_PER_CHECKPOINT_TIME
 
     history.kept_epoch = history.best_epoch if recipe.patience else len(history.epochs)
     if recipe.patience:
         network.load_state_dict(best)
-    return network, history
+    return history
+
+
+@torch.no_grad()
+def _refresh_batch_norm(network: nn.Module, sample: Tensor, batch_size: int) -> None:
+    """Not torch's `update_bn`, which would also wipe a frozen backbone's statistics."""
+    momenta = {layer: layer.momentum for layer in learning_batch_norms(network)}
+    for number, batch in enumerate(sample.tensor_split(max(1, len(sample) // max(2, batch_size)))):
+        for layer in momenta:
+            layer.momentum = 1 / (number + 1)
+        network(to_input(batch))
+    for layer, momentum in momenta.items():
+        layer.momentum = momentum
 
 
 def _record(recipe: GradientRecipe, history: History, epoch: dict[str, float]) -> bool:

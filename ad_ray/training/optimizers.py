@@ -5,6 +5,7 @@ import math
 import torch
 from torch import nn, optim
 
+from ad_ray.models.layers import trainable
 from ad_ray.recipes.schema import GradientRecipe
 
 _KERAS_EPSILON = 1e-7
@@ -13,7 +14,7 @@ _WARM_UP_SHARE = 0.1
 
 
 def build_optimizer(recipe: GradientRecipe, network: nn.Module) -> optim.Optimizer:
-    parameters = list(network.parameters())
+    parameters = list(trainable(network).values())
     on_gpu = parameters[0].is_cuda
     # A CUDA graph would freeze a float rate at its value during capture.
     rate = torch.tensor(recipe.learning_rate, device=parameters[0].device)

@@ -3,13 +3,16 @@
 import torch
 from torch import Tensor, nn, optim
 
+from ad_ray.models.layers import learning_batch_norms, trainable
 from ad_ray.models.registry import to_input
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.augment import augment
-from ad_ray.training.losses import Loss
+from ad_ray.training.imbalance import Loss
 from ad_ray.training.team import Team
 
 _EAGER_STEPS_BEFORE_CAPTURE = 3
+# A shorter run on a CPU takes minutes at most, and keeps fp32's precision.
+_PIXELS_OF_A_LONG_RUN = 5e8
 
 
 class Step:
@@ -30,8 +33,7 @@ class Step:
         self.gradients = _flat_gradients(network)
         # Summed on the device, so that no step waits for the host.
         self.loss_sum = torch.zeros((), device=images.device)
-        # Older GPUs only emulate bf16, more slowly than they run fp32.
-        self.bf16 = images.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.bf16 = _bf16_repays(images, recipe.epochs)
 
     def __call__(self, rows: Tensor) -> None:
         self.gradients.zero_()
@@ -43,7 +45,7 @@ class Step:
             with torch.autocast(
                 inputs.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False
             ):
-                logits = self.network(inputs)
+                logits = self.network(inputs) if len(mine) > 1 else self._forward_lone(inputs)
             loss = self.loss(logits.float(), self.labels[mine]).sum()
             # Dividing by the global count keeps unequal shares exact, which averaging would not.
             (loss / len(rows)).backward()
@@ -51,10 +53,26 @@ class Step:
         self.team.add_up(self.gradients)
         self.optimizer.step()
 
+    def _forward_lone(self, inputs: Tensor) -> Tensor:
+        """One row has no batch statistics, so batch norm uses its running ones."""
+        for norm in learning_batch_norms(self.network):
+            norm.eval()
+        logits = self.network(inputs)
+        self.network.train()
+        return logits
+
+
+def _bf16_repays(images: Tensor, epochs: int) -> bool:
+    """Older GPUs and CPUs only emulate bf16, more slowly than they run fp32."""
+    if images.is_cuda:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    is_long = images.dtype == torch.uint8 and images.numel() * epochs > _PIXELS_OF_A_LONG_RUN
+    return is_long and torch.cpu._is_avx512_bf16_supported()
+
 
 def _flat_gradients(network: nn.Module) -> Tensor:
     """Makes every gradient a view of one buffer: one call clears it, and one exchanges it."""
-    parameters = list(network.parameters())
+    parameters = list(trainable(network).values())
     flat = parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters))
     offset = 0
     for parameter in parameters:

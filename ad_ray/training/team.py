@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed, nn
 
+from ad_ray.models.layers import learning_batch_norms
+
 
 @dataclass(frozen=True)
 class Team:
@@ -39,6 +41,17 @@ class Team:
     @torch.no_grad()
     def average_buffers(self, network: nn.Module) -> None:
         """Batch-norm statistics are the only state in which replicas can differ."""
-        for buffer in network.buffers():
-            if buffer.is_floating_point():
-                self.add_up(buffer).div_(self.size)
+        for norm in learning_batch_norms(network):
+            for buffer in norm.buffers(recurse=False):
+                if buffer.is_floating_point():
+                    self.add_up(buffer).div_(self.size)
+
+    def require_same_weights(self, network: nn.Module) -> None:
+        """Scores come from every replica and the bundle from one, so they must agree."""
+        if self.size == 1:
+            return
+        weights = [t for t in network.state_dict().values() if t.is_floating_point()]
+        sums = torch.stack([t.double().abs().sum() for t in weights])
+        everyone = self.gather(sums[None], self.size)
+        if not torch.allclose(everyone, everyone[:1], rtol=1e-5, atol=1e-5):
+            raise RuntimeError("The workers' weights differ.")

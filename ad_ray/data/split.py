@@ -1,0 +1,56 @@
+"""Which rows one fold trains on, validates on and is scored on."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Synthetic(NamedTuple):
+    """Images to be made from real rows, and numbered after them.
+
+    Each lies `share` of the way from its parent to its partner. One whose partner is its parent
+    is an augmented copy.
+    """
+
+    parent: np.ndarray
+    partner: np.ndarray
+    share: np.ndarray
+
+    @classmethod
+    def copies_of(cls, rows: np.ndarray) -> "Synthetic":
+        return cls(rows, rows, np.zeros(len(rows)))
+
+
+NO_SYNTHETIC = Synthetic.copies_of(np.empty(0, np.int64))
+
+
+@dataclass(frozen=True)
+class Split:
+    training: np.ndarray  # May repeat a row.
+    validation: np.ndarray
+    test: np.ndarray
+    real_label: np.ndarray
+    real_person: np.ndarray
+    synthetic: Synthetic = NO_SYNTHETIC
+
+    @property
+    def origin(self) -> np.ndarray:
+        """For every row, the real row that it is or comes from."""
+        return np.concatenate([np.arange(len(self.real_label)), self.synthetic.parent])
+
+    @property
+    def label(self) -> np.ndarray:
+        return self.real_label[self.origin]
+
+    @property
+    def person(self) -> np.ndarray:
+        return self.real_person[self.origin]
+
+    def is_synthetic(self, rows: np.ndarray) -> np.ndarray:
+        return rows >= len(self.real_label)
+
+    def people_in(self, rows: np.ndarray) -> np.ndarray:
+        """Everyone whose pixels are in these rows, as parent or as partner."""
+        partners = self.synthetic.partner[rows[self.is_synthetic(rows)] - len(self.real_label)]
+        return np.union1d(self.person[rows], self.real_person[partners])

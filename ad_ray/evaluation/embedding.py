@@ -1,0 +1,30 @@
+"""Two-dimensional views of a sample of the slices."""
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.manifold import TSNE
+
+from ad_ray.data.folds import Cohort
+
+_MOST_SLICES = 640
+_MOST_SLICES_A_PERSON = 32
+_COMPONENTS = 50
+
+
+def sample_people(cohort: Cohort) -> np.ndarray:
+    """Rows of whole people, the classes taking turns, so that a person's slices can cluster."""
+    rng = np.random.default_rng(cohort.seed)
+    turn = np.empty(len(cohort.person_label))
+    for label in range(len(cohort.classes)):
+        members = cohort.person_label == label
+        turn[members] = rng.permutation(members.sum())
+    people = np.argsort(turn, kind="stable")[:_MOST_SLICES]
+    rows = [np.flatnonzero(cohort.person == p)[:_MOST_SLICES_A_PERSON] for p in people]
+    return np.concatenate(rows)[:_MOST_SLICES]
+
+
+def embed(images: np.ndarray) -> dict[str, np.ndarray]:
+    pixels = images.reshape(len(images), -1).astype(np.float32) / 255
+    reduced = PCA(min(_COMPONENTS, *pixels.shape), random_state=0).fit_transform(pixels)
+    tsne = TSNE(perplexity=min(30, (len(images) - 1) / 3), max_iter=500, random_state=0)
+    return {"PCA": reduced[:, :2], "t-SNE": tsne.fit_transform(reduced)}

@@ -1,0 +1,84 @@
+"""Networks made of pretrained timm backbones and a new head."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import constants as hub_settings
+from torch import Tensor, nn
+
+from ad_ray.errors import UserError
+from ad_ray.models.layers import FeatureMap, Flatten
+
+
+def create_backbone(name: str, height: int, width: int, weights: Path | bool = False) -> Any:
+    """`weights` is a file, True for the hub's, or False for a shell to load a bundle into."""
+    hub_settings.HF_HUB_DISABLE_TELEMETRY = True  # It would describe this machine to the hub.
+    if not timm.is_model(name):
+        raise UserError(f"timm has no network '{name}'.")
+    options: dict[str, Any] = {"pretrained": bool(weights), "num_classes": 0}
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise UserError(f"timm has no weights named '{name}'.") from error
+    if config and config.fixed_input_size:
+        options["img_size"] = (height, width)
+    if isinstance(weights, Path):
+        options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": False}
+    model = timm.create_model(name, **options)
+    if hasattr(model, "pre_logits"):
+        model.pre_logits = nn.Identity()  # VGG's dense layers: unused, and most of its weights.
+    return model
+
+
+class Branch(nn.Module):
+    """A grey slice to one backbone's last map, flattened or averaged."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Any, as_pretrained: bool) -> None:
+        """`as_pretrained` scales and pools as the backbone was trained; the papers do neither."""
+        super().__init__()
+        self.backbone, self.as_pretrained = backbone, as_pretrained
+        self.feature_map, self.flatten = FeatureMap(), Flatten()
+        for name in ("mean", "std"):
+            values = torch.tensor(backbone.pretrained_cfg[name]).view(1, -1, 1, 1)
+            self.register_buffer(name, values)
+
+    def forward(self, images: Tensor) -> Tensor:
+        colour = images.expand(-1, self.mean.shape[1], -1, -1)
+        if self.as_pretrained:
+            colour = (colour - self.mean) / self.std
+        maps = self.backbone.forward_features(colour.contiguous(memory_format=torch.channels_last))
+        if maps.ndim == 3:  # A transformer's tokens, which are no map.
+            maps = maps.transpose(1, 2)
+        elif getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
+            maps = self.feature_map(maps.permute(0, 3, 1, 2))
+        else:
+            maps = self.feature_map(maps)
+        return maps.flatten(2).mean(dim=2) if self.as_pretrained else self.flatten(maps)
+
+
+class Branches(nn.ModuleList):
+    """Joins its branches' features. Frozen, it keeps its batch-norm statistics too, as in Keras."""
+
+    def __init__(self, branches: Sequence[Branch], frozen: bool) -> None:
+        super().__init__(branches)
+        self.frozen = frozen
+        self.requires_grad_(not frozen)
+        self.train()
+
+    def train(self, mode: bool = True) -> "Branches":
+        return super().train(mode and not self.frozen)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([branch(images) for branch in self], dim=1)
+
+    @torch.no_grad()
+    def count_features(self, height: int, width: int) -> int:
+        count = self.eval()(torch.zeros(1, 1, height, width)).shape[1]
+        self.train()
+        return count

@@ -1,0 +1,57 @@
+"""The parts of a network that other stages look for."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_PATCHES_A_SIDE = 16
+
+
+def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: p for name, p in network.named_parameters() if p.requires_grad}
+
+
+def learning_batch_norms(network: nn.Module) -> list[nn.BatchNorm1d | nn.BatchNorm2d]:
+    """Those outside a frozen backbone."""
+    norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]
+    return [norm for norm in norms if trainable(norm)]
+
+
+class Flatten(nn.Module):
+    """Channels last, as in Keras, which for our maps needs no copy."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.movedim(1, -1).flatten(1)
+
+
+class FeatureMap(nn.Identity):
+    """Marks the convolutional map that Grad-CAM reads.
+
+    `first` and `stride` place its cells in the input, in pixels. Without them the cells are
+    taken to tile the input, which is wrong after unpadded convolutions.
+    """
+
+    def __init__(self, first: float = 0, stride: float = 0) -> None:
+        super().__init__()
+        self.first, self.stride = first, stride
+
+
+class PatchMask(nn.Module):
+    """Blanks the patches of the input that feature selection left out."""
+
+    kept: Tensor
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        self.side = math.ceil(max(height, width) / _PATCHES_A_SIDE)
+        grid = math.ceil(height / self.side), math.ceil(width / self.side)
+        self.register_buffer("kept", torch.ones(1, 1, *grid))
+
+    def patch_means(self, images: Tensor) -> Tensor:
+        return functional.avg_pool2d(images, self.side, ceil_mode=True).flatten(1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        mask = functional.interpolate(self.kept, scale_factor=self.side)
+        return images * mask[..., : images.shape[2], : images.shape[3]]

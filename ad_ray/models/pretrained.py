@@ -1,0 +1,51 @@
+"""Backbones' weights: from the hub, or from a folder that the user names. Never random ones."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from ad_ray.errors import UserError
+from ad_ray.recipes.schema import GradientRecipe, Recipe
+
+Arrays = dict[str, np.ndarray]
+
+
+class Pretrained:
+    """Fetches each backbone once, on the driver, which hands it to the workers."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self._fetched: dict[tuple[str, int, int], Arrays] = {}
+
+    def of(self, recipe: Recipe) -> dict[str, Arrays]:
+        """The `pretrained` argument of `build_network`."""
+        names = recipe.backbones if isinstance(recipe, GradientRecipe) else ()
+        size = recipe.preprocessing.height, recipe.preprocessing.width
+        for name in names:
+            if (name, *size) not in self._fetched:
+                self._fetched[name, *size] = self._fetch(name, *size)
+        return {name: self._fetched[name, *size] for name in names}
+
+    def digest(self, recipe: Recipe) -> str:
+        digest = hashlib.sha256()
+        for arrays in self.of(recipe).values():
+            for array in arrays.values():
+                digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def _fetch(self, name: str, height: int, width: int) -> Arrays:
+        from ad_ray.models.backbones import create_backbone
+
+        file = self.folder / f"{name}.safetensors" if self.folder else None
+        if file and not file.is_file():
+            raise UserError(f"{file} is missing. It is the model.safetensors of timm's {name}.")
+        try:
+            backbone = create_backbone(name, height, width, file or True)
+        except Exception as error:  # The hub, its HTTP client and safetensors each have their own.
+            cause = f"{type(error).__name__}: {error}".splitlines()[0][:120]
+            raise UserError(
+                f"Cannot load pretrained {name} from {file or 'the hub'} ({cause}). Put its "
+                f"weights in a folder as {name}.safetensors, and give that folder to --weights."
+            ) from error
+        return {key: tensor.numpy() for key, tensor in backbone.state_dict().items()}

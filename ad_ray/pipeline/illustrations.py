@@ -1,0 +1,46 @@
+"""The report's pictures of the data: a Grad-CAM gallery, and t-SNE and PCA views."""
+
+import numpy as np
+
+from ad_ray.data.decode import decode, read_scan
+from ad_ray.data.preprocess import preprocess
+from ad_ray.evaluation.embedding import embed, sample_people
+from ad_ray.evaluation.pooling import slice_probabilities
+from ad_ray.inference.bundle import restore_network
+from ad_ray.inference.grad_cam import grad_cam, overlay
+from ad_ray.pipeline.held_out import HeldOut, Results
+from ad_ray.pipeline.plan import Plan
+from ad_ray.pipeline.workshop import Workshop
+from ad_ray.report.page import Picture, Views
+
+_PICTURES = 8
+
+
+def gallery(workshop: Workshop, held_out: HeldOut, results: Results) -> dict[str, list[Picture]]:
+    """Held-out slices drawn at random from each class, explained by the fold that scored them."""
+    classes, real = held_out.scored.classes, held_out.table[held_out.table["path"] != ""]
+    people = real.sample(frac=1, random_state=0).drop_duplicates("subject")
+    chosen = people.groupby("label").head(max(1, _PICTURES // len(classes)))
+    chosen = chosen.sort_values("label", key=lambda labels: labels.map(classes.index))
+    galleries: dict[str, list[Picture]] = {}
+    for member, (recipe, folds) in enumerate(results.items()):
+        probabilities = slice_probabilities(held_out.member(member).logits)
+        networks = {
+            fold: restore_network(recipe, len(classes), folds[fold].weights)
+            for fold in set(chosen["fold"])
+        }
+        for row in chosen.itertuples():
+            image = decode(read_scan(workshop.source.root / row.path))
+            answer = int(np.argmax(probabilities[row.Index]))
+            heat = grad_cam(networks[row.fold], preprocess(image, recipe.preprocessing), answer)
+            if heat is not None:
+                chance = probabilities[row.Index, answer]
+                picture = Picture(overlay(image, [heat]), row.label, classes[answer], chance)
+                galleries.setdefault(recipe.name, []).append(picture)
+    return galleries
+
+
+def views(plan: Plan, workshop: Workshop) -> Views:
+    rows = sample_people(plan.cohort)
+    points = embed(workshop.tensor(plan.recipes[0].preprocessing)[rows])
+    return Views(points, plan.cohort.label[rows], plan.cohort.person[rows])

@@ -1,0 +1,105 @@
+"""One run folder's work: its recipes, protocol and cohort."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ad_ray.data.classes import (
+    apply_task,
+    finest_task,
+    ordered,
+    possible_tasks,
+    require_two_classes,
+)
+from ad_ray.data.folds import Cohort, assign_folds, require_enough_people
+from ad_ray.data.manifest import fingerprint
+from ad_ray.pipeline.audit import Audit
+from ad_ray.pipeline.run_folder import RunFolder
+from ad_ray.recipes.schema import Protocol, Recipe, Task
+from ad_ray.training.checkpoints import FoldFiles
+
+
+@dataclass(frozen=True)
+class Study:
+    """No `recipes` means those that fit the hardware; no `task`, the finest that can be scored."""
+
+    recipes: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    task: Task | None = None
+    prefer_recipe_task: bool = False
+    folds: int = 5
+    seed: int = 0
+    workers: int | None = None
+    protocol: Protocol = Protocol.SUBJECT
+    shuffled: bool = False  # The control: diagnoses dealt out again between the people.
+
+    def settings(self, images: pd.DataFrame) -> dict[str, Any]:
+        """What a rerun must repeat, as far as is known before any image is decoded."""
+        return {
+            "data": fingerprint(images),
+            "seed": self.seed,
+            "folds": self.folds,
+            "protocol": self.protocol,
+            "shuffled": self.shuffled,
+        }
+
+    def choose_task(self, recipe: Recipe, audit: Audit) -> tuple[Task | None, str]:
+        """The task, and a sentence that says why."""
+        labels = audit.usable.drop_duplicates("subject")["label"].tolist()
+        if self.task:
+            task, reason = self.task, "as asked"
+        elif self.prefer_recipe_task and recipe.task in possible_tasks(labels):
+            task, reason = recipe.task, f"which is {recipe.name}'s own"
+        elif finest := finest_task(labels, self.folds):
+            task, reason = finest, "the finest that there are enough people for"
+        else:
+            return None, f"The classes are kept as they are: {', '.join(ordered(labels))}."
+        return task, f"The task is {task}, {reason}."
+
+    def make_cohort(self, images: pd.DataFrame, task: Task | None) -> Cohort:
+        labels = pd.Series(apply_task(images["label"].tolist(), task))
+        require_two_classes(labels)
+        classes = ordered(labels)
+        person = pd.factorize(images["subject"], sort=True)[0]
+        person_label = labels.map(classes.index).groupby(person).first().to_numpy()
+        if self.protocol is Protocol.SUBJECT:
+            require_enough_people(classes, person_label, self.folds)
+        folds = assign_folds(person_label, self.folds, self.seed)
+        cohort = Cohort(classes, person, person_label, folds, self.seed)
+        if self.shuffled:
+            dealt = np.random.default_rng([self.seed, len(person)]).permutation(len(folds))
+            cohort = replace(cohort, person_label=person_label[dealt], person_fold=folds[dealt])
+        return cohort
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    folder: RunFolder
+    study: Study
+    recipes: list[Recipe]
+    task: Task | None
+    cohort: Cohort
+
+    @property
+    def by_people(self) -> bool:
+        return self.study.protocol is Protocol.SUBJECT
+
+    @property
+    def folds(self) -> int:
+        return self.cohort.folds if self.by_people else 1
+
+    def files(self, recipe: Recipe) -> list[FoldFiles]:
+        folder = self.folder.path / "checkpoints" / recipe.name
+        return [FoldFiles(folder, fold) for fold in range(self.folds)]
+
+    def unfinished(self, recipe: Recipe) -> list[FoldFiles]:
+        return [files for files in self.files(recipe) if not files.result.exists()]
+
+
+def describe_recipes(recipes: list[Recipe]) -> dict[str, Any]:
+    """Without their prose, which can be reworded without changing a result."""
+    prose: Any = {"description": True, "citation": True, "choices": True}
+    prose["paper"] = {"variants", "comparisons"}
+    return {"recipes": {r.name: r.model_dump(mode="json", exclude=prose) for r in recipes}}

@@ -1,0 +1,133 @@
+"""What the plans of one command share: the audited data, pretrained weights and the cluster."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from ad_ray.data.cache import Cache, make_shards
+from ad_ray.data.classes import apply_task
+from ad_ray.data.manifest import Source, fingerprint
+from ad_ray.data.split import Split
+from ad_ray.distributed.runtime import Cluster
+from ad_ray.errors import UserError, name_some
+from ad_ray.models.pretrained import Pretrained
+from ad_ray.pipeline.audit import Audit, decode_into_cache
+from ad_ray.pipeline.plan import Plan, Study, describe_recipes
+from ad_ray.pipeline.reporter import Reporter
+from ad_ray.pipeline.run_folder import RunFolder
+from ad_ray.recipes.schema import Preprocessing, Protocol, Recipe
+from ad_ray.training.cross_validation import Job
+from ad_ray.training.protocols import originals_split, paper_split, subject_split
+
+
+class Workshop:
+    def __init__(
+        self, source: Source, cache: Cache, audit: Audit, weights: Pretrained, reporter: Reporter
+    ) -> None:
+        self.source, self.cache, self.audit = source, cache, audit
+        self.weights, self.reporter = weights, reporter
+        self._tensors: dict[tuple[Preprocessing, bool], np.ndarray] = {}
+        self._splits: dict[tuple[Path, str, int], Split] = {}
+
+    def plan(self, folder: RunFolder, study: Study, recipes: list[Recipe]) -> Plan:
+        """Claims the folder for these settings, once every split is known to be possible."""
+        task = study.choose_task(recipes[0], self.audit)[0]
+        plan = Plan(folder, study, recipes, task, study.make_cohort(self.audit.usable, task))
+        with_copies = any(self.uses_copies(plan, recipe) for recipe in recipes)
+        weights = hashlib.sha256("".join(map(self.weights.digest, recipes)).encode())
+        settings = {
+            **study.settings(self.source.images),
+            **describe_recipes(recipes),
+            "task": task,
+            "people": fingerprint(self.audit.images)[:12],
+            "augmented_set": fingerprint(self.source.copies)[:12] if with_copies else None,
+            "pretrained_weights": weights.hexdigest()[:12],
+        }
+        folder.require_same(settings)
+        for recipe in recipes:
+            for files in plan.unfinished(recipe):
+                self.split(plan, recipe, files.fold)
+        folder.claim(settings)
+        self.audit.write(folder)
+        return plan
+
+    def uses_copies(self, plan: Plan, recipe: Recipe) -> bool:
+        """The data's own copies have no people, and so cannot follow a shuffled diagnosis."""
+        wanted = plan.study.protocol is Protocol.PAPER and recipe.paper.split == "originals"
+        return wanted and not plan.study.shuffled and not self.source.copies.empty
+
+    def tensor(self, settings: Preprocessing, with_copies: bool = False) -> np.ndarray:
+        if (settings, with_copies) not in self._tensors:
+            shards, digests = make_shards(self.source), self.audit.usable["digest"].tolist()
+            if with_copies:
+                copies = self.source.of_copies()
+                decode_into_cache(copies, self.cache, [settings], self.reporter)
+                shards, digests = shards + make_shards(copies), [*digests, *copies.images["digest"]]
+            self._tensors[settings, with_copies] = self.cache.tensor(shards, settings, digests)
+        return self._tensors[settings, with_copies]
+
+    def split(self, plan: Plan, recipe: Recipe, fold: int) -> Split:
+        key = plan.folder.path, recipe.name, fold
+        if key not in self._splits:
+            self._splits[key] = self._make_split(plan, recipe, fold)
+        return self._splits[key]
+
+    def _make_split(self, plan: Plan, recipe: Recipe, fold: int) -> Split:
+        cohort, images = plan.cohort, self.tensor(recipe.preprocessing)
+        if plan.by_people:
+            return subject_split(recipe, cohort, images, fold)
+        if recipe.paper.split != "originals":
+            in_test_folder = (self.audit.usable["split"] == "test").to_numpy()
+            return paper_split(recipe, cohort, images, in_test_folder)
+        labels = []
+        if self.uses_copies(plan, recipe):
+            every_label = [*self.audit.usable["label"], *self.source.copies["label"]]
+            labels = apply_task(every_label, plan.task)[len(images) :]
+        if strays := sorted(set(labels) - set(cohort.classes)):
+            raise UserError(
+                f"The augmented set has classes with no originals: {name_some(strays)}."
+            )
+        return originals_split(recipe, cohort, np.array([*map(cohort.classes.index, labels)], int))
+
+    def train(self, plans: Sequence[Plan], out: Path, cluster: Cluster, workers: int) -> None:
+        from ad_ray.distributed.train import train
+
+        work = [(plan, recipe) for plan in plans for recipe in plan.recipes]
+        total = sum(plan.folds for plan, _ in work)
+        if finished := total - sum(len(plan.unfinished(recipe)) for plan, recipe in work):
+            self.reporter.say(f"Resuming: {finished} of {total} folds are already trained.")
+        if not (work := [(plan, recipe) for plan, recipe in work if plan.unfinished(recipe)]):
+            return
+        with ExitStack() as current_bar:
+            bars = {}
+
+            def show(position: int, fold: int, stage: str, share: float) -> None:
+                plan, recipe = work[position]
+                name = recipe.name if len(plans) == 1 else plan.folder.path.name
+                if stage == "training":
+                    title = f"{name}, {plan.folds} folds" if plan.by_people else name
+                    share = (fold + share) / plan.folds
+                elif (position, "training") in bars:
+                    return
+                else:
+                    title = f"{name}, preparing inputs"
+                if (position, stage) not in bars:
+                    current_bar.close()
+                    bars[position, stage] = current_bar.enter_context(self.reporter.progress(title))
+                bars[position, stage](share)
+
+            train([self._job(plan, recipe) for plan, recipe in work], out, cluster, workers, show)
+
+    def _job(self, plan: Plan, recipe: Recipe) -> Job:
+        return Job(
+            recipe,
+            len(plan.cohort.classes),
+            plan.cohort.seed,
+            self.tensor(recipe.preprocessing, self.uses_copies(plan, recipe)),
+            {files.fold: self.split(plan, recipe, files.fold) for files in plan.unfinished(recipe)},
+            plan.files(recipe)[0].folder,
+            self.weights.of(recipe),
+        )

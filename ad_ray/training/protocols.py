@@ -1,0 +1,98 @@
+"""The two protocols: from a cohort and a recipe to the splits that are trained."""
+
+import numpy as np
+
+from ad_ray.data.folds import Cohort, set_aside
+from ad_ray.data.split import NO_SYNTHETIC, Split, Synthetic
+from ad_ray.errors import UserError
+from ad_ray.recipes.schema import GradientRecipe, Recipe
+from ad_ray.training import samplers
+from ad_ray.training.imbalance import STRATEGIES
+
+UNTRACED = -1  # The person of a file in an augmented set.
+
+
+def subject_split(recipe: Recipe, cohort: Cohort, images: np.ndarray, fold: int) -> Split:
+    """People are divided first, and only those left for training are resampled."""
+    if isinstance(recipe, GradientRecipe):
+        training, validation = cohort.inner_split(fold, recipe.validation_share)
+    else:
+        training, validation = cohort.rows_of(cohort.training_people(fold)), NO_SYNTHETIC.parent
+    training, synthetic = _resample(recipe, cohort, images, training, cohort.seed)
+    test = cohort.held_out(fold)
+    return Split(training, validation, test, cohort.label, cohort.person, synthetic)
+
+
+def paper_split(
+    recipe: Recipe, cohort: Cohort, images: np.ndarray, in_test_folder: np.ndarray
+) -> Split:
+    """Slices are divided, after resampling. This leaks on purpose, as the papers do."""
+    paper, label = recipe.paper, cohort.label
+    seed = cohort.seed if paper.sampler_seed is None else paper.sampler_seed
+    rng = np.random.default_rng(cohort.seed)
+    if paper.split == "folders":
+        test, pool = np.flatnonzero(in_test_folder), np.flatnonzero(~in_test_folder)
+        if not len(set(label[test])) == len(set(label[pool])) == len(cohort.classes):
+            raise UserError(
+                f"{recipe.name}: paper.split=folders needs every class in both train/ and test/."
+            )
+        rows, synthetic = _resample(recipe, cohort, images, pool, seed)
+        label = np.concatenate([label, label[synthetic.parent]])
+    else:
+        rows, synthetic = _resample(recipe, cohort, images, np.arange(len(label)), seed)
+        label = np.concatenate([label, label[synthetic.parent]])
+        test, rows = set_aside(rows, label, paper.test_share, rng)
+    share = paper.validation_share / (1 - paper.test_share)
+    validation, rows = set_aside(rows, label, share, rng) if share else (test, rows)
+    if len(set(label[test])) < len(cohort.classes) or not len(validation):
+        raise UserError(f"{recipe.name}: a class has too few images for the paper's split.")
+    return Split(rows, validation, test, cohort.label, cohort.person, synthetic)
+
+
+def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> Split:
+    """Trains on augmented copies, and tests on the images that they were made from.
+
+    `copy_label` is for the data's own copies, which follow the originals in the tensor. Where
+    the data has none, they are made here.
+    """
+    if STRATEGIES[_imbalance(recipe)].resample not in (samplers.keep, samplers.augment_minorities):
+        raise UserError(
+            f"{recipe.name}: this paper trains on augmented copies, so {_imbalance(recipe)} has "
+            "nothing to resample. Add --set paper.split=random."
+        )
+    originals, classes = len(cohort.label), len(cohort.classes)
+    label = np.concatenate([cohort.label, copy_label])
+    person = np.concatenate([cohort.person, np.full(len(copy_label), UNTRACED)])
+    synthetic = NO_SYNTHETIC
+    if not len(copy_label):
+        wanted = dict.fromkeys(range(classes), round(recipe.paper.copies * originals / classes))
+        synthetic = samplers.even_copies(label, wanted, cohort.seed)
+    every_label = np.concatenate([label, label[synthetic.parent]])
+    copies, test = np.arange(originals, len(every_label)), np.arange(originals)
+    rng, share = np.random.default_rng(cohort.seed), recipe.paper.validation_share
+    validation, training = set_aside(copies, every_label, share, rng) if share else (test, copies)
+    return Split(training, validation, test, label, person, synthetic)
+
+
+def _imbalance(recipe: Recipe) -> str:
+    return recipe.imbalance if isinstance(recipe, GradientRecipe) else "none"
+
+
+def _resample(
+    recipe: Recipe, cohort: Cohort, images: np.ndarray, rows: np.ndarray, seed: int
+) -> tuple[np.ndarray, Synthetic]:
+    """The sampler is handed a copy of these rows, and so cannot see any other."""
+    resample = STRATEGIES[_imbalance(recipe)].resample
+    if resample is samplers.keep:
+        return rows, NO_SYNTHETIC
+    try:
+        chosen, made = resample(
+            samplers.Pool(images[rows], cohort.label[rows], cohort.classes, seed % 2**32)
+        )
+    except UserError as error:
+        raise UserError(
+            f"{recipe.name}: {_imbalance(recipe)} cannot work on this data: {error}. "
+            "Choose another strategy with --set imbalance=NAME, or a coarser --task."
+        ) from error
+    numbers = np.concatenate([rows, len(images) + np.arange(len(made.parent))])
+    return numbers[chosen], Synthetic(rows[made.parent], rows[made.partner], made.share)

@@ -1,0 +1,61 @@
+"""What the loop reads, kept on the device: the real rows, then one fold's synthetic rows."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ad_ray.data.split import Synthetic
+from ad_ray.models.registry import apply_in_batches, to_input
+from ad_ray.training.augment import augment
+from ad_ray.training.team import Team
+
+_ROWS_AT_ONCE = 512
+
+Encode = Callable[[Tensor], Tensor]
+
+
+class Resident:
+    """Holds uint8 images or, given `encode`, their fixed features, each computed once."""
+
+    def __init__(
+        self, images: np.ndarray, device: torch.device, team: Team, encode: Encode | None
+    ) -> None:
+        with warnings.catch_warnings(action="ignore"):  # Read-only shared memory; we never write.
+            self._images = torch.from_numpy(images).to(device)
+        self._team, self._encode = team, encode
+        self._rows = self._images[:0] if encode else self._images
+        self._ready = len(self._rows)
+
+    def with_synthetic(self, synthetic: Synthetic, on_progress: Callable[[float], None]) -> Tensor:
+        """Replaces the last fold's synthetic rows. Every worker must have the same random state."""
+        real = len(self._images)
+        total = real + len(synthetic.parent)
+        starts = [*range(self._ready, real, _ROWS_AT_ONCE), *range(real, total, _ROWS_AT_ONCE)]
+        for done, start in enumerate(starts, start=1):
+            if start < real:
+                block = self._images[start : start + _ROWS_AT_ONCE]
+            else:
+                block = _make(self._images, *(c[start - real :][:_ROWS_AT_ONCE] for c in synthetic))
+            if self._encode:
+                mine = self._team.share(torch.arange(len(block), device=block.device))
+                block = self._team.gather(apply_in_batches(self._encode, block, mine), len(block))
+            if len(self._rows) < total:
+                grown = block.new_empty((total, *block.shape[1:]))
+                if self._ready:
+                    grown[:real] = self._rows[:real]
+                self._rows = grown
+            self._rows[start : start + len(block)] = block
+            on_progress(done / len(starts))
+        self._ready = real
+        return self._rows[:total]
+
+
+def _make(images: Tensor, parent: np.ndarray, partner: np.ndarray, share: np.ndarray) -> Tensor:
+    weight = torch.as_tensor(share, dtype=torch.float32, device=images.device).view(-1, 1, 1, 1)
+    made = torch.lerp(to_input(images[parent]), to_input(images[partner]), weight)
+    if (is_copy := parent == partner).any():
+        made[is_copy] = augment(made[is_copy])
+    return (made[:, 0] * 255).round().to(torch.uint8)

@@ -1,0 +1,144 @@
+"""Resample a pool of images, with imbalanced-learn or by augmentation.
+
+imbalanced-learn is given an identity matrix in place of pixels, and a neighbour search that
+looks at the pixels. Its answer then says which rows to blend and how, so every synthetic image
+has known parents, and no pixels are made until a worker needs them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from imblearn import over_sampling, under_sampling
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.neighbors import NearestNeighbors
+
+from ad_ray.data.split import NO_SYNTHETIC, Synthetic
+from ad_ray.errors import UserError
+
+_NEIGHBOURS = 5  # imbalanced-learn's defaults.
+_BORDER_NEIGHBOURS = 10
+
+Resampled = tuple[np.ndarray, Synthetic]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """All that a sampler may see. It answers with positions in the pool, synthetic ones last."""
+
+    images: np.ndarray
+    label: np.ndarray
+    classes: list[str]
+    seed: int
+
+    def shortfalls(self) -> dict[int, int]:
+        """How many images each smaller class lacks."""
+        counts = np.bincount(self.label)
+        return {c: int(counts.max() - n) for c, n in enumerate(counts) if 0 < n < counts.max()}
+
+    def plus(self, synthetic: Synthetic) -> Resampled:
+        return np.arange(len(self.label) + len(synthetic.parent)), synthetic
+
+    def pixels(self, rows: sparse.csr_matrix) -> np.ndarray:
+        # Floats: differences of uint8 wrap around.
+        return self.images[rows.indices].reshape(rows.shape[0], -1).astype(np.float32)
+
+
+class _PixelNeighbours(BaseEstimator):
+    def __init__(self, pixels: Callable[[Any], np.ndarray], n_neighbors: int) -> None:
+        self.pixels, self.n_neighbors = pixels, n_neighbors
+
+    def fit(self, rows: sparse.csr_matrix) -> None:
+        self.search_ = NearestNeighbors(n_neighbors=self.n_neighbors).fit(self.pixels(rows))
+
+    def kneighbors(self, rows: sparse.csr_matrix, return_distance: bool) -> np.ndarray:
+        return self.search_.kneighbors(self.pixels(rows), return_distance=return_distance)
+
+    def kneighbors_graph(self, rows: sparse.csr_matrix) -> sparse.csr_matrix:
+        return self.search_.kneighbors_graph(self.pixels(rows))
+
+
+def _neighbours(pool: Pool, count: int = _NEIGHBOURS) -> _PixelNeighbours:
+    # A function, because scikit-learn's clone would copy a bound method's pool.
+    return _PixelNeighbours(lambda rows: pool.pixels(rows), count + 1)  # An image finds itself.
+
+
+def keep(pool: Pool) -> Resampled:
+    return pool.plus(NO_SYNTHETIC)
+
+
+def _pick(sampler: Any, pool: Pool) -> Resampled:
+    sampler.fit_resample(np.zeros((len(pool.label), 1)), pool.label)
+    return sampler.sample_indices_, NO_SYNTHETIC
+
+
+def random_over(pool: Pool) -> Resampled:
+    return _pick(over_sampling.RandomOverSampler(random_state=pool.seed), pool)
+
+
+def random_under(pool: Pool) -> Resampled:
+    return _pick(under_sampling.RandomUnderSampler(random_state=pool.seed), pool)
+
+
+def smote(pool: Pool) -> Resampled:
+    return _blend(over_sampling.SMOTE(k_neighbors=_neighbours(pool)), pool, "")
+
+
+def borderline_smote(pool: Pool) -> Resampled:
+    border = min(_BORDER_NEIGHBOURS, len(pool.label) - 1)
+    sampler = over_sampling.BorderlineSMOTE(
+        k_neighbors=_neighbours(pool), m_neighbors=_neighbours(pool, border)
+    )
+    needs = f"at least half, but not all, of its {border} nearest neighbours in other classes"
+    return _blend(sampler, pool, needs)
+
+
+def adasyn(pool: Pool) -> Resampled:
+    needs = f"another class among its {_NEIGHBOURS} nearest neighbours"
+    return _blend(over_sampling.ADASYN(n_neighbors=_neighbours(pool)), pool, needs)
+
+
+def _blend(sampler: Any, pool: Pool, needs: str) -> Resampled:
+    """A class at a time, so that one which the sampler cannot fill is named."""
+    identity = sparse.identity(len(pool.label), format="csr")
+    blends = [identity[:0]]
+    for index, lacking in pool.shortfalls().items():
+        name, count = pool.classes[index], int((pool.label == index).sum())
+        if count <= _NEIGHBOURS:
+            raise UserError(f"{name} has {count} images to draw on, and needs {_NEIGHBOURS + 1}")
+        sampler.set_params(sampling_strategy={index: count + lacking}, random_state=pool.seed)
+        try:
+            made = sampler.fit_resample(identity, pool.label)[0][len(pool.label) :]
+        except RuntimeError:  # ADASYN's answer to an isolated class. Borderline-SMOTE makes none.
+            made = identity[:0]
+        except ValueError as error:
+            if "No samples will be generated" not in str(error):
+                raise
+            continue  # ADASYN rounded a small shortfall down to nothing.
+        if not made.shape[0]:
+            raise UserError(
+                f"none of the {count:,} {name} images has {needs}, so it cannot make the "
+                f"{lacking:,} more that are needed"
+            )
+        blends.append(made)
+    mixing = sparse.vstack(blends, format="csr")
+    first, last = mixing.indptr[:-1], mixing.indptr[1:] - 1
+    # The parent is the one that the blend is closer to.
+    swap = mixing.data[first] < mixing.data[last]
+    parent, partner = np.where(swap, last, first), np.where(swap, first, last)
+    return pool.plus(
+        Synthetic(mixing.indices[parent], mixing.indices[partner], mixing.data[partner])
+    )
+
+
+def augment_minorities(pool: Pool) -> Resampled:
+    return pool.plus(even_copies(pool.label, pool.shortfalls(), pool.seed))
+
+
+def even_copies(label: np.ndarray, wanted: dict[int, int], seed: int) -> Synthetic:
+    """So many augmented copies of each class, spread evenly over its images."""
+    rng = np.random.default_rng(seed)
+    rows = [np.resize(rng.permutation(np.flatnonzero(label == c)), n) for c, n in wanted.items()]
+    return Synthetic.copies_of(np.concatenate([NO_SYNTHETIC.parent, *rows]))
