@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from html.parser import HTMLParser
 
 import httpx
 import numpy as np
@@ -59,7 +60,7 @@ def background(*command, env=None):
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
-            process.wait(60)
+            process.wait(5)
         for leftover in session_processes(process):
             with suppress(psutil.NoSuchProcess):
                 leftover.kill()
@@ -105,6 +106,20 @@ def shuffle_diagnoses(rows, seed):
     dealt = np.random.default_rng(seed).permutation(list(diagnosis.values()))
     shuffled = dict(zip(diagnosis, dealt.tolist(), strict=True))
     return [(path, shuffled[subject], subject) for path, _, subject in rows]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.links += [value for name, value in attrs if name.endswith(("src", "href"))]
+
+    def handle_data(self, data):
+        self.text += data
 
 
 def metrics_of(out):

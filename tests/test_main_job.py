@@ -4,12 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 import torch
 from helpers import (
+    Page,
     ad_ray,
     metrics_of,
     partition,
@@ -24,20 +24,6 @@ from sklearn.metrics import roc_auc_score
 from ad_ray.recipes.loading import builtin_names
 
 CLASSES = ["NonDemented", "VeryMildDemented", "MildOrModerateDemented"]
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.text = [], [], ""
-        self.feed(path.read_text("utf-8"))
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.links += [value for name, value in attrs if name.endswith(("src", "href"))]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_the_demo_learns_and_says_what_it_chose(demo):
@@ -71,9 +57,9 @@ def test_the_scores_follow_from_the_predictions(demo):
 
 def test_the_report_is_whole_and_self_contained(demo):
     page = Page(demo[0] / "report.html")
-    assert page.tags.count("svg") >= 3
-    assert all(link.startswith("#") for link in page.links)
-    for text in ("Synthetic data", "60 of the 60 people in test/", "Always NonDemented"):
+    assert page.tags.count("svg") >= 5 and page.tags.count("img") == 6
+    assert all(link.startswith(("#", "data:image/png")) for link in page.links)
+    for text in ("Synthetic data", "60 of the 60 people in test/", "Always NonDemented", "t-SNE"):
         assert text in page.text
 
 
@@ -90,7 +76,7 @@ def test_shuffled_diagnoses_score_at_chance(demo, tmp_path):
 
 def test_two_workers_reach_the_weights_of_one(phantoms, tmp_path):
     folder, table = phantoms
-    settings = ["epochs=2", "dropout=0", "batch_size=13", "learning_rate=1e-3"]
+    settings = ["epochs=2", "dropout=0", "map_dropout=0", "batch_size=13", "learning_rate=1e-3"]
     for workers in (1, 2):
         ad_ray(
             *("train", folder, "--recipe", "cnn32", "--task", "four-stage", "--folds", 3),

@@ -1,22 +1,21 @@
 import numpy as np
 import pytest
 import torch
-from helpers import recipe
+from helpers import recipe, tensor_for
 
-from ad_ray.data.preprocess import preprocess
 from ad_ray.errors import UserError
-from ad_ray.models.registry import build_network, check_recipe, to_input
+from ad_ray.models.registry import build_network, to_input
 from ad_ray.recipes.loading import builtin_names, load_recipes
+from ad_ray.training.recipe_check import check_recipe
 
 
 @pytest.mark.parametrize("name", builtin_names())
-@pytest.mark.parametrize("shape", [(208, 176), (16, 16), (20, 3000)])
-def test_every_recipe_takes_any_image_size(name, shape):
-    chosen = recipe(name)
-    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    inputs = to_input(torch.from_numpy(preprocess(image, chosen.preprocessing)[None]))
+def test_every_recipe_takes_any_image_size(name):
+    chosen, rng = recipe(name), np.random.default_rng(0)
+    images = [rng.integers(0, 256, shape, np.uint8) for shape in [(208, 176), (16, 16), (20, 3000)]]
+    inputs = to_input(torch.from_numpy(tensor_for(images, chosen.preprocessing)))
     logits = build_network(chosen, 3).eval()(inputs)
-    assert logits.shape == (1, 3) and logits.isfinite().all()
+    assert logits.shape == (3, 3) and logits.isfinite().all()
 
 
 def test_an_override_goes_to_the_recipes_that_have_its_key():
@@ -37,11 +36,20 @@ def test_an_override_goes_to_the_recipes_that_have_its_key():
         ("network=vgg", "no network 'vgg'"),
         ("preprocessing.steps=['sharpen']", "no preprocessing step 'sharpen'"),
         ("preprocessing.height=10", "too small"),
+        ("imbalance=smoot", "no imbalance strategy 'smoot'"),
+        ("task=binary", "--task"),
+        ("network=transfer", "need backbones"),
+        ("paper.test_share=1", "paper.test_share"),
     ],
 )
 def test_bad_settings_are_named(override, cause):
     with pytest.raises(UserError, match=cause):
         check_recipe(recipe("cnn32", override))
+
+
+def test_an_override_cannot_give_two_recipes_one_name():
+    with pytest.raises(UserError, match="same name"):
+        load_recipes(["cnn32", "small-cnn"], ["name=a"])
 
 
 def test_a_recipe_file(tmp_path):
@@ -60,5 +68,5 @@ def test_a_recipe_file(tmp_path):
 
 
 def test_an_unknown_recipe_lists_the_known():
-    with pytest.raises(UserError, match="cnn32, light-cnn"):
+    with pytest.raises(UserError, match=r"cnn32, hybrid.* such as vgg16"):
         recipe("resnet")

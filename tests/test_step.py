@@ -4,20 +4,20 @@ import copy
 
 import pytest
 import torch
-from helpers import phantom_cohort, recipe, tensor_for
+from helpers import recipe, tensor_for
 from torch._subclasses.fake_tensor import FakeTensorMode
+from training_helpers import COHORT, IMAGES, held_out_auc, quick, size, train
 
 from ad_ray.models.registry import build_network, to_input
+from ad_ray.recipes.loading import builtin_names
 from ad_ray.training import augment as augmentation
-from ad_ray.training.cross_validation import Plan, cross_validate
-from ad_ray.training.losses import build_loss
+from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.optimizers import build_optimizer, set_rate
 from ad_ray.training.step import GraphedStep, Step
 from ad_ray.training.team import Team
 
-IMAGES, COHORT = phantom_cohort(people=30)
-SMALL = ("preprocessing.height=32", "preprocessing.width=32", "batch_size=16")
-NETWORK_RECIPES = ["cnn32", "light-cnn", "small-cnn"]
+SMALL = (*size(32, 32), "batch_size=16")
+NETWORK_RECIPES = ["cnn32", "light-cnn", "small-cnn", "tinynet", "bio-ad"]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -26,13 +26,13 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 def test_the_step_matches_plain_pytorch(name, device):
     """Over two epochs, with a short last batch and a rate that changes at every step."""
     torch.manual_seed(0)
-    chosen = recipe(name, *SMALL, "dropout=0", "augment=false")
+    chosen = recipe(name, *SMALL, "dropout=0", "map_dropout=0", "augment=false")
     images = torch.from_numpy(tensor_for(IMAGES, chosen.preprocessing)).to(device)
     labels = torch.as_tensor(COHORT.label, device=device)
     network = build_network(chosen, 2).to(device)
     plain = copy.deepcopy(network)
     optimizer, plain_optimizer = build_optimizer(chosen, network), build_optimizer(chosen, plain)
-    loss = build_loss(chosen, labels, 2)
+    loss = STRATEGIES[chosen.imbalance].loss_for(labels, 2)
     step = Step(chosen, network, optimizer, loss, images, labels, Team())
     step.bf16 = False
     run = GraphedStep(step) if device == "cuda" else step
@@ -47,20 +47,27 @@ def test_the_step_matches_plain_pytorch(name, device):
         expected.backward()
         plain_optimizer.step()
         assert step.loss_sum.item() / len(rows) == pytest.approx(expected.item(), rel=2e-3)
+    assert device == "cpu" or run.graph is not None
 
 
-@pytest.mark.parametrize("name", NETWORK_RECIPES)
-def test_a_step_never_reads_a_value_back(name):
+@pytest.mark.parametrize(
+    ("name", "strategy"),
+    [
+        *((name, "none") for name in (*NETWORK_RECIPES, "hybrid", "transfer")),
+        *(("cnn32", strategy) for strategy in STRATEGIES),
+    ],
+)
+def test_a_step_never_reads_a_value_back(name, strategy):
     """Fake tensors have no values, so this raises wherever a CUDA graph's capture would."""
-    chosen = recipe(name, *SMALL, "augment=true")
+    chosen = quick(name, "augment=true")
     network = build_network(chosen, 2)
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
         fake = {key: mode.from_tensor(value) for key, value in network.state_dict().items()}
         network.load_state_dict(fake, assign=True)
-        labels = torch.zeros(16, dtype=torch.long)
-        images = torch.zeros(16, 32, 32, dtype=torch.uint8)
+        shape, labels = chosen.preprocessing, torch.zeros(16, dtype=torch.long)
+        images = torch.zeros(16, shape.height, shape.width, dtype=torch.uint8)
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            loss = build_loss(chosen, torch.tensor([0, 1]), 2)
+            loss = STRATEGIES[strategy].loss_for(torch.tensor([0, 1]), 2, name == "tinynet")
         optimizer = torch.optim.SGD(network.parameters(), foreach=False)
         step = Step(chosen, network, optimizer, loss, images, labels, Team())
         step(torch.arange(16))
@@ -69,14 +76,14 @@ def test_a_step_never_reads_a_value_back(name):
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", ["small-cnn", "tissue-linear"])
+@pytest.mark.parametrize("name", builtin_names())
 def test_the_gpu_path_learns(name, tmp_path):
-    chosen = recipe(name, *["batch_size=8"] * (name == "small-cnn"))
-    plan = Plan([chosen], COHORT, tmp_path)
-    tensors = {name: tensor_for(IMAGES, chosen.preprocessing)}
-    cross_validate(plan, tensors, torch.device("cuda"), lambda *_: None)
-    answers = plan.files(chosen)[0].load_result().logits.argmax(dim=1).numpy()
-    assert (answers == COHORT.label[COHORT.held_out(0)]).mean() > 0.85
+    assert held_out_auc(train(quick(name), tmp_path, device="cuda")) > 0.9
+
+
+def test_a_long_run_on_a_cpu_learns_in_bf16(tmp_path, monkeypatch):
+    monkeypatch.setattr("ad_ray.training.step._bf16_repays", lambda *_: True)
+    assert held_out_auc(train(quick("light-cnn"), tmp_path)) > 0.9
 
 
 def test_augmentation_differs_by_image_and_keeps_the_brain():

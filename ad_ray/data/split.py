@@ -9,25 +9,29 @@ import numpy as np
 class Synthetic(NamedTuple):
     """Images to be made from real rows, and numbered after them.
 
-    Each lies `share` of the way from its parent to its partner. One whose partner is its parent
-    is an augmented copy.
+    Each lies `share` of the way from its parent to its partner, and may then be augmented.
     """
 
     parent: np.ndarray
     partner: np.ndarray
     share: np.ndarray
+    augmented: np.ndarray
 
     @classmethod
-    def copies_of(cls, rows: np.ndarray) -> "Synthetic":
-        return cls(rows, rows, np.zeros(len(rows)))
+    def copies_of(cls, rows: np.ndarray, augmented: bool) -> "Synthetic":
+        return cls(rows, rows, np.zeros(len(rows)), np.full(len(rows), augmented))
+
+    def extend(self, values: np.ndarray) -> np.ndarray:
+        """The real rows' values, then for each synthetic row its parent's."""
+        return np.concatenate([values, values[self.parent]])
 
 
-NO_SYNTHETIC = Synthetic.copies_of(np.empty(0, np.int64))
+NO_SYNTHETIC = Synthetic.copies_of(np.empty(0, np.int64), augmented=False)
 
 
 @dataclass(frozen=True)
 class Split:
-    training: np.ndarray  # May repeat a row.
+    training: np.ndarray
     validation: np.ndarray
     test: np.ndarray
     real_label: np.ndarray
@@ -37,15 +41,15 @@ class Split:
     @property
     def origin(self) -> np.ndarray:
         """For every row, the real row that it is or comes from."""
-        return np.concatenate([np.arange(len(self.real_label)), self.synthetic.parent])
+        return self.synthetic.extend(np.arange(len(self.real_label)))
 
     @property
     def label(self) -> np.ndarray:
-        return self.real_label[self.origin]
+        return self.synthetic.extend(self.real_label)
 
     @property
     def person(self) -> np.ndarray:
-        return self.real_person[self.origin]
+        return self.synthetic.extend(self.real_person)
 
     def is_synthetic(self, rows: np.ndarray) -> np.ndarray:
         return rows >= len(self.real_label)

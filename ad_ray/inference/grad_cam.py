@@ -21,7 +21,7 @@ def grad_cam(network: nn.Module, image: np.ndarray, target: int) -> np.ndarray |
     def cut_here(marker: FeatureMap, _: object, output: Tensor) -> Tensor:
         # The gradient then stops at the map, and exists even under a frozen backbone.
         maps[marker] = output.detach().requires_grad_()
-        return maps[marker]
+        return maps[marker].clone()  # The next layer may work in place.
 
     markers = [layer for layer in network.modules() if isinstance(layer, FeatureMap)]
     hooks = [marker.register_forward_hook(cut_here) for marker in markers]
@@ -52,7 +52,8 @@ def _over_image(marker: FeatureMap, cells: Tensor, shape: tuple[int, ...]) -> np
         first = marker.first if marker.stride else (stride - 1) / 2
         axes.append(((torch.arange(pixels) - first) / stride * 2 + 1) / count - 1)
     grid = torch.stack(torch.meshgrid(axes[::-1], indexing="xy"), dim=-1)[None]
-    spread = functional.grid_sample(cells * cells.numel(), grid, align_corners=False)
+    beyond = "zeros" if marker.stride else "border"
+    spread = functional.grid_sample(cells * cells.numel(), grid, "bilinear", beyond, False)
     return spread[0, 0].numpy()
 
 

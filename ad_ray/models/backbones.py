@@ -1,6 +1,7 @@
 """Networks made of pretrained timm backbones and a new head."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +58,32 @@ class Branch(nn.Module):
             maps = maps.transpose(1, 2)
         elif getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
             maps = self.feature_map(maps.permute(0, 3, 1, 2))
-        else:
+        elif maps.shape[2:] != (1, 1):
             maps = self.feature_map(maps)
         return maps.flatten(2).mean(dim=2) if self.as_pretrained else self.flatten(maps)
+
+    def mark_an_earlier_stage_if_needed(self, probe: Tensor) -> None:
+        """A last map of one cell can point nowhere, so Grad-CAM gets the last that is larger."""
+        names = [stage["module"] for stage in getattr(self.backbone, "feature_info", [])]
+        with_maps: list[nn.Module] = []
+
+        def note(layer: nn.Module, _: object, output: Any) -> None:
+            if isinstance(output, Tensor) and output.ndim == 4 and min(output.shape[2:]) > 1:
+                with_maps.append(layer)
+
+        with ExitStack() as hooks:
+            for name, layer in self.backbone.named_modules():
+                if name in names:
+                    hooks.enter_context(layer.register_forward_hook(note))
+            hooks.enter_context(
+                self.feature_map.register_forward_hook(lambda *_: with_maps.clear())
+            )
+            self(probe)
+        if with_maps:
+            with_maps[-1].register_forward_hook(self._mark)
+
+    def _mark(self, layer: nn.Module, _: object, output: Tensor) -> Tensor:
+        return self.feature_map(output)
 
 
 class Branches(nn.ModuleList):
@@ -78,7 +102,12 @@ class Branches(nn.ModuleList):
         return torch.cat([branch(images) for branch in self], dim=1)
 
     @torch.no_grad()
-    def count_features(self, height: int, width: int) -> int:
-        count = self.eval()(torch.zeros(1, 1, height, width)).shape[1]
+    def fit_to_size(self, height: int, width: int) -> int:
+        """Returns the number of features."""
+        probe = torch.zeros(1, 1, height, width)
+        count = self.eval()(probe).shape[1]
+        for branch in self.children():
+            assert isinstance(branch, Branch)
+            branch.mark_an_earlier_stage_if_needed(probe)
         self.train()
         return count

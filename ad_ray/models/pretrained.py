@@ -40,12 +40,20 @@ class Pretrained:
         file = self.folder / f"{name}.safetensors" if self.folder else None
         if file and not file.is_file():
             raise UserError(f"{file} is missing. It is the model.safetensors of timm's {name}.")
-        try:
+
+        def load() -> Arrays:
             backbone = create_backbone(name, height, width, file or True)
+            return {key: tensor.numpy() for key, tensor in backbone.state_dict().items()}
+
+        try:
+            arrays = load()
+            # timm leaves whatever a file lacks at its random start, which a second load shows.
+            if file and not all(map(np.array_equal, arrays.values(), load().values())):
+                raise ValueError("it lacks some of that network's weights")
         except Exception as error:  # The hub, its HTTP client and safetensors each have their own.
             cause = f"{type(error).__name__}: {error}".splitlines()[0][:120]
             raise UserError(
                 f"Cannot load pretrained {name} from {file or 'the hub'} ({cause}). Put its "
                 f"weights in a folder as {name}.safetensors, and give that folder to --weights."
             ) from error
-        return {key: tensor.numpy() for key, tensor in backbone.state_dict().items()}
+        return arrays

@@ -69,7 +69,7 @@ def _on_backbones(
             backbone.load_state_dict({k: torch.tensor(a) for k, a in pretrained[name].items()})
         branches.append(Branch(backbone, as_pretrained=recipe.network == "transfer"))
     features = Branches(branches, recipe.frozen)
-    head = HEADS[recipe.network](features.count_features(*size), classes, recipe.dropout)
+    head = HEADS[recipe.network](features.fit_to_size(*size), classes, recipe.dropout)
     return nn.Sequential(OrderedDict(features=features, head=head))
 
 

@@ -3,19 +3,19 @@
 Each is an ordinary run folder under runs/, so each resumes, and has its own report and model.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import groupby
 from pathlib import Path
 
-from ad_ray.distributed.runtime import ray_session
+from ad_ray.distributed.runtime import Cluster, ray_session
 from ad_ray.errors import UserError, name_some
 from ad_ray.pipeline.audit import Places, audit_source
-from ad_ray.pipeline.plan import Study, describe_recipes
+from ad_ray.pipeline.plan import Plan, Study, describe_recipes
 from ad_ray.pipeline.reporter import Reporter
-from ad_ray.pipeline.reproduction_table import COLUMNS, Row, control_row, write_table
+from ad_ray.pipeline.reproduction_table import COLUMNS, Row, Table, control_row
 from ad_ray.pipeline.results import write_results
 from ad_ray.pipeline.run_folder import open_run_folder
 from ad_ray.pipeline.study import check_before_ray
@@ -39,39 +39,60 @@ def run_reproduction(
     rows = list(_rows(out))
     runs = _select([run for row in rows for run in _runs(row, study, comparisons)], only)
     source, weights = check_before_ray(places, study, list(dict.fromkeys(r.recipe for r in runs)))
-    with open_run_folder(out) as folder:
+    with open_run_folder(out) as folder, ExitStack() as locks:
         settings = {"command": "reproduce", **study.settings(source.images), "task": study.task}
         folder.require_same(settings)
-        for run in filter(lambda run: run.path.exists(), runs):
-            with open_run_folder(run.path) as begun:
-                begun.require_same(describe_recipes([run.recipe]))
+        folders = [locks.enter_context(open_run_folder(run.path)) for run in runs]
+        for run, own in zip(runs, folders, strict=True):
+            own.require_same(describe_recipes([run.recipe]))
         cache = places.open_cache()
         with ray_session(places.address, out / "logs") as cluster:
             from ad_ray.distributed.train import choose_workers
 
             workers = choose_workers(cluster, study.workers)
-            runs = [run for run in runs if not (run.path / "report.html").exists()]
-            reporter.say(f"{len(runs)} runs are left to train: {cluster}.")
             audit = audit_source(source, cache, [r.recipe.preprocessing for r in runs], reporter)
+            workshop = Workshop(source, cache, audit, weights, reporter)
+            left: dict[str, list[Plan]] = defaultdict(list)
+            for run, own in zip(runs, folders, strict=True):
+                plan = workshop.plan(own, run.study, [run.recipe])
+                if not (run.path / "report.html").exists():
+                    left[run.paper].append(plan)
             folder.claim(settings)
             audit.write(folder)
-            control = control_row(Workshop(source, cache, audit, weights, reporter), study)
+            reporter.say(f"Runs left to train: {sum(map(len, left.values()))}; {cluster}.")
+            table = Table(out, rows, control_row(workshop, study), audit)
             # A paper at a time: its runs share their inputs, and the table grows as they finish.
-            for _, group in groupby(runs, lambda run: run.paper):
+            failures = []
+            for plans in left.values():
                 workshop = Workshop(source, cache, audit, weights, reporter)
-                with ExitStack() as stack:
-                    plans = [
-                        workshop.plan(
-                            stack.enter_context(open_run_folder(run.path)), run.study, [run.recipe]
-                        )
-                        for run in group
-                    ]
-                    workshop.train(plans, out, cluster, workers)
-                    for plan in plans:
-                        reporter.say(f"{plan.folder.path.name}: {write_results(plan, workshop)}")
-                write_table(out, rows, control, audit)
-        reporter.say(write_table(out, rows, control, audit))
+                failures += _train_paper(workshop, plans, table, cluster, workers)
+                table.write()
+        reporter.say(table.write())
     reporter.say(f"Report: {out / 'report.html'}")
+    if failures:
+        raise UserError(f"Some runs did not finish. {' '.join(failures)}")
+
+
+def _train_paper(
+    workshop: Workshop, plans: list[Plan], table: Table, cluster: Cluster, workers: int
+) -> list[str]:
+    """A run that cannot be done is noted in the table. Returns the failures in training."""
+    possible, failures = [], []
+    for plan in plans:
+        try:
+            workshop.claim(plan)
+            possible.append(plan)
+        except UserError as error:
+            table.obstacles[plan.folder.path] = str(error)
+            workshop.reporter.say(f"Skipping {plan.folder.path.name}. {error}")
+    try:
+        workshop.train(possible, table.out, cluster, workers)
+    except UserError as error:
+        failures.append(str(error))
+    for plan in possible:
+        if not plan.unfinished(plan.recipes[0]):
+            workshop.reporter.say(f"{plan.folder.path.name}: {write_results(plan, workshop)}")
+    return failures
 
 
 def _rows(out: Path) -> Iterator[Row]:

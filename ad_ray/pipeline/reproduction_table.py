@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from ad_ray.pipeline.held_out import count_overlap, leak_warning
 from ad_ray.pipeline.plan import Study
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import load_recipes
-from ad_ray.recipes.schema import Protocol, Variant
+from ad_ray.recipes.schema import Protocol, Task, Variant
 from ad_ray.report.page import render_reproduction
 from ad_ray.storage import write_bytes, write_csv
 from ad_ray.training.protocols import paper_split, subject_split
@@ -42,6 +42,14 @@ _FIGURES = {
     "unseen_auc_high": "unseen subject intervals auc 1",
 }
 
+_PRINTED = {
+    "claim": "claim",
+    "paper_accuracy": "paper",
+    "shuffled_accuracy": "shuffled",
+    "unseen_accuracy": "unseen",
+    "unseen_auc": "unseen AUC",
+}
+
 Line = dict[str, Any]
 
 
@@ -56,7 +64,8 @@ class Row:
 
 def control_row(workshop: Workshop, study: Study) -> Line:
     """Nearest neighbour on thumbnails, under a random 80/20 slice split and over people."""
-    (plain,) = load_recipes(["tissue-linear"], ["task=four-stage", "paper.validation_share=0"])
+    (plain,) = load_recipes(["tissue-linear"], ["paper.validation_share=0"])
+    plain = plain.model_copy(update={"task": Task.FOUR_STAGE})
     task, images = study.choose_task(plain, workshop.audit)[0], workshop.tensor(THUMBNAIL)
     metrics: dict[str, Any] = {}
     for column, (protocol, shuffled) in COLUMNS.items():
@@ -79,10 +88,10 @@ def control_row(workshop: Workshop, study: Study) -> Line:
             "task": task,
             "overrides": [],
         }
-    return _line("nearest-neighbour", None, metrics, [])
+    return _line("nearest-neighbour", None, metrics)
 
 
-def _line(name: str, claim: float | None, metrics: dict[str, Any], not_run: list[str]) -> Line:
+def _line(name: str, claim: float | None, metrics: dict[str, Any]) -> Line:
     def look_up(place: str) -> float | None:
         found: Any = metrics
         for key in place.split():
@@ -97,30 +106,45 @@ def _line(name: str, claim: float | None, metrics: dict[str, Any], not_run: list
         "claim": claim,
         **{figure: look_up(place) for figure, place in _FIGURES.items()},
         "changed": "; ".join(changed),
-        "not_run": " ".join(not_run),
+        "not_run": "",
+        "obstacle": "",
         "warning": leaking.get("warning", ""),
     }
 
 
-def write_table(out: Path, rows: Sequence[Row], control: Line, audit: Audit) -> str:
-    """Writes the table, the figure and the page; returns the table as text."""
-    lines = []
-    for row in rows:
+@dataclass(frozen=True)
+class Table:
+    out: Path
+    rows: Sequence[Row]
+    control: Line
+    audit: Audit
+    obstacles: dict[Path, str] = field(default_factory=dict)  # Why a run cannot be done.
+
+    def write(self) -> str:
+        """Writes the CSV file, the figure and the page; returns the table as text."""
+        lines = [*filter(None, map(self._line_of, self.rows)), self.control]
+        write_csv(self.out / "reproduction.csv", self.control, ([*line.values()] for line in lines))
+        page, figure = render_reproduction(lines, self.audit.summary)
+        write_bytes(self.out / "reproduction.svg", figure.encode())
+        write_bytes(self.out / "report.html", page.encode())
+
+        names = [line["recipe"] + "*" * bool(line["changed"]) for line in lines]
+        table = pd.DataFrame(lines, names)[list(_PRINTED)].astype(float).rename(columns=_PRINTED)
+        text = table.to_string(na_rep="-", float_format="{:.3f}".format)
+        changed = "\n* Changed with --set." * any(line["changed"] for line in lines)
+        return f"{text}{changed}\n{self.control['warning']}"
+
+    def _line_of(self, row: Row) -> Line | None:
         metrics = {
             column: json.loads((path / "metrics.json").read_bytes())
             for column, path in row.runs.items()
             if (path / "report.html").exists()
         }
-        if metrics or not row.is_comparison:
-            not_run = [column for column in row.runs if column not in metrics]
-            lines.append(_line(row.name, row.variant.claim, metrics, not_run))
-    lines.append(control)
-    write_csv(out / "reproduction.csv", control, (list(line.values()) for line in lines))
-    page, figure = render_reproduction(lines, audit.summary)
-    write_bytes(out / "reproduction.svg", figure.encode())
-    write_bytes(out / "report.html", page.encode())
-
-    shown = ["claim", "paper_accuracy", "shuffled_accuracy", "unseen_accuracy", "unseen_auc"]
-    table = pd.DataFrame(lines).set_index("recipe").rename_axis(None)
-    table = table[shown].astype(float).join(table.loc[:, table.any()].filter(["changed"]))
-    return f"{table.to_string(na_rep='', float_format='{:.3f}'.format)}\n{control['warning']}"
+        obstacles = {self.obstacles[path] for path in row.runs.values() if path in self.obstacles}
+        if row.is_comparison and not (metrics or obstacles):
+            return None
+        return {
+            **_line(row.name, row.variant.claim, metrics),
+            "not_run": " ".join(column for column in row.runs if column not in metrics),
+            "obstacle": " ".join(sorted(obstacles)),
+        }

@@ -65,6 +65,7 @@ def run_study_in(
         reporter.say(study.choose_task(recipes[0], audit)[1])
         workshop = Workshop(source, cache, audit, weights, reporter)
         plan = workshop.plan(folder, study, recipes)
+        workshop.claim(plan)
         for note in small_class_notes(plan):
             reporter.say(note)
         workshop.train([plan], folder.path, cluster, workers)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,26 +34,31 @@ class Workshop:
         self._splits: dict[tuple[Path, str, int], Split] = {}
 
     def plan(self, folder: RunFolder, study: Study, recipes: list[Recipe]) -> Plan:
-        """Claims the folder for these settings, once every split is known to be possible."""
+        """Refuses a folder that was begun with other settings."""
         task = study.choose_task(recipes[0], self.audit)[0]
         plan = Plan(folder, study, recipes, task, study.make_cohort(self.audit.usable, task))
-        with_copies = any(self.uses_copies(plan, recipe) for recipe in recipes)
-        weights = hashlib.sha256("".join(map(self.weights.digest, recipes)).encode())
-        settings = {
-            **study.settings(self.source.images),
-            **describe_recipes(recipes),
-            "task": task,
+        folder.require_same(self._settings(plan))
+        return plan
+
+    def _settings(self, plan: Plan) -> dict[str, Any]:
+        with_copies = any(self.uses_copies(plan, recipe) for recipe in plan.recipes)
+        weights = hashlib.sha256("".join(map(self.weights.digest, plan.recipes)).encode())
+        return {
+            **plan.study.settings(self.source.images),
+            **describe_recipes(plan.recipes),
+            "task": plan.task,
             "people": fingerprint(self.audit.images)[:12],
             "augmented_set": fingerprint(self.source.copies)[:12] if with_copies else None,
             "pretrained_weights": weights.hexdigest()[:12],
         }
-        folder.require_same(settings)
-        for recipe in recipes:
+
+    def claim(self, plan: Plan) -> None:
+        """Ties the folder to the plan's settings, once every split is known to be possible."""
+        for recipe in plan.recipes:
             for files in plan.unfinished(recipe):
                 self.split(plan, recipe, files.fold)
-        folder.claim(settings)
-        self.audit.write(folder)
-        return plan
+        plan.folder.claim(self._settings(plan))
+        self.audit.write(plan.folder)
 
     def uses_copies(self, plan: Plan, recipe: Recipe) -> bool:
         """The data's own copies have no people, and so cannot follow a shuffled diagnosis."""

@@ -25,12 +25,13 @@ def builtin_names() -> list[str]:
 def load_recipes(names: Sequence[str], overrides: Sequence[str] = ()) -> list[Recipe]:
     """Each `key=value` goes to every recipe that has the key; one that none has is refused."""
     recipes = [_validate(name, _read(name)) for name in names]
-    if len({recipe.name.casefold() for recipe in recipes}) < len(recipes):
-        raise UserError("Two recipes have the same name; give each once, or rename one file.")
     drafts = [recipe.model_dump() for recipe in recipes]
     for override in overrides:
         _apply(override, drafts)
-    return [_validate(name, draft) for name, draft in zip(names, drafts, strict=True)]
+    recipes = [_validate(name, draft) for name, draft in zip(names, drafts, strict=True)]
+    if len({recipe.name.casefold() for recipe in recipes}) < len(recipes):
+        raise UserError("Two recipes have the same name; give each once, or rename one file.")
+    return recipes
 
 
 def _read(name: str) -> dict[str, Any]:
@@ -63,6 +64,8 @@ def _apply(override: str, drafts: list[dict[str, Any]]) -> None:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals:
         raise UserError(f"--set takes key=value, not '{override}'.")
+    if key == "task":
+        raise UserError(f"A run has one task for all its recipes: give --task {text}.")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:

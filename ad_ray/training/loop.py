@@ -50,6 +50,11 @@ def train_network(
     training, validation = split.training, split.validation
     labels = torch.as_tensor(split.label, device=device)
 
+    if recipe.batch_size < 2 * team.size and learning_batch_norms(network):
+        raise UserError(
+            f"{recipe.name} has batch norm, which needs two images a worker: "
+            f"set batch_size to {2 * team.size} or more."
+        )
     optimizer = build_optimizer(recipe, network)
     best, history = files.restore_state(network, optimizer)
     loss = strategy.loss_for(labels[training], classes, recipe.outputs == "sigmoid")

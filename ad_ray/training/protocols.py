@@ -37,11 +37,10 @@ def paper_split(
                 f"{recipe.name}: paper.split=folders needs every class in both train/ and test/."
             )
         rows, synthetic = _resample(recipe, cohort, images, pool, seed)
-        label = np.concatenate([label, label[synthetic.parent]])
     else:
         rows, synthetic = _resample(recipe, cohort, images, np.arange(len(label)), seed)
-        label = np.concatenate([label, label[synthetic.parent]])
-        test, rows = set_aside(rows, label, paper.test_share, rng)
+        test, rows = set_aside(rows, synthetic.extend(label), paper.test_share, rng)
+    label = synthetic.extend(label)
     share = paper.validation_share / (1 - paper.test_share)
     validation, rows = set_aside(rows, label, share, rng) if share else (test, rows)
     if len(set(label[test])) < len(cohort.classes) or not len(validation):
@@ -67,7 +66,7 @@ def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> S
     if not len(copy_label):
         wanted = dict.fromkeys(range(classes), round(recipe.paper.copies * originals / classes))
         synthetic = samplers.even_copies(label, wanted, cohort.seed)
-    every_label = np.concatenate([label, label[synthetic.parent]])
+    every_label = synthetic.extend(label)
     copies, test = np.arange(originals, len(every_label)), np.arange(originals)
     rng, share = np.random.default_rng(cohort.seed), recipe.paper.validation_share
     validation, training = set_aside(copies, every_label, share, rng) if share else (test, copies)
@@ -95,4 +94,4 @@ def _resample(
             "Choose another strategy with --set imbalance=NAME, or a coarser --task."
         ) from error
     numbers = np.concatenate([rows, len(images) + np.arange(len(made.parent))])
-    return numbers[chosen], Synthetic(rows[made.parent], rows[made.partner], made.share)
+    return numbers[chosen], made._replace(parent=rows[made.parent], partner=rows[made.partner])

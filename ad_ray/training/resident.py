@@ -38,7 +38,8 @@ class Resident:
             if start < real:
                 block = self._images[start : start + _ROWS_AT_ONCE]
             else:
-                block = _make(self._images, *(c[start - real :][:_ROWS_AT_ONCE] for c in synthetic))
+                columns = (column[start - real :][:_ROWS_AT_ONCE] for column in synthetic)
+                block = _make(self._images, Synthetic(*columns))
             if self._encode:
                 mine = self._team.share(torch.arange(len(block), device=block.device))
                 block = self._team.gather(apply_in_batches(self._encode, block, mine), len(block))
@@ -53,9 +54,10 @@ class Resident:
         return self._rows[:total]
 
 
-def _make(images: Tensor, parent: np.ndarray, partner: np.ndarray, share: np.ndarray) -> Tensor:
+def _make(images: Tensor, synthetic: Synthetic) -> Tensor:
+    parent, partner, share, augmented = synthetic
     weight = torch.as_tensor(share, dtype=torch.float32, device=images.device).view(-1, 1, 1, 1)
     made = torch.lerp(to_input(images[parent]), to_input(images[partner]), weight)
-    if (is_copy := parent == partner).any():
-        made[is_copy] = augment(made[is_copy])
+    if augmented.any():
+        made[augmented] = augment(made[augmented])
     return (made[:, 0] * 255).round().to(torch.uint8)

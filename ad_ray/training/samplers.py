@@ -69,17 +69,20 @@ def keep(pool: Pool) -> Resampled:
     return pool.plus(NO_SYNTHETIC)
 
 
-def _pick(sampler: Any, pool: Pool) -> Resampled:
+def _pick(sampler: Any, pool: Pool) -> np.ndarray:
     sampler.fit_resample(np.zeros((len(pool.label), 1)), pool.label)
-    return sampler.sample_indices_, NO_SYNTHETIC
+    return sampler.sample_indices_
 
 
 def random_over(pool: Pool) -> Resampled:
-    return _pick(over_sampling.RandomOverSampler(random_state=pool.seed), pool)
+    repeats = _pick(over_sampling.RandomOverSampler(random_state=pool.seed), pool)[
+        len(pool.label) :
+    ]
+    return pool.plus(Synthetic.copies_of(repeats, augmented=False))
 
 
 def random_under(pool: Pool) -> Resampled:
-    return _pick(under_sampling.RandomUnderSampler(random_state=pool.seed), pool)
+    return _pick(under_sampling.RandomUnderSampler(random_state=pool.seed), pool), NO_SYNTHETIC
 
 
 def smote(pool: Pool) -> Resampled:
@@ -128,9 +131,8 @@ def _blend(sampler: Any, pool: Pool, needs: str) -> Resampled:
     # The parent is the one that the blend is closer to.
     swap = mixing.data[first] < mixing.data[last]
     parent, partner = np.where(swap, last, first), np.where(swap, first, last)
-    return pool.plus(
-        Synthetic(mixing.indices[parent], mixing.indices[partner], mixing.data[partner])
-    )
+    rows, share = mixing.indices, mixing.data[partner]
+    return pool.plus(Synthetic(rows[parent], rows[partner], share, np.zeros(len(share), bool)))
 
 
 def augment_minorities(pool: Pool) -> Resampled:
@@ -141,4 +143,4 @@ def even_copies(label: np.ndarray, wanted: dict[int, int], seed: int) -> Synthet
     """So many augmented copies of each class, spread evenly over its images."""
     rng = np.random.default_rng(seed)
     rows = [np.resize(rng.permutation(np.flatnonzero(label == c)), n) for c, n in wanted.items()]
-    return Synthetic.copies_of(np.concatenate([NO_SYNTHETIC.parent, *rows]))
+    return Synthetic.copies_of(np.concatenate([NO_SYNTHETIC.parent, *rows]), augmented=True)

@@ -1,5 +1,7 @@
 """One optimiser step on resident data. On a GPU, a CUDA graph replays all of it."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn, optim
 
@@ -90,17 +92,29 @@ class GraphedStep:
         self.stream = torch.cuda.Stream()
         self.graph: torch.cuda.CUDAGraph | None = None
         self.warm_steps = 0
+        self.waits_for_the_host = False
 
     def __call__(self, rows: Tensor) -> None:
-        if len(rows) != len(self.rows):
+        if len(rows) != len(self.rows) or self.waits_for_the_host:
             self._run_eagerly(rows)
         elif self.warm_steps < _EAGER_STEPS_BEFORE_CAPTURE:
-            self._run_eagerly(rows)
+            self._warm_up(rows)
             self.warm_steps += 1
         else:
             self.rows.copy_(rows)
             self.graph = self.graph or self._capture()
             self.graph.replay()
+
+    def _warm_up(self, rows: Tensor) -> None:
+        """A few timm networks copy from the host as they run, which no graph can hold."""
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                self._run_eagerly(rows)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        waited = any("called a synchronizing" in str(w.message) for w in caught or [])
+        self.waits_for_the_host = waited and self.warm_steps > 0  # The first step sets things up.
 
     def _run_eagerly(self, rows: Tensor) -> None:
         # On the capture stream, so that what libraries set up lazily belongs to that stream.
