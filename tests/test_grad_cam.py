@@ -51,13 +51,13 @@ def test_it_points_at_a_planted_lesion_and_depends_on_the_weights(name, planted,
         )
     randomised = np.mean([grad_cam(network, one, 1) for one in slices], axis=0)
     assert np.abs(randomised - heat).sum() > 0.4 * heat.sum()
-    assert not any(layer._forward_hooks for layer in network.modules())
+    assert not any(m._forward_hooks for m in network.modules() if isinstance(m, FeatureMap))
 
 
 def test_under_global_pooling_it_is_the_published_formula():
     torch.manual_seed(0)
     network = build_network(recipe("resnet18"), 2).eval()
-    image = preprocess(IMAGES[0], recipe("resnet18", "preprocessing.height=96").preprocessing)
+    image = preprocess(IMAGES[0], recipe("resnet18").preprocessing)
     (marker,), kept = [m for m in network.modules() if isinstance(m, FeatureMap)], []
     with marker.register_forward_hook(lambda _, __, output: kept.append(output)):
         logits = network(to_input(torch.tensor(image[None])))[0]

@@ -28,7 +28,7 @@ QUICK = {
     "small-cnn": (*SMALL, "epochs=5", "batch_size=16"),
     "tinynet": (*SMALL, "epochs=10", "batch_size=8", "monitor=loss"),
     "tissue-linear": (),
-    "transfer": (*size(64, 64), "epochs=4", "batch_size=16"),
+    "transfer": (*size(96, 96), "epochs=6", "batch_size=16", "learning_rate=1e-3"),
 }
 
 

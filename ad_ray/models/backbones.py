@@ -13,6 +13,9 @@ from torch import Tensor, nn
 from ad_ray.errors import UserError
 from ad_ray.models.layers import FeatureMap, Flatten
 
+# On a side. In a coarser map every cell sees the whole slice, and misses a planted lesion.
+_ENOUGH_CELLS = 5
+
 
 def create_backbone(name: str, height: int, width: int, weights: Path | bool = False) -> Any:
     """`weights` is a file, True for the hub's, or False for a shell to load a bundle into."""
@@ -45,6 +48,7 @@ class Branch(nn.Module):
         super().__init__()
         self.backbone, self.as_pretrained = backbone, as_pretrained
         self.feature_map, self.flatten = FeatureMap(), Flatten()
+        self.marks_last_map = True
         for name in ("mean", "std"):
             values = torch.tensor(backbone.pretrained_cfg[name]).view(1, -1, 1, 1)
             self.register_buffer(name, values)
@@ -57,30 +61,30 @@ class Branch(nn.Module):
         if maps.ndim == 3:  # A transformer's tokens, which are no map.
             maps = maps.transpose(1, 2)
         elif getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
-            maps = self.feature_map(maps.permute(0, 3, 1, 2))
-        elif maps.shape[2:] != (1, 1):
+            maps = maps.permute(0, 3, 1, 2)
+        elif self.marks_last_map:
             maps = self.feature_map(maps)
         return maps.flatten(2).mean(dim=2) if self.as_pretrained else self.flatten(maps)
 
-    def mark_an_earlier_stage_if_needed(self, probe: Tensor) -> None:
-        """A last map of one cell can point nowhere, so Grad-CAM gets the last that is larger."""
+    def mark_an_earlier_map_if_needed(self, probe: Tensor) -> None:
+        """Grad-CAM gets the last map that has enough cells, or else the finest."""
         names = [stage["module"] for stage in getattr(self.backbone, "feature_info", [])]
-        with_maps: list[nn.Module] = []
+        stages = [layer for name, layer in self.backbone.named_modules() if name in names]
+        cells: dict[nn.Module, int] = {}
 
         def note(layer: nn.Module, _: object, output: Any) -> None:
-            if isinstance(output, Tensor) and output.ndim == 4 and min(output.shape[2:]) > 1:
-                with_maps.append(layer)
+            if isinstance(output, Tensor) and output.ndim == 4:
+                cells[layer] = min(_ENOUGH_CELLS, *output.shape[2:])
 
         with ExitStack() as hooks:
-            for name, layer in self.backbone.named_modules():
-                if name in names:
-                    hooks.enter_context(layer.register_forward_hook(note))
-            hooks.enter_context(
-                self.feature_map.register_forward_hook(lambda *_: with_maps.clear())
-            )
+            for layer in (*stages, self.feature_map):
+                hooks.enter_context(layer.register_forward_hook(note))
             self(probe)
-        if with_maps:
-            with_maps[-1].register_forward_hook(self._mark)
+        if self.feature_map in cells:
+            chosen = max(reversed(cells), key=cells.__getitem__)
+            self.marks_last_map = chosen is self.feature_map
+            if not self.marks_last_map:
+                chosen.register_forward_hook(self._mark)
 
     def _mark(self, layer: nn.Module, _: object, output: Tensor) -> Tensor:
         return self.feature_map(output)
@@ -108,6 +112,6 @@ class Branches(nn.ModuleList):
         count = self.eval()(probe).shape[1]
         for branch in self.children():
             assert isinstance(branch, Branch)
-            branch.mark_an_earlier_stage_if_needed(probe)
+            branch.mark_an_earlier_map_if_needed(probe)
         self.train()
         return count
