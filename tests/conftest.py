@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from helpers import ad_ray, write_table
 from hypothesis import settings
 
@@ -11,8 +12,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Tests must never join a developer's own cluster or fill their cache.
-for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "AD_RAY_CACHE"):
+for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "AD_RAY_CACHE", "AD_RAY_WEIGHTS"):
     os.environ.pop(name, None)
+# Idle threads would otherwise spin on the core that the other test process needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +35,13 @@ def phantoms(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
-    out = tmp_path_factory.mktemp("demo") / "out"
-    return out, ad_ray("demo", "--out", out)
+def demo(tmp_path_factory, worker_id):
+    """Its folder and what it printed. Both test processes share one run."""
+    base = tmp_path_factory.getbasetemp()
+    base = base if worker_id == "master" else base.parent
+    out, printed = base / "demo", base / "demo.txt"
+    with FileLock(base / "demo.lock"):
+        if not printed.exists():
+            result = ad_ray("demo", "--out", out)
+            printed.write_text(result.stdout + result.stderr, "utf-8")
+    return out, printed.read_text("utf-8")

@@ -36,6 +36,7 @@ def cluster():
         ports = [
             f"--port={port}",
             f"--dashboard-port={dashboard}",
+            f"--dashboard-agent-listen-port={free_port()}",
             f"--ray-client-server-port={free_port()}",
         ]
         with background(BIN / "ray", *start, *ports) as head:

@@ -27,14 +27,14 @@ CLASSES = ["NonDemented", "VeryMildDemented", "MildOrModerateDemented"]
 
 
 def test_the_demo_learns_and_says_what_it_chose(demo):
-    out, result = demo
+    out, printed = demo
     metrics = metrics_of(out)
     assert metrics["protocol"] == "subject" and metrics["synthetic"]
     assert metrics["classes"] == CLASSES
     assert all(member["subject"]["auc"] > 0.9 for member in metrics["members"].values())
     assert metrics["baseline"]["subject"]["accuracy"] == 0.5
-    assert "tissue-linear, small-cnn" in result.stderr and "three-stage" in result.stderr
-    assert "INFO" not in result.stdout + result.stderr
+    assert "tissue-linear, small-cnn" in printed and "three-stage" in printed
+    assert "INFO" not in printed
     assert "Started a local Ray instance" in (out / "logs" / "driver.log").read_text()
 
 

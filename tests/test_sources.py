@@ -156,7 +156,7 @@ def test_the_task_is_the_finest_with_a_person_in_every_fold():
 
 
 def test_other_classes_are_kept():
-    labels = classes.standard_names(["AD", "AD", "ad", "MCI", "CN"])
+    labels = classes.standard_names(["AD", "AD", "ad", "AD.", "\uff21\uff24", "MCI", "CN"])
     assert classes.ordered(labels) == ["CN", "AD", "MCI"]
     assert classes.finest_task(labels, 2) is None
     with pytest.raises(UserError, match="cannot be made"):

@@ -1,6 +1,7 @@
 """Class names, their order, and the tasks that merge them."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -28,8 +29,12 @@ _BY_PREFIX = {
 _CONTROL_NAMES = {"nondemented", "cn", "nc", "hc", "control", "controls", "healthy", "normal"}
 
 
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+
+
 def _letters(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+    return re.sub(r"[\s_-]", "", _plain(name))
 
 
 def standard_names(labels: Sequence[str]) -> list[str]:
@@ -42,7 +47,7 @@ def standard_names(labels: Sequence[str]) -> list[str]:
         if match := _SPELLING.fullmatch(letters):
             standard[label] = _BY_PREFIX[match[1]]
         else:
-            standard[label] = fixed.get(letters) or others.setdefault(label.casefold(), label)
+            standard[label] = fixed.get(letters) or others.setdefault(_plain(label), label)
     return [standard[label] for label in labels]
 
 

@@ -25,7 +25,8 @@ def intervals(
         scores = scorer.scores(np.bincount(drawn, minlength=len(first_row))[person])
         resampled.append(list(scores.values()))
     bounds = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
-    return dict(zip(scores, bounds.T.tolist(), strict=True))
+    # Rounded, so that a score that is always zero is not shown as -0.00.
+    return dict(zip(scores, (bounds.T.round(12) + 0).tolist(), strict=True))
 
 
 class WeightedScorer:

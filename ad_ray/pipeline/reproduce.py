@@ -21,7 +21,7 @@ from ad_ray.pipeline.run_folder import open_run_folder
 from ad_ray.pipeline.study import check_before_ray
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import builtin_names, load_recipes
-from ad_ray.recipes.schema import Recipe, Variant
+from ad_ray.recipes.schema import GradientRecipe, Recipe, Variant
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,7 @@ def _train_paper(
 
 def _rows(out: Path) -> Iterator[Row]:
     papers = [recipe for recipe in load_recipes(builtin_names()) if recipe.paper.claim]
-    # The quickest first.
-    for recipe in sorted(papers, key=lambda r: r.preprocessing.height * r.preprocessing.width):
+    for recipe in sorted(papers, key=_slowness):
         main = Variant(name="", set=(), claim=recipe.paper.claim)
         for variant in (main, *recipe.paper.variants, *recipe.paper.comparisons):
             name = f"{recipe.name}-{variant.name}".rstrip("-")
@@ -107,6 +106,11 @@ def _rows(out: Path) -> Iterator[Row]:
             columns = ["paper", "unseen"][: 1 + changes_method] if variant.name else list(COLUMNS)
             runs = {column: out / "runs" / f"{name}.{column}" for column in columns}
             yield Row(name, recipe.name, variant, variant in recipe.paper.comparisons, runs)
+
+
+def _slowness(recipe: Recipe) -> tuple[bool, int]:
+    fine_tunes = isinstance(recipe, GradientRecipe) and bool(recipe.backbones) and not recipe.frozen
+    return fine_tunes, recipe.preprocessing.height * recipe.preprocessing.width
 
 
 def _runs(row: Row, study: Study, comparisons: bool) -> Iterator[Run]:
