@@ -15,7 +15,8 @@ from ad_ray.inference.bundle import restore_network
 from ad_ray.models.registry import build_network, to_input
 from ad_ray.recipes.loading import builtin_names
 from ad_ray.training import loop
-from ad_ray.training.checkpoints import FoldFiles
+from ad_ray.training.checkpoints import FoldFiles, History
+from ad_ray.training.optimizers import rate_at
 from ad_ray.training.team import Team
 
 
@@ -75,6 +76,14 @@ def test_early_stopping_keeps_the_best_validation_epoch(tmp_path):
     logits = network(to_input(torch.from_numpy(tensor_for(IMAGES[rows], chosen.preprocessing))))
     loss = torch.nn.functional.cross_entropy(logits, torch.as_tensor(noise.label[rows]))
     assert loss.item() == pytest.approx(min(losses), abs=1e-5)
+
+
+def test_the_rate_halves_after_each_plateau():
+    chosen, history, rates = recipe("light-cnn", "step_decay=0"), History(), []
+    for accuracy in (0.5, 0.4, 0.6, 0.6, 0.5, 0.7, 0.1, 0.1):
+        loop._record(chosen, history, {"validation_accuracy": accuracy})
+        rates.append(rate_at(chosen, 0, 1, history.plateaus) / chosen.learning_rate)
+    assert rates == [1, 1, 1, 1, 0.5, 0.5, 0.5, 0.25]
 
 
 def test_divergence_is_an_error(tmp_path):

@@ -75,6 +75,7 @@ class GradientRecipe(_Recipe):
     optimizer: Literal["adam", "adamax", "rmsprop"]
     learning_rate: float = Field(gt=0)
     schedule: Literal["constant", "cosine", "halve-on-plateau"] = "constant"
+    plateau_epochs: int = Field(default=2, ge=1)
     step_decay: float = Field(default=0, ge=0)
     weight_decay: float = Field(default=0, ge=0)
     dropout: float = Field(default=0, ge=0, lt=1)

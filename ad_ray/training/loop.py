@@ -123,7 +123,7 @@ def _record(recipe: GradientRecipe, history: History, epoch: dict[str, float]) -
     history.epochs.append(epoch)
     if improved:
         history.best_epoch = len(history.epochs)
-    else:
+    elif (len(history.epochs) - history.best_epoch) % recipe.plateau_epochs == 0:
         history.plateaus += 1
     return improved
 
