@@ -19,7 +19,7 @@ from ad_ray.pipeline.audit import Audit, decode_into_cache
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import RunFolder
-from ad_ray.recipes.schema import Preprocessing, Protocol, Recipe
+from ad_ray.recipes.schema import Preprocessing, Recipe
 from ad_ray.training.cross_validation import Job
 from ad_ray.training.protocols import originals_split, paper_split, subject_split
 
@@ -62,7 +62,7 @@ class Workshop:
 
     def uses_copies(self, plan: Plan, recipe: Recipe) -> bool:
         """The data's own copies have no people, and so cannot follow a shuffled diagnosis."""
-        wanted = plan.study.protocol is Protocol.PAPER and recipe.paper.split == "originals"
+        wanted = not plan.by_people and recipe.paper.split == "originals"
         return wanted and not plan.study.shuffled and not self.source.copies.empty
 
     def tensor(self, settings: Preprocessing, with_copies: bool = False) -> np.ndarray:

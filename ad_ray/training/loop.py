@@ -47,8 +47,8 @@ def train_network(
 ) -> History:
     """Continues from the fold's checkpoint, if any. `on_progress` gets the share that is done."""
     device, strategy = images.device, STRATEGIES[recipe.imbalance]
-    training, validation = split.training, split.validation
-    labels = torch.as_tensor(split.label, device=device)
+    training, validation, label = split.training, split.validation, split.label
+    labels = torch.as_tensor(label, device=device)
 
     if recipe.batch_size < 2 * team.size and learning_batch_norms(network):
         raise UserError(
@@ -66,7 +66,7 @@ def train_network(
     while not _finished(recipe, history):
         # Seeded by the epoch, so that a resumed fold repeats an undisturbed one.
         keys = seed, files.fold, len(history.epochs) + 1
-        order = strategy.draw_epoch(training, split.label[training], np.random.default_rng(keys))
+        order = strategy.draw_epoch(training, label[training], np.random.default_rng(keys))
         seed_torch(*keys, team.rank)
         network.train()
         step.loss_sum.zero_()
