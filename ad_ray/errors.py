@@ -17,6 +17,10 @@ class UnsupportedFormatError(BadImageError):
     """A file in a format that we do not read."""
 
 
+class ForeignImageError(BadImageError):
+    """A readable image that is unlike those the model was trained on."""
+
+
 class TooLargeError(BadImageError):
     """A file or request past a stated limit."""
 

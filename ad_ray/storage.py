@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ad_ray import s3
 from ad_ray.errors import UserError
 
 # Spreadsheets run a cell that starts with one of these; a leading apostrophe keeps it text.
@@ -28,8 +29,16 @@ def write_bytes(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def read_bytes(location: str) -> bytes:
+    return s3.read(location) if s3.is_url(location) else Path(location).read_bytes()
+
+
+def encode_json(content: object) -> bytes:
+    return (json.dumps(content, indent=2, allow_nan=False) + "\n").encode()
+
+
 def write_json(path: Path, content: object) -> None:
-    write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+    write_bytes(path, encode_json(content))
 
 
 def write_csv(path: Path, header: Iterable[str], rows: Iterable[Sequence[object]]) -> None:
@@ -49,7 +58,7 @@ def unguard_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def require_format(path: Path, content: object, version: int) -> None:
+def require_format(path: Path | str, content: object, version: int) -> None:
     """Refuses a stored JSON file that has no version, or one from a later release."""
     found = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(found, int):

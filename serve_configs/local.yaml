@@ -1,11 +1,21 @@
-# For a Ray cluster that is already running on this machine:
+# One machine's CPUs, on loopback:
 #   serve run serve_configs/local.yaml
 proxy_location: HeadOnly
 http_options:
-  host: 127.0.0.1  # Serve's default is every interface, and the endpoint has no authentication.
+  host: 127.0.0.1  # Serve's default is every interface, which needs AD_RAY_API_KEY.
   port: 8000
+  request_timeout_s: 120
+controller_options:
+  runtime_env:
+    env_vars:  # Without this, Serve's proxy takes in a body of any size.
+      RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: ad_ray.endpoint.gate.proxy_middlewares
+logging_config:
+  enable_access_log: false
 applications:
   - name: ad-ray
     import_path: ad_ray.distributed.serve:build_app
     args:
-      model: /path/to/run/model  # An absolute path that every node sees.
+      model: /path/to/run/model  # An absolute path that every node sees, or s3://bucket/folder.
+    deployments:
+      - name: Endpoint
+        num_replicas: 2  # One for each core.

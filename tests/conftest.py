@@ -1,10 +1,13 @@
+import logging
 import os
 from pathlib import Path
 
+import boto3
 import pytest
 from filelock import FileLock
-from helpers import ad_ray, write_table
+from helpers import ad_ray, read_csv, write_table
 from hypothesis import settings
+from moto.server import ThreadedMotoServer
 
 from ad_ray.data.phantoms import write_phantoms
 
@@ -12,7 +15,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Tests must never join a developer's own cluster or fill their cache.
-for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "AD_RAY_CACHE", "AD_RAY_WEIGHTS"):
+for name in (
+    "RAY_ADDRESS",
+    "RAY_API_SERVER_ADDRESS",
+    "AD_RAY_CACHE",
+    "AD_RAY_WEIGHTS",
+    "AD_RAY_API_KEY",
+):
     os.environ.pop(name, None)
 # Idle threads would otherwise spin on the core that the other test process needs.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -45,3 +54,38 @@ def demo(tmp_path_factory, worker_id):
             result = ad_ray("demo", "--out", out)
             printed.write_text(result.stdout + result.stderr, "utf-8")
     return out, printed.read_text("utf-8")
+
+
+@pytest.fixture(scope="session")
+def person(demo):
+    """The files of one of the demo's people."""
+    rows = read_csv(demo[0] / "manifest.csv")
+    return [demo[0] / "phantoms" / r["path"] for r in rows if r["subject"] == rows[0]["subject"]]
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """An S3 server on loopback, which this process and its children use; gives a client."""
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    nowhere = str(tmp_path_factory.mktemp("aws") / "none")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("AWS_PROFILE", raising=False)
+        patch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
+        for name, value in {
+            "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
+            "AWS_ACCESS_KEY_ID": "test-key-id",
+            "AWS_SECRET_ACCESS_KEY": "test-secret-key",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_CONFIG_FILE": nowhere,
+            "AWS_SHARED_CREDENTIALS_FILE": nowhere,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        client = boto3.client("s3")
+        client.create_bucket(Bucket="bucket")
+        yield client
+    server.stop()

@@ -4,11 +4,14 @@ import csv
 import io
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+import zlib
 from contextlib import contextmanager, suppress
 from html.parser import HTMLParser
 
@@ -19,7 +22,8 @@ from PIL import Image
 
 from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.data.phantoms import phantom_head
-from ad_ray.data.preprocess import preprocess
+from ad_ray.data.preprocess import THUMBNAIL, preprocess
+from ad_ray.errors import ForeignImageError
 from ad_ray.recipes.loading import load_recipes
 
 AD_RAY = [sys.executable, "-m", "ad_ray"]
@@ -47,11 +51,12 @@ def refusal(*arguments):
 
 
 @contextmanager
-def background(*command, env=None):
+def background(*command, env=None, stderr=None):
     """Leads its own process group, as a terminal's foreground job does."""
     process = subprocess.Popen(
         list(map(str, command)),
         env={**os.environ, **(env or {})},
+        stderr=stderr,
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
@@ -60,7 +65,7 @@ def background(*command, env=None):
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
-            process.wait(5)
+            process.wait(15)
         for leftover in session_processes(process):
             with suppress(psutil.NoSuchProcess):
                 leftover.kill()
@@ -159,7 +164,73 @@ def tensor_for(images, settings):
     return np.stack([preprocess(image, settings) for image in images])
 
 
+def share_accepted(check, images):
+    verdicts = []
+    for image in images:
+        verdicts.append(False)
+        with suppress(ForeignImageError):
+            check.require_familiar(preprocess(np.ascontiguousarray(image), THUMBNAIL))
+            verdicts[-1] = True
+    return np.mean(verdicts)
+
+
 def is_serving(port, route="/healthz"):
     with suppress(httpx.TransportError):
         return httpx.get(f"http://127.0.0.1:{port}{route}", trust_env=False).status_code == 200
     return False
+
+
+def upload(client, folder, prefix):
+    for file in folder.rglob("*"):
+        if file.is_file():
+            key = f"{prefix}/{file.relative_to(folder).as_posix()}"
+            client.put_object(Bucket="bucket", Key=key, Body=file.read_bytes())
+    return f"s3://bucket/{prefix}"
+
+
+def edited_bundle(source, target, edit):
+    """A copy of a bundle, whose index `edit` has changed in place."""
+    shutil.copytree(source, target)
+    index = json.loads((target / "bundle.json").read_bytes())
+    edit(index)
+    (target / "bundle.json").write_text(json.dumps(index))
+    return target
+
+
+@contextmanager
+def steady_load(url, scan, clients=4, headers=None):
+    """Gives a growing list of each reply's model, or else its status or error."""
+    outcomes, stop = [], threading.Event()
+
+    def client():
+        with httpx.Client(trust_env=False, timeout=120, headers=headers) as session:
+            while not stop.wait(0.05):
+                try:
+                    reply = session.post(url, content=scan)
+                    outcomes.append(
+                        reply.json()["model"] if reply.is_success else reply.status_code
+                    )
+                except httpx.TransportError as error:
+                    outcomes.append(type(error))
+
+    threads = [threading.Thread(target=client) for _ in range(clients)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield outcomes
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+
+
+def black_png(side):
+    """Made row by row, since the whole image would not fit in memory."""
+
+    def chunk(kind, data):
+        return len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
+
+    packer, row = zlib.compressobj(1), bytes(1 + side // 8)
+    pixels = b"".join(packer.compress(row) for _ in range(side)) + packer.flush()
+    header = chunk(b"IHDR", side.to_bytes(4) * 2 + bytes([1, 0, 0, 0, 0]))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from training_helpers import IMAGES, PRETRAINED, job_for, quick, size, train
 
 from ad_ray.errors import UserError
-from ad_ray.inference.bundle import restore_network
+from ad_ray.inference.torch_member import restore_network
 from ad_ray.models.backbones import Branch
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.models.registry import build_network, to_input

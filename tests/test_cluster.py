@@ -8,14 +8,27 @@ from pathlib import Path
 
 import httpx
 import pytest
-from helpers import background, free_port, is_serving, metrics_of, wait_until
+import yaml
+from helpers import (
+    background,
+    edited_bundle,
+    free_port,
+    is_serving,
+    metrics_of,
+    steady_load,
+    upload,
+    wait_until,
+)
+
+from ad_ray.inference.bundle import load_bundle
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
+KEY = {"X-API-Key": "open sesame"}
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(s3):
     dashboard, port = free_port(), free_port()
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
         # With this file in HOME, a stock Ray head does not ask cloud metadata addresses.
@@ -25,11 +38,12 @@ def cluster():
             "RAY_TMPDIR": folder,
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
             "RAY_USAGE_STATS_REPORT_URL": "off",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "NO_PROXY": "127.0.0.1",
+            "AD_RAY_API_KEY": KEY["X-API-Key"],
         }.items():
             patch.setenv(name, value)
         start = ["start", "--head", "--block", "--num-cpus=3", "--num-gpus=0"]
@@ -42,7 +56,7 @@ def cluster():
         with background(BIN / "ray", *start, *ports) as head:
             wait_until(lambda: is_serving(dashboard, "/api/gcs_healthz"), head)
             wait_until((Path(folder) / "ray" / "ray_current_cluster").exists, head)
-            yield f"http://127.0.0.1:{dashboard}", head
+            yield f"http://127.0.0.1:{dashboard}", head, f"127.0.0.1:{port}"
 
 
 def submit(cluster, *arguments):
@@ -65,12 +79,54 @@ def test_results_that_ray_would_delete_are_refused(cluster, phantoms):
     assert result.returncode != 0 and "which Ray deletes" in result.stdout
 
 
-def test_the_serve_config(cluster, demo, tmp_path):
-    port, config = free_port(), tmp_path / "config.yaml"
-    text = (ROOT / "serve_configs" / "local.yaml").read_text()
-    config.write_text(text.replace("8000", str(port)).replace("/path/to/run", str(demo[0])))
-    with background(BIN / "serve", "run", config) as process:
-        wait_until(lambda: is_serving(port), process)
-        scan = next((demo[0] / "phantoms").rglob("*.jpg")).read_bytes()
-        answer = httpx.post(f"http://127.0.0.1:{port}/v1/predict", content=scan, timeout=60).json()
-        assert sum(answer["probabilities"].values()) == pytest.approx(1)
+def test_the_serve_configs_roll_out_one_after_another(cluster, s3, demo, person, tmp_path):
+    port, (dashboard, head, gcs) = free_port(), cluster
+    url, scan = f"http://127.0.0.1:{port}/v1/predict", person[0].read_bytes()
+
+    def config(name, model):
+        """As shipped, but on loopback, with no GPU, and with all replicas on this one node."""
+        content = yaml.safe_load((ROOT / "serve_configs" / f"{name}.yaml").read_text())
+        content["http_options"] |= {"host": "127.0.0.1", "port": port}
+        content["proxy_location"] = "HeadOnly"
+        (application,) = content["applications"]
+        application["args"]["model"] = str(model)
+        application["deployments"][0].get("ray_actor_options", {}).pop("num_gpus", None)
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(content))
+        return tmp_path / "config.yaml"
+
+    def serve(*arguments):
+        return subprocess.check_output(
+            [BIN / "serve", *arguments, "--address", dashboard], text=True
+        )
+
+    def bundle(name):
+        return edited_bundle(demo[0] / "model", tmp_path / name, lambda i: i["card"].update(n=name))
+
+    subprocess.run(
+        [BIN / "serve", "run", "--non-blocking", "--address", gcs, config("local", demo[0])],
+        check=True,
+    )
+    wait_until(lambda: is_serving(port), head)
+    assert httpx.post(url, content=scan).status_code == 401
+    too_large = httpx.post(url, content=(bytes(2**20) for _ in range(200)), headers=KEY)
+    assert too_large.status_code == 413 and "32 MiB" in too_large.json()["error"]
+    expected = httpx.post(url, content=scan, headers=KEY).json()["probabilities"]
+
+    models = {load_bundle(demo[0]).id}
+    with steady_load(url, scan, clients=2, headers=KEY) as outcomes:
+        for name, model in (("gpu", bundle("a")), ("production", upload(s3, bundle("b"), "b"))):
+            models.add(new := load_bundle(model).id)
+            serve("deploy", config(name, model))
+            wait_until(lambda new=new: outcomes[-40:] == [new] * 40, head)
+            assert httpx.post(url, content=scan[:900], headers=KEY).status_code == 422
+            answer = httpx.post(url, content=scan, headers=KEY).json()
+            assert answer["probabilities"] == pytest.approx(expected, abs=1e-4)
+
+        (bundle("broken") / "small-cnn-fold-0.safetensors").write_bytes(b"cut short")
+        serve("deploy", config("production", tmp_path / "broken"))
+        wait_until(lambda: "checksum" in serve("status"), head)
+        seen = len(outcomes)
+        wait_until(lambda: len(outcomes) > seen + 40, head)
+    assert set(outcomes) == models and outcomes[-1] == new
+    assert 'status="422"} 1.0' in httpx.get(url.replace("v1/predict", "metrics"), headers=KEY).text
+    serve("shutdown", "--yes")

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,30 +20,61 @@ def short_training(phantoms, out, *more):
     return ["train", phantoms[0], "--recipe", "cnn32", "--folds", "2", "--out", out, *more]
 
 
+class Watched:
+    """A prefix for a command that records its sockets, and an empty home folder for it."""
+
+    def __init__(self, folder):
+        tools = all(map(shutil.which, ("strace", "unshare", "ip")))
+        if not tools or subprocess.run([*NO_NETWORK, "true"]).returncode:
+            pytest.skip("needs strace, ip and network namespaces")
+        self.trace, self.home = folder / "trace", folder / "home"
+        self.home.mkdir()
+        calls = "trace=bind,connect,sendto,sendmsg"
+        self.prefix = [*NO_NETWORK, "strace", "-f", "--seccomp-bpf", "-qq", "-e", calls]
+        self.prefix += ["-o", self.trace]
+        self.env = {"HOME": str(self.home), "CUDA_VISIBLE_DEVICES": ""}
+
+    def beyond_loopback(self):
+        pattern = r'port=htons\((\d+)\)[^}]*?(?:inet_addr\(|AF_INET6, )"([^"]+)"'
+        found = set(re.findall(pattern, self.trace.read_text()))
+        assert found
+        loopback = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+        return {f"{host}:{port}" for port, host in found if host not in loopback}
+
+
 def test_no_socket_goes_beyond_loopback_and_the_home_folder_stays_empty(phantoms, tmp_path):
-    tools = all(map(shutil.which, ("strace", "unshare", "ip")))
-    if not tools or subprocess.run([*NO_NETWORK, "true"]).returncode:
-        pytest.skip("needs strace, ip and network namespaces")
-    trace, home = tmp_path / "trace", tmp_path / "home"
-    home.mkdir()
-    strace = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-e",
-        "trace=bind,connect,sendto",
-        "-o",
-        trace,
-    ]
-    ad_ray(
-        *short_training(phantoms, tmp_path / "out", "--set", "epochs=1", "--workers", 2),
-        prefix=[*NO_NETWORK, *strace],
-        env={"HOME": str(home), "CUDA_VISIBLE_DEVICES": ""},
+    watched = Watched(tmp_path)
+    command = short_training(phantoms, tmp_path / "out", "--set", "epochs=1", "--workers", 2)
+    ad_ray(*command, prefix=watched.prefix, env=watched.env)
+    assert watched.beyond_loopback() == set()
+    assert list(watched.home.iterdir()) == []
+
+
+SERVE_AND_ASK = """
+import subprocess, sys, time, httpx
+scan, *command = sys.argv[1:]
+with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    try:
+        next(line for line in server.stderr if line.startswith("Ready"))
+        for headers in ({}, {"Authorization": "Bearer open sesame"}):
+            url, body = "http://127.0.0.2:8123/v1/predict", open(scan, "rb").read()
+            print(httpx.post(url, content=body, headers=headers, trust_env=False).status_code)
+    finally:
+        server.terminate()
+"""
+
+
+def test_a_public_server_opens_one_port_wants_its_key_and_calls_nobody(demo, person, tmp_path):
+    watched = Watched(tmp_path)
+    serve = [*AD_RAY, "serve", demo[0], "--host=0.0.0.0", "--port=8123", "--replicas=1"]
+    statuses = subprocess.check_output(
+        [*watched.prefix, sys.executable, "-c", SERVE_AND_ASK, person[0], *serve],
+        env={**os.environ, **watched.env, "AD_RAY_API_KEY": "open sesame"},
     )
-    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
-    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert list(home.iterdir()) == []
+    assert statuses.split() == [b"401", b"200"]
+    assert watched.beyond_loopback() == {"0.0.0.0:8123", "127.0.0.2:8123"}
+    assert "htons(514)" not in watched.trace.read_text()  # Syslog.
+    assert list(watched.home.iterdir()) == []
 
 
 def test_ctrl_c_leaves_nothing_running_and_a_rerun_resumes(phantoms, tmp_path):

@@ -8,8 +8,8 @@ from scipy.ndimage import gaussian_filter
 from training_helpers import COHORT, IMAGES, quick, size, train
 
 from ad_ray.data.preprocess import preprocess
-from ad_ray.inference.bundle import restore_network
 from ad_ray.inference.grad_cam import grad_cam
+from ad_ray.inference.torch_member import restore_network
 from ad_ray.models.layers import FeatureMap
 from ad_ray.models.registry import build_network, to_input
 

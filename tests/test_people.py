@@ -4,7 +4,7 @@ import pytest
 from helpers import partition, phantom_cohort, tensor_for
 
 from ad_ray.data.people import UnclearPeopleError, recover_people
-from ad_ray.data.similarity import THUMBNAIL
+from ad_ray.data.preprocess import THUMBNAIL
 
 SLICES = 24
 

@@ -4,11 +4,20 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ad_ray, metrics_of, partition, shuffle_diagnoses, tensor_for, write_table
+from helpers import (
+    ad_ray,
+    metrics_of,
+    partition,
+    share_accepted,
+    shuffle_diagnoses,
+    tensor_for,
+    write_table,
+)
 
 from ad_ray.data.decode import decode
 from ad_ray.data.people import UnclearPeopleError, recover_people
-from ad_ray.data.similarity import THUMBNAIL
+from ad_ray.data.preprocess import THUMBNAIL
+from ad_ray.inference.input_check import InputCheck
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +39,8 @@ def test_the_main_job(real_data, truth, tmp_path):
     assert partition(found["path"], found["subject"]) == partition(truth["path"], truth["subject"])
     assert len(found) == 6400 and (found.groupby("subject")["fold"].nunique() == 1).all()
     assert 0.75 <= metrics_of(tmp_path)["subject"]["auc"] <= 0.9
+    for level in ("subject", "slice"):
+        assert abs(metrics_of(tmp_path)["ensemble"][level]["coverage"] - 0.9) < 0.05
     assert "200 of the 200 people in test/" in (tmp_path / "report.html").read_text("utf-8")
 
 
@@ -94,3 +105,13 @@ def test_sets_without_neighbouring_slices_are_refused(real_data, name):
     images = [decode(file.read_bytes()) for file in files]
     with pytest.raises(UnclearPeopleError):
         recover_people(tensor_for(images, THUMBNAIL), np.array([f.parent.name for f in files]))
+
+
+def test_the_input_check_takes_unseen_people_and_refuses_scans_with_skulls(real_data, truth):
+    known, unseen = truth[truth["number"] % 2 == 0], truth[truth["number"] % 2 == 1]
+    check = InputCheck.fit(tensor_for(known["image"], THUMBNAIL), known["number"].to_numpy())
+    assert share_accepted(check, unseen["image"]) >= 0.99
+    skulls = [decode(f.read_bytes()) for f in (real_data / "oasis-jpeg-sample").rglob("*.jpg")]
+    assert share_accepted(check, skulls) <= 0.01
+    assert share_accepted(check, map(np.rot90, skulls)) <= 0.01
+    assert share_accepted(check, map(np.rot90, unseen["image"])) <= 0.01

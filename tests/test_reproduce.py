@@ -48,9 +48,18 @@ def test_every_output_of_a_papers_protocol_says_what_it_does_not_measure(paper_r
     assert metrics["protocol"] == "paper" and "subject" not in metrics
     assert f"{WARNING}: {people} of the {people} test people" in metrics["warning"]
     card = json.loads((out / "model" / "bundle.json").read_text())["card"]
-    outputs = [result.stderr, Page(out / "report.html").text, card["scores"], card["notice"]]
+    outputs = [result.stderr, Page(out / "report.html").text, card["notice"]]
     assert all(metrics["warning"] in text for text in [*outputs, *(r["warning"] for r in rows)])
     assert not (out / "subjects.csv").exists()
+
+
+def test_a_papers_score_reaches_no_model_card_and_no_ensemble(paper_run, tmp_path):
+    out, _ = paper_run
+    assert "accuracy" in metrics_of(out)["slice"]
+    stored = json.loads((out / "model" / "bundle.json").read_text())["card"]
+    assert not {"slice", "real_slice", "subject", "claim"} & set(stored)
+    assert not stored["calibrated"]
+    assert "--protocol paper" in refusal("ensemble", out, "--out", tmp_path)
 
 
 def test_synthetic_test_rows_are_marked_and_scored_apart(paper_run, phantoms):

@@ -11,7 +11,7 @@ from training_helpers import COHORT, IMAGES, SMALL, held_out_auc, quick, train
 
 from ad_ray.errors import UserError
 from ad_ray.evaluation.pooling import person_probabilities
-from ad_ray.inference.bundle import restore_network
+from ad_ray.inference.torch_member import restore_network
 from ad_ray.models.registry import build_network, to_input
 from ad_ray.recipes.loading import builtin_names
 from ad_ray.training import loop

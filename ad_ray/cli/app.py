@@ -132,6 +132,19 @@ def reproduce(
 
 
 @app.command()
+def ensemble(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="Finished runs on the same data and folds.")
+    ],
+    out: options.Out,
+) -> None:
+    """Combine finished runs into one calibrated model, and score it beside its best member."""
+    from ad_ray.pipeline.ensemble import run_ensemble
+
+    run_ensemble(runs, out, ConsoleReporter())
+
+
+@app.command()
 def recipes() -> None:
     """List the recipes."""
     from ad_ray.recipes.loading import builtin_names, load_recipes
@@ -153,10 +166,10 @@ def predict(
     """Classify slices with a trained model."""
     from ad_ray.pipeline import predict as job
 
-    predictor, files = job.Predictor(model), job.expand_folders(files)
+    predictor, files = job.open_predictor(model), job.expand_folders(files)
     if not as_json:
         synthetic = " The model was trained on phantoms." * bool(predictor.index.card["synthetic"])
-        print(predictor.notice + synthetic, file=sys.stderr)
+        print(predictor.jury.notice + synthetic, file=sys.stderr)
     rows = []
     for row in (
         [job.predict_person(predictor, files)] if person else job.predict_each(predictor, files)
@@ -167,10 +180,7 @@ def predict(
         if as_json:
             print(json.dumps(row))
         elif "error" not in row:
-            shares = ", ".join(f"{name} {p:.2f}" for name, p in row["probabilities"].items())
-            print(f"{job.describe_input(row)}: {row['label']} ({shares})")
-            for picture in row.get("explanations", []):
-                print(f"  {picture}")
+            print(job.describe_answer(row))
     if csv:
         job.write_answers(csv, predictor, rows)
     if failed := [f"{row['file']}: {row['error']}" for row in rows if "error" in row]:
@@ -180,19 +190,26 @@ def predict(
 @app.command()
 def serve(
     model: options.Model,
-    port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 8000,
+    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    host: Annotated[
+        str, Option(help="Any but a loopback address needs a key in AD_RAY_API_KEY.")
+    ] = "127.0.0.1",
+    replicas: Annotated[
+        int | None, Option(min=1, help="Default: one for each GPU, or for each core up to eight.")
+    ] = None,
     address: options.Address = None,
 ) -> None:
-    """Answer POST /v1/predict with Ray Serve, until interrupted."""
+    """Serve the model and its upload page until interrupted, following changes to MODEL."""
     from ad_ray.pipeline.serve import run_server
 
-    run_server(model, port, address, ConsoleReporter())
+    run_server(model, host, port, replicas, address, ConsoleReporter())
 
 
 def main() -> None:
     # Closing the terminal then unwinds, and so stops Ray, as Ctrl-C does. Under nohup it does not.
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="ad-ray")
     except UserError as error:

@@ -11,7 +11,8 @@ Data = Annotated[
     Path, Argument(metavar="DATA", help="Class folders of JPEG or PNG slices.", show_default=False)
 ]
 Model = Annotated[
-    Path, Argument(metavar="MODEL", help="A run's model/ folder.", show_default=False)
+    str,
+    Argument(metavar="MODEL", help="A run's model/ folder, or its s3:// URL.", show_default=False),
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="Where results go. Rerun with it to resume.")]
 Labels = Annotated[

@@ -55,6 +55,12 @@ def is_control(name: str) -> bool:
     return _letters(name) in _CONTROL_NAMES
 
 
+def control_class(classes: Sequence[str]) -> int | None:
+    """The class of healthy people, if exactly one is named like it."""
+    controls = [index for index, name in enumerate(classes) if is_control(name)]
+    return controls[0] if len(controls) == 1 else None
+
+
 def ordered(labels: Iterable[str]) -> list[str]:
     """Controls first, then the stages by severity, then other names alphabetically."""
 

@@ -10,6 +10,7 @@ from ad_ray.recipes.schema import Preprocessing
 
 # Part of every cache key: raise it when decoding or a step gives other pixels than before.
 PIXELS_VERSION = 1
+THUMBNAIL = Preprocessing(height=64, width=64)  # For finding people, and for the input check.
 
 # Filter widths are in pixels of the papers' 176-wide scans, and scale with the image.
 _REFERENCE_WIDTH = 176

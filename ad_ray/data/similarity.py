@@ -10,9 +10,6 @@ from scipy.stats import median_abs_deviation
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from ad_ray.recipes.schema import Preprocessing
-
-THUMBNAIL = Preprocessing(height=64, width=64)
 _BAND_SIGMAS = (0.5, 1.5)
 _COMPONENT_CHOICES = (0, 2, 5, 10, 20, 40)
 _PROBES = 600

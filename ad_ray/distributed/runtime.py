@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,8 @@ _PRIVATE_ENVIRONMENT = {
     "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
     # One machine has no nodes to lose, and the watcher is one more process to start.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # Ray's agent logs each second that there is no API server, for as long as a server runs.
+    "RAY_ROTATION_MAX_BYTES": str(2**23),
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
 
@@ -43,12 +45,35 @@ class Cluster:
         return f"{place} has {self.cpus} CPU{'s' * (self.cpus != 1)} and {gpus}"
 
 
+def _resolve(address: str | None) -> str:
+    """`ray job submit` names its cluster in RAY_ADDRESS."""
+    return address or os.environ.get("RAY_ADDRESS") or "local"
+
+
+def is_embedded(address: str | None) -> bool:
+    return _resolve(address) == "local"
+
+
 @contextmanager
-def ray_session(address: str | None, logs: Path) -> Iterator[Cluster]:
-    """`ray job submit` names its cluster in RAY_ADDRESS. Ray's output goes to `logs`."""
-    address = address or os.environ.get("RAY_ADDRESS") or "local"
-    embedded = address == "local"
-    with _output_to(logs / "driver.log"), _embedded(logs) if embedded else _joined(address):
+def scratch_folder() -> Iterator[Path]:
+    # Not in TMPDIR: Ray keeps sockets here, whose paths may have only about 100 bytes.
+    parent = os.environ.get("RAY_TMPDIR", "/tmp")
+    Path(parent).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="ad", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def ray_session(
+    address: str | None, logs: Path, environment: Mapping[str, str] | None = None
+) -> Iterator[Cluster]:
+    """Ray's output goes to `logs`. An embedded Ray starts with `environment`."""
+    embedded = is_embedded(address)
+    session = _embedded(logs, environment or {}) if embedded else _joined(_resolve(address))
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    with _output_to(logs / "driver.log"), session:
+        # Ray's own handler aborts the process three seconds later, cleaned up or not.
+        signal.signal(signal.SIGTERM, on_terminate)
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -73,16 +98,14 @@ def _joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded(logs: Path) -> Iterator[None]:
+def _embedded(logs: Path, environment: Mapping[str, str]) -> Iterator[None]:
     with ExitStack() as stack:
-        # Not TMPDIR: Ray keeps sockets here, whose paths may have only about 100 bytes.
-        parent = os.environ.get("RAY_TMPDIR", "/tmp")
-        Path(parent).mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix="ad", dir=parent))
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        scratch = stack.enter_context(scratch_folder())
         # With a token in the environment, Ray writes none into the home folder.
         token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        stack.enter_context(patch.dict(os.environ, _PRIVATE_ENVIRONMENT | token))
+        stack.enter_context(
+            patch.dict(os.environ, {**environment, **_PRIVATE_ENVIRONMENT, **token})
+        )
 
         import ray  # Only now: Ray reads some of its switches on import.
 

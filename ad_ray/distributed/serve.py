@@ -1,71 +1,109 @@
-"""The Ray Serve deployment."""
+"""The Ray Serve application, for config files and for `ad-ray serve`."""
 
-import socket
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import ray
-from fastapi import FastAPI
+import psutil
+from pydantic import ValidationError
 from ray import serve
-from ray._common.network_utils import build_address
-from ray.serve._private import replica
 from ray.serve.config import BackpressureConfig
 
+from ad_ray import s3
+from ad_ray.distributed.replica import Arguments, Blueprint, Endpoint
 from ad_ray.distributed.runtime import Cluster
-from ad_ray.errors import UserError
+from ad_ray.distributed.shared_meter import totals_actor
+from ad_ray.endpoint.api_key import key_from_environment
+from ad_ray.endpoint.gate import PROXY_LIMITS
+from ad_ray.errors import UserError, describe_invalid
+from ad_ray.inference.bundle import Bundle, load_bundle
+from ad_ray.inference.onnx_export import export_graphs
+from ad_ray.inference.predictor import Predictor
 
-HOST = "127.0.0.1"
-_APP_NAME = "ad-ray"
-
-
-def _keep_grpc_on_the_node_address() -> None:
-    """Each replica opens a gRPC port on every interface, and Ray has no setting for it."""
-    add_port = replica.add_port_to_grpc_server
-    address = build_address(ray.util.get_node_ip_address(), 0)
-    replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
-
-
-@serve.deployment(
-    max_ongoing_requests=4,
-    max_queued_requests=64,
-    backpressure_config=BackpressureConfig(status_code=429, retry_after_s=1),
-    logging_config={"enable_access_log": False},
-)
-@serve.ingress()
-class Endpoint:
-    def __init__(self, model: str) -> None:
-        _keep_grpc_on_the_node_address()
-        self.model = Path(model)
-
-    def __serve_build_asgi_app__(self) -> FastAPI:
-        from ad_ray.inference.http import create_app
-        from ad_ray.inference.predictor import Predictor
-
-        return create_app(Predictor(self.model))
+APP_NAME = "ad-ray"
+_MOST_REPLICAS = 8  # Further cores go to each replica's threads.
+_GPU_BATCH = 32
+_REPLICA_BYTES, _COPIES_OF_THE_WEIGHTS = 2**29, 3
+_PROXY_HOOK = "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH"
+_QUIET = {"enable_access_log": False}
 
 
 def build_app(args: dict[str, Any]) -> serve.Application:
-    """The `import_path` for Serve config files. `args` has `model`, the bundle's folder."""
-    return Endpoint.bind(str(Path(args["model"]).absolute()))  # type: ignore[attr-defined]
+    """The `import_path` for Serve config files. A broken bundle fails here, before any replica."""
+    try:
+        arguments = Arguments.model_validate(args)
+    except ValidationError as error:
+        raise UserError(f"The application's args: {describe_invalid(error)}.") from error
+    return _application(arguments, load_bundle(arguments.model))
+
+
+def _application(arguments: Arguments, bundle: Bundle, **options: Any) -> serve.Application:
+    if not s3.is_url(arguments.model):
+        arguments = arguments.model_copy(update={"model": str(Path(arguments.model).absolute())})
+    graphs = export_graphs(bundle) if arguments.runtime == "onnx" else {}
+    Predictor(bundle, graphs)
+    deployment = serve.deployment(
+        Endpoint,
+        name="Endpoint",
+        # The gates refuse first, and in JSON. Serve's own queue is for when no replica is up.
+        max_ongoing_requests=PROXY_LIMITS.requests,
+        max_queued_requests=PROXY_LIMITS.requests,
+        backpressure_config=BackpressureConfig(status_code=429, retry_after_s=1),
+        max_surge_percent=100,
+        health_check_period_s=1,
+        logging_config=_QUIET,
+        deployment_actors=[totals_actor()],
+        # Half of what a replica uses, so that its successor fits beside it during a rollout.
+        **{"ray_actor_options": {"num_cpus": 0.5}, **options},
+    )
+    classes = len(bundle.index.classes)
+    return deployment.bind(Blueprint(arguments, graphs, classes, key_from_environment()))
+
+
+def deploy(model: str, bundle: Bundle, replicas: int | None, cluster: Cluster) -> None:
+    """Returns once `model` is serving. Any earlier replicas serve until then."""
+    size = sum(map(len, bundle.files.values())) * _COPIES_OF_THE_WEIGHTS + _REPLICA_BYTES
+    fitting = max(1, psutil.virtual_memory().total // (2 * size))
+    replicas = replicas or min(cluster.gpus or cluster.cpus, _MOST_REPLICAS, fitting) or 1
+    threads = max(1, min(cluster.cpus // replicas, cluster.cpus_of_largest_node))
+    arguments = Arguments(model=model, threads=threads)
+    if cluster.gpus:
+        arguments = Arguments(model=model, threads=threads, runtime="torch", batch=_GPU_BATCH)
+
+    def share(count: int) -> float:
+        return math.floor(100 / math.ceil(2 * replicas / count)) / 100 if count else 0
+
+    actor = {
+        "num_cpus": share(cluster.cpus),
+        "num_gpus": share(cluster.gpus),
+        # Behind HAProxy a replica would run the proxy's gate too, ahead of its own metrics.
+        "runtime_env": {"env_vars": {_PROXY_HOOK: ""}},
+    }
+    app = _application(arguments, bundle, num_replicas=replicas, ray_actor_options=actor)
+    try:
+        serve.run(app, name=APP_NAME)
+    except RuntimeError as error:
+        raise UserError(f"The replicas did not start: {str(error).splitlines()[-1]}") from error
 
 
 @contextmanager
-def serving(model: Path, port: int, cluster: Cluster) -> Iterator[None]:
-    try:
-        socket.create_server((HOST, port)).close()
-    except OSError as error:
-        raise UserError(f"Cannot listen on port {port}; choose another --port. {error}") from error
+def serve_running(host: str, port: int, cluster: Cluster) -> Iterator[None]:
     # Serve keeps the address that it was first given, which may be a public one.
     if not cluster.embedded and serve.status().proxies:
         raise UserError(
             "This cluster already runs Ray Serve, so --port cannot be honoured. "
             "Add the model to its Serve config instead; see serve_configs/."
         )
-    serve.start(http_options={"host": HOST, "port": port}, proxy_location="HeadOnly")
+    guard = {_PROXY_HOOK: "ad_ray.endpoint.gate.proxy_middlewares"}
+    serve.start(
+        http_options={"host": host, "port": port, "request_timeout_s": 120},
+        proxy_location="HeadOnly",
+        logging_config=_QUIET,
+        controller_options={"runtime_env": {"env_vars": guard}},
+    )
     try:
-        serve.run(build_app({"model": model}), name=_APP_NAME)
         yield
     finally:
         if not cluster.embedded:

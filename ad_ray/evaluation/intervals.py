@@ -4,6 +4,8 @@ A resample only changes the rows' weights, so ranks are found once. That is a hu
 quicker than calling scikit-learn for each, against which these formulas are tested.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ad_ray.evaluation.metrics import headline_auc
@@ -15,18 +17,43 @@ CONFIDENCE = 0.95
 def intervals(
     classes: list[str], labels: np.ndarray, person: np.ndarray, probabilities: np.ndarray, seed: int
 ) -> dict[str, list[float]]:
-    """People are drawn within their class, which keeps every score defined."""
+    scorer = WeightedScorer(classes, labels, probabilities)
+    resampled = [scorer.scores(weights) for weights in _resamples(labels, person, seed)]
+    return {key: _bounds([scores[key] for scores in resampled]) for key in resampled[0]}
+
+
+def paired_difference(
+    key: str,
+    classes: list[str],
+    labels: np.ndarray,
+    person: np.ndarray,
+    probabilities: tuple[np.ndarray, np.ndarray],
+    seed: int,
+) -> tuple[float, list[float]]:
+    """The first model's score less the second's, and its interval from shared resamples."""
+    first, second = (WeightedScorer(classes, labels, one) for one in probabilities)
+
+    def difference(weights: np.ndarray) -> float:
+        return float(first.scores(weights)[key] - second.scores(weights)[key])
+
+    resampled = list(map(difference, _resamples(labels, person, seed)))
+    return difference(np.ones(len(labels))), _bounds(resampled)
+
+
+def _resamples(labels: np.ndarray, person: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Rows' weights. People are drawn within their class, which keeps every score defined."""
     _, first_row, person = np.unique(person, return_index=True, return_inverse=True)
     groups = [np.flatnonzero(labels[first_row] == label) for label in np.unique(labels)]
-    scorer, rng = WeightedScorer(classes, labels, probabilities), np.random.default_rng(seed)
-    resampled = []
+    rng = np.random.default_rng(seed)
     for _ in range(RESAMPLES):
         drawn = np.concatenate([g[rng.integers(len(g), size=len(g))] for g in groups])
-        scores = scorer.scores(np.bincount(drawn, minlength=len(first_row))[person])
-        resampled.append(list(scores.values()))
-    bounds = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
+        yield np.bincount(drawn, minlength=len(first_row))[person]
+
+
+def _bounds(values: list[float]) -> list[float]:
+    bounds = np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     # Rounded, so that a score that is always zero is not shown as -0.00.
-    return dict(zip(scores, (bounds.T.round(12) + 0).tolist(), strict=True))
+    return (bounds.round(12) + 0).tolist()
 
 
 class WeightedScorer:

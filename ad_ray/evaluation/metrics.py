@@ -5,18 +5,27 @@ import warnings
 import numpy as np
 from sklearn import metrics
 
-from ad_ray.data.classes import is_control
+from ad_ray.data.classes import control_class
+
+_CALIBRATION_BINS = 5
 
 
 def auc_classes(classes: list[str]) -> list[int]:
     """Whose one-against-rest AUCs make up `auc`: the controls', if known, or else all."""
-    controls = [index for index, name in enumerate(classes) if is_control(name)]
-    return controls if len(controls) == 1 else list(range(len(classes)))
+    control = control_class(classes)
+    return list(range(len(classes))) if control is None else [control]
 
 
 def headline_auc(classes: list[str], by_class: dict[int, float]) -> float:
     chosen = [by_class[index] for index in auc_classes(classes) if index in by_class]
     return float(np.mean(chosen or list(by_class.values())))
+
+
+def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The mean gap between the likeliest class's probability and its hit rate, in equal bins."""
+    confidence = probabilities.max(axis=1)
+    excess = (confidence - (probabilities.argmax(axis=1) == labels))[np.argsort(confidence)]
+    return float(sum(abs(b.sum()) for b in np.array_split(excess, _CALIBRATION_BINS)) / len(labels))
 
 
 def score(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:

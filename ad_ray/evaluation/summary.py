@@ -23,6 +23,9 @@ class Scored:
     def only(self, rows: np.ndarray) -> "Scored":
         return Scored(self.classes, self.label[rows], self.person[rows], self.logits[:, rows])
 
+    def member(self, index: int) -> "Scored":
+        return Scored(self.classes, self.label, self.person, self.logits[[index]])
+
     def at(self, level: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Labels, people and probabilities: a row a "slice", or a row a "subject"."""
         if level == "slice":

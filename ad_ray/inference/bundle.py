@@ -3,97 +3,169 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError
-from safetensors.torch import load
-from torch import nn
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from ad_ray.data.preprocess import check_steps
 from ad_ray.errors import UserError, describe_invalid
-from ad_ray.models.registry import build_network
-from ad_ray.recipes.schema import Recipe, Strict
-from ad_ray.storage import require_format, write_bytes, write_json
-from ad_ray.training.checkpoints import Weights, serialize
+from ad_ray.evaluation.calibration import Calibration
+from ad_ray.recipes.schema import Protocol, Recipe, Strict
+from ad_ray.storage import encode_json, read_bytes, require_format, write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NOTICE = "Research use only. This is not a medical device."
 _INDEX = "bundle.json"
+_SCORES = ("slice", "real_slice", "baseline", "claim")
 
 
-class WeightsFile(Strict):
+class StoredFile(Strict):
     file: str = Field(pattern=r"^\w[\w.\-]*$")
     sha256: str
 
 
 class Member(Strict):
     recipe: Annotated[Recipe, Field(discriminator="method")]
-    folds: list[WeightsFile] = Field(min_length=1)
+    folds: list[StoredFile] = Field(min_length=1)
+
+
+class Calibrations(Strict):
+    slice: Calibration
+    person: Calibration
+    whole_person: int = Field(ge=2)  # The fewest different slices that count as one.
 
 
 class Index(Strict):
+    """Format 1 had no calibration and no input check, and opens as a bundle without them."""
+
     format_version: int
     classes: list[str] = Field(min_length=2)
     members: list[Member] = Field(min_length=1)
     card: dict[str, Any]
+    calibration: Calibrations | None = None
+    input_check: StoredFile | None = None
+
+    @field_validator("card")
+    @classmethod
+    def _without_leaked_scores(cls, card: dict[str, Any]) -> dict[str, Any]:
+        leaked = _SCORES if card.get("protocol") == Protocol.PAPER else ()
+        return {key: value for key, value in card.items() if key not in leaked}
+
+    @model_validator(mode="after")
+    def _calibration_fits(self) -> Self:
+        for one in (self.calibration.slice, self.calibration.person) if self.calibration else ():
+            by_class = {len(one.bias), len(one.plausible_from), len(one.prevalence)}
+            known = set(one.voters) <= set(range(len(self.members)))
+            if by_class != {len(self.classes)} or not (
+                known and len(one.voters) == len(one.weights)
+            ):
+                raise ValueError("the calibration is for other members or classes")
+        return self
 
 
-def write_bundle(
-    folder: Path,
-    classes: list[str],
-    weights: Mapping[Recipe, Sequence[Weights]],
-    card: dict[str, Any],
-) -> None:
-    """The index is written last: until then the folder is not a bundle."""
-    members = []
-    for recipe, folds in weights.items():
-        files = []
-        for fold, tensors in enumerate(folds):
-            name, content = f"{recipe.name}-fold-{fold}.safetensors", serialize(tensors)
+@dataclass(frozen=True)
+class Bundle:
+    """Whole and in memory, so that nothing that later happens to its folder can harm it."""
+
+    index: Index
+    files: dict[str, bytes]  # The index comes last.
+
+    @property
+    def id(self) -> str:
+        return identify(self.files[_INDEX])
+
+    @property
+    def card(self) -> dict[str, Any]:
+        """The stored card, and what the bundle itself shows."""
+        whole_person = self.index.calibration and self.index.calibration.whole_person
+        shown = {"checks_input": bool(self.index.input_check), "whole_person": whole_person}
+        return {"id": self.id, **self.index.card, **shown}
+
+    def weights(self, member: Member) -> list[bytes]:
+        return [self.files[fold.file] for fold in member.folds]
+
+    @property
+    def input_check(self) -> bytes | None:
+        return self.files[self.index.input_check.file] if self.index.input_check else None
+
+    def save(self, folder: Path) -> None:
+        """Until the index is written, the folder is not a bundle."""
+        for name, content in self.files.items():
             write_bytes(folder / name, content)
-            files.append(WeightsFile(file=name, sha256=hashlib.sha256(content).hexdigest()))
-        members.append(Member(recipe=recipe, folds=files))
-    index = Index(format_version=FORMAT_VERSION, classes=classes, members=members, card=card)
-    write_json(folder / _INDEX, index.model_dump(mode="json"))
 
 
-def load_bundle(folder: Path) -> tuple[Index, dict[Recipe, list[nn.Module]]]:
-    """Takes a bundle, or the run folder that holds one."""
-    if (folder / "model" / _INDEX).is_file():
-        folder = folder / "model"
-    path = folder / _INDEX
-    if not path.is_file():
-        raise UserError(f"{folder} is not a model: give the model/ folder of a finished run.")
+def identify(index: bytes) -> str:
+    """The index holds every other file's checksum, so this names the whole bundle."""
+    return hashlib.sha256(index).hexdigest()[:12]
+
+
+def make_bundle(
+    classes: list[str],
+    weights: Mapping[Recipe, Sequence[bytes]],
+    card: dict[str, Any],
+    calibration: Calibrations | None,
+    input_check: bytes,
+) -> Bundle:
+    files = {}
+
+    def store(name: str, content: bytes) -> StoredFile:
+        files[name] = content
+        return StoredFile(file=name, sha256=hashlib.sha256(content).hexdigest())
+
+    members = [
+        Member(
+            recipe=recipe,
+            folds=[store(f"{recipe.name}-fold-{n}.safetensors", w) for n, w in enumerate(folds)],
+        )
+        for recipe, folds in weights.items()
+    ]
+    index = Index(
+        format_version=FORMAT_VERSION,
+        classes=classes,
+        members=members,
+        card=card,
+        calibration=calibration,
+        input_check=store("input-check.safetensors", input_check),
+    )
+    return Bundle(index, {**files, _INDEX: encode_json(index.model_dump(mode="json"))})
+
+
+def find_index(model: Path | str) -> tuple[str, bytes]:
+    """The bundle's folder and its index. `model` is a bundle or a run folder, here or on S3."""
+    for folder in (f"{str(model).rstrip('/')}/model", str(model).rstrip("/")):
+        try:
+            return folder, read_bytes(f"{folder}/{_INDEX}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+    raise UserError(f"{model} is not a model: give the model/ folder of a finished run.")
+
+
+def load_bundle(model: Path | str) -> Bundle:
+    folder, content = find_index(model)
+    path = f"{folder}/{_INDEX}"
     try:
-        fields = json.loads(path.read_bytes())
+        fields = json.loads(content)
         require_format(path, fields, FORMAT_VERSION)
         index = Index.model_validate(fields)
     except ValidationError as error:
         raise UserError(f"{path} is damaged: {describe_invalid(error)}.") from error
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}.") from error
-    networks = {}
+    stored = [index.input_check] if index.input_check else []
     for member in index.members:
         check_steps(member.recipe.preprocessing)
-        networks[member.recipe] = [
-            _load_network(folder, file, member.recipe, len(index.classes)) for file in member.folds
-        ]
-    return index, networks
+        stored += member.folds
+    return Bundle(index, {**{one.file: _read(folder, one) for one in stored}, _INDEX: content})
 
 
-def _load_network(folder: Path, file: WeightsFile, recipe: Recipe, classes: int) -> nn.Module:
-    path = folder / file.file
-    content = path.read_bytes()
-    if hashlib.sha256(content).hexdigest() != file.sha256:
-        raise UserError(f"{path} is damaged: its checksum is not the one in {_INDEX}.")
+def _read(folder: str, stored: StoredFile) -> bytes:
+    path = f"{folder}/{stored.file}"
     try:
-        return restore_network(recipe, classes, load(content))
-    except RuntimeError as error:
-        raise UserError(f"{path} does not fit the network that {_INDEX} describes.") from error
-
-
-def restore_network(recipe: Recipe, classes: int, weights: Weights) -> nn.Module:
-    network = build_network(recipe, classes)
-    network.load_state_dict(weights)
-    return network.eval()
+        content = read_bytes(path)
+    except FileNotFoundError as error:
+        raise UserError(f"{path} is missing; copy the whole model/ folder.") from error
+    if hashlib.sha256(content).hexdigest() != stored.sha256:
+        raise UserError(f"{path} is damaged: its checksum is not the one in {_INDEX}.")
+    return content

@@ -15,7 +15,7 @@ from ad_ray.data.label_table import LEFT_OUT_COLUMN
 from ad_ray.data.manifest import Source, first_disagreement, read_source
 from ad_ray.data.people import UnclearPeopleError, recover_people
 from ad_ray.data.phantoms import MARKER
-from ad_ray.data.similarity import THUMBNAIL
+from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.distributed.runtime import ray_session
 from ad_ray.errors import UserError
 from ad_ray.pipeline.reporter import Reporter

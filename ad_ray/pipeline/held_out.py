@@ -1,20 +1,21 @@
-"""The held-out rows of a finished plan: their table, their scores, and what those measure."""
+"""A run's held-out rows, and the files that hold them."""
 
-from dataclasses import dataclass, replace
+import json
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
-from ad_ray.data.split import Split
+from ad_ray.errors import UserError
 from ad_ray.evaluation.summary import Scored
-from ad_ray.pipeline.plan import Plan
-from ad_ray.pipeline.workshop import Workshop
-from ad_ray.recipes.schema import Recipe
-from ad_ray.training.checkpoints import FoldResult
-from ad_ray.training.protocols import UNTRACED
+from ad_ray.storage import write_bytes, write_csv
 
-Results = dict[Recipe, list[FoldResult]]
+LOGITS_FILE = "held-out.safetensors"
+BOTH_LEVELS = ("subject", "slice")
+_TABLES = {"slice": "predictions.csv", "subject": "subjects.csv"}
 
 
 @dataclass(frozen=True)
@@ -24,69 +25,32 @@ class HeldOut:
     levels: tuple[str, ...]  # The first is the one that is reported first.
     facts: dict[str, Any]
 
-    def member(self, index: int) -> Scored:
-        return replace(self.scored, logits=self.scored.logits[[index]])
+    def write_predictions(self, out: Path, reported: Scored) -> None:
+        for level in self.levels:
+            rows = self.table.drop(columns="digest", errors="ignore")
+            if level == "subject":
+                rows = rows.groupby(reported.person).first().drop(columns="path")
+            shares = pd.DataFrame(reported.at(level)[2], columns=reported.classes).add_prefix("p_")
+            # The long warning goes last, after the probabilities.
+            table = rows.drop(columns="warning", errors="ignore").join(shares)
+            table = table.join(rows.filter(["warning"])).sort_values(list(rows.columns))
+            write_csv(out / _TABLES[level], table.columns, table.itertuples(index=False))
 
+    def save_logits(self, out: Path) -> None:
+        """Each member's own, which is what another ensemble is made from."""
+        arrays = {name: getattr(self.scored, name) for name in ("label", "person", "logits")}
+        about = {"classes": self.scored.classes, "table": self.table.to_dict("list")}
+        write_bytes(out / LOGITS_FILE, save(arrays, {"about": json.dumps(about)}))
 
-def collect_held_out(plan: Plan, workshop: Workshop, results: Results) -> HeldOut:
-    return (_unseen_people if plan.by_people else _papers_test_rows)(plan, workshop, results)
-
-
-def _unseen_people(plan: Plan, workshop: Workshop, results: Results) -> HeldOut:
-    cohort = plan.cohort
-    logits = np.empty((len(results), len(cohort.person), len(cohort.classes)))
-    for member, folds in enumerate(results.values()):
-        for fold, result in enumerate(folds):
-            logits[member, cohort.held_out(fold)] = result.logits.numpy()
-    table = workshop.audit.usable[["path", "subject"]].assign(
-        fold=cohort.person_fold[cohort.person], label=np.array(cohort.classes)[cohort.label]
-    )
-    scored = Scored(cohort.classes, cohort.label, cohort.person, logits)
-    return HeldOut(table, scored, ("subject", "slice"), {})
-
-
-def _papers_test_rows(plan: Plan, workshop: Workshop, results: Results) -> HeldOut:
-    ((recipe, (result,)),) = results.items()
-    split, classes = workshop.split(plan, recipe, 0), plan.cohort.classes
-    logits = result.logits.numpy()[None].astype(np.float64)
-    scored = Scored(classes, split.label[split.test], split.person[split.test], logits)
-    overlap, synthetic = count_overlap(split), split.is_synthetic(split.test)
-    facts = {"warning": leak_warning(overlap), "overlap": overlap, "claim": recipe.paper.claim}
-    if synthetic.any() and len(set(scored.label[~synthetic])) > 1:
-        facts["real_slice"] = scored.only(~synthetic).summarize(("slice",), plan.cohort.seed)[
-            "slice"
-        ]
-
-    origins = workshop.audit.usable.iloc[split.origin[split.test]].reset_index(drop=True)
-    table = pd.DataFrame(
-        {
-            "path": origins["path"].mask(synthetic, ""),
-            "subject": origins["subject"],
-            "fold": 0,
-            "label": np.array(classes)[scored.label],
-            "synthetic": np.where(synthetic, "true", "false"),
-            "warning": facts["warning"],
-        }
-    )
-    return HeldOut(table, scored, ("slice",), facts)
-
-
-def count_overlap(split: Split) -> dict[str, Any]:
-    """An augmented set was made from all its originals, so it is taken to hold everyone."""
-    tested, trained = split.people_in(split.test), split.people_in(split.training)
-    traced = UNTRACED not in trained
-    shared = np.intersect1d(tested, trained) if traced else tested
-    return {
-        "test_people": len(tested),
-        "also_in_training": len(shared),
-        "traced": traced,
-        "synthetic_test_rows": int(split.is_synthetic(split.test).sum()),
-    }
-
-
-def leak_warning(overlap: dict[str, Any]) -> str:
-    how = "" if overlap["traced"] else ", if the augmented set was made from them all"
-    return (
-        f"The paper's protocol does not measure unseen people: {overlap['also_in_training']:,} of "
-        f"the {overlap['test_people']:,} test people were also in training{how}."
-    )
+    @classmethod
+    def load(cls, run: Path) -> "HeldOut":
+        try:
+            with safe_open(run / LOGITS_FILE, framework="numpy") as file:
+                about, arrays = json.loads(file.metadata()["about"]), file.get_tensors()
+        except SafetensorError as error:
+            raise UserError(
+                f"{run / LOGITS_FILE} is damaged; repeat that run's command to write it again."
+            ) from error
+        return cls(
+            pd.DataFrame(about["table"]), Scored(about["classes"], **arrays), BOTH_LEVELS, {}
+        )

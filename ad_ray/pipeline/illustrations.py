@@ -6,17 +6,24 @@ from ad_ray.data.decode import decode, read_scan
 from ad_ray.data.preprocess import preprocess
 from ad_ray.evaluation.embedding import embed, sample_people
 from ad_ray.evaluation.pooling import slice_probabilities
-from ad_ray.inference.bundle import restore_network
 from ad_ray.inference.grad_cam import grad_cam, overlay
-from ad_ray.pipeline.held_out import HeldOut, Results
+from ad_ray.inference.torch_member import restore_network
+from ad_ray.pipeline.collect import Results
+from ad_ray.pipeline.held_out import HeldOut
 from ad_ray.pipeline.plan import Plan
 from ad_ray.pipeline.workshop import Workshop
-from ad_ray.report.page import Picture, Views
+from ad_ray.report.page import Illustrations, Picture, Views
 
 _PICTURES = 8
 
 
-def gallery(workshop: Workshop, held_out: HeldOut, results: Results) -> dict[str, list[Picture]]:
+def illustrate(
+    plan: Plan, workshop: Workshop, held_out: HeldOut, results: Results
+) -> Illustrations:
+    return Illustrations(_gallery(workshop, held_out, results), _views(plan, workshop))
+
+
+def _gallery(workshop: Workshop, held_out: HeldOut, results: Results) -> dict[str, list[Picture]]:
     """Held-out slices drawn at random from each class, explained by the fold that scored them."""
     classes, real = held_out.scored.classes, held_out.table[held_out.table["path"] != ""]
     people = real.sample(frac=1, random_state=0).drop_duplicates("subject")
@@ -24,7 +31,7 @@ def gallery(workshop: Workshop, held_out: HeldOut, results: Results) -> dict[str
     chosen = chosen.sort_values("label", key=lambda labels: labels.map(classes.index))
     galleries: dict[str, list[Picture]] = {}
     for member, (recipe, folds) in enumerate(results.items()):
-        probabilities = slice_probabilities(held_out.member(member).logits)
+        probabilities = slice_probabilities(held_out.scored.member(member).logits)
         networks = {
             fold: restore_network(recipe, len(classes), folds[fold].weights)
             for fold in set(chosen["fold"])
@@ -40,7 +47,7 @@ def gallery(workshop: Workshop, held_out: HeldOut, results: Results) -> dict[str
     return galleries
 
 
-def views(plan: Plan, workshop: Workshop) -> Views:
+def _views(plan: Plan, workshop: Workshop) -> Views:
     rows = sample_people(plan.cohort)
     points = embed(workshop.tensor(plan.recipes[0].preprocessing)[rows])
     return Views(points, plan.cohort.label[rows], plan.cohort.person[rows])

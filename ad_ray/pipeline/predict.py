@@ -8,12 +8,18 @@ from typing import Any
 from ad_ray.data.decode import read_scan
 from ad_ray.data.folders import list_files
 from ad_ray.errors import BadImageError, UserError
+from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.predictor import Predictor
 from ad_ray.storage import write_bytes, write_csv
 
 Row = dict[str, Any]
 
 _OVERLAY_SUFFIX = ".grad-cam.png"
+_FILES_AT_ONCE = 64
+
+
+def open_predictor(model: str) -> Predictor:
+    return Predictor(load_bundle(model))
 
 
 def expand_folders(paths: Sequence[Path]) -> list[Path]:
@@ -28,12 +34,16 @@ def expand_folders(paths: Sequence[Path]) -> list[Path]:
 
 def predict_each(predictor: Predictor, files: Sequence[Path]) -> Iterator[Row]:
     """A bad file gets a row with `error`, and does not stop the others."""
-    for file in files:
-        try:
-            answer = predictor.predict([predictor.prepare(read_scan(file))]).model_dump()
-        except BadImageError as error:
-            answer = {"error": str(error)}
-        yield {"file": str(file), **answer}
+    for start in range(0, len(files), _FILES_AT_ONCE):
+        rows: list[Row] = [{"file": str(file)} for file in files[start : start + _FILES_AT_ONCE]]
+        questions = []
+        for row in rows:
+            try:
+                questions.append([predictor.prepare(read_scan(Path(row["file"])))])
+            except BadImageError as error:
+                row["error"] = str(error)
+        answers = iter(predictor.predict_many(questions))
+        yield from (row if "error" in row else row | next(answers).model_dump() for row in rows)
 
 
 def predict_person(predictor: Predictor, files: Sequence[Path]) -> Row:
@@ -60,8 +70,18 @@ def explain(predictor: Predictor, row: Row, folder: Path) -> Row:
     return {**row, "explanations": written}
 
 
-def describe_input(row: Row) -> str:
+def _describe_input(row: Row) -> str:
     return row.get("file") or f"one person, {len(row['files'])} files"
+
+
+def describe_answer(row: Row) -> str:
+    shares = ", ".join(f"{name} {p:.2f}" for name, p in row["probabilities"].items())
+    text = f"{_describe_input(row)}: {row['label']} ({shares})"
+    if row["plausible"]:
+        text += f"; plausible: {', '.join(row['plausible'])}"
+    if row["level"] == "person" and row["calibrated_for"] == "slice":
+        text += "; too few slices for a whole person, so calibrated as one slice"
+    return "\n  ".join([text, *row.get("explanations", [])])
 
 
 def write_answers(path: Path, predictor: Predictor, rows: Sequence[Row]) -> None:
@@ -69,16 +89,10 @@ def write_answers(path: Path, predictor: Predictor, rows: Sequence[Row]) -> None
 
     def cells(row: Row) -> list[object]:
         probabilities = [row.get("probabilities", {}).get(name) for name in classes]
-        return [
-            describe_input(row),
-            row.get("label"),
-            *probabilities,
-            row.get("error"),
-            predictor.notice,
-        ]
+        sureness = ["; ".join(row.get("plausible") or []), row.get("calibrated_for")]
+        remarks = [row.get("error"), predictor.jury.notice]
+        return [_describe_input(row), row.get("label"), *probabilities, *remarks, *sureness]
 
-    write_csv(
-        path,
-        ["path", "label", *(f"p_{name}" for name in classes), "error", "notice"],
-        map(cells, rows),
-    )
+    shares = [f"p_{name}" for name in classes]
+    header = ["path", "label", *shares, "error", "notice", "plausible", "calibrated_for"]
+    write_csv(path, header, map(cells, rows))

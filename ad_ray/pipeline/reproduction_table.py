@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ad_ray.data.similarity import THUMBNAIL
+from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.evaluation.nearest_neighbour import nearest_neighbour_logits
 from ad_ray.evaluation.summary import Scored
 from ad_ray.pipeline.audit import Audit
-from ad_ray.pipeline.held_out import count_overlap, leak_warning
+from ad_ray.pipeline.collect import count_overlap, leak_warning
 from ad_ray.pipeline.plan import Study
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import load_recipes

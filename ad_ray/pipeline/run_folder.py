@@ -19,7 +19,7 @@ _RECORD = "run.json"
 _OUTPUTS = (
     *("manifest.csv", "audit.json", "predictions.csv", "subjects.csv", "metrics.json"),
     *("report.html", "model", "checkpoints", "logs/ray", "phantoms"),
-    *("runs", "reproduction.csv", "reproduction.svg"),
+    *("runs", "reproduction.csv", "reproduction.svg", "held-out.safetensors"),
 )
 _LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
 

@@ -8,8 +8,9 @@ from ad_ray.distributed.runtime import Cluster, ray_session
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.pipeline.audit import Places, audit_source
 from ad_ray.pipeline.plan import Study, describe_recipes
+from ad_ray.pipeline.publish import small_class_notes
 from ad_ray.pipeline.reporter import Reporter
-from ad_ray.pipeline.results import small_class_notes, write_results
+from ad_ray.pipeline.results import small_classes, write_results
 from ad_ray.pipeline.run_folder import RunFolder, open_run_folder
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import load_recipes
@@ -66,7 +67,7 @@ def run_study_in(
         workshop = Workshop(source, cache, audit, weights, reporter)
         plan = workshop.plan(folder, study, recipes)
         workshop.claim(plan)
-        for note in small_class_notes(plan):
+        for note in small_class_notes(small_classes(plan)):
             reporter.say(note)
         workshop.train([plan], folder.path, cluster, workers)
     reporter.say(write_results(plan, workshop))

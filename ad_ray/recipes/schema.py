@@ -1,7 +1,7 @@
 """What a recipe may say. Hardware settings are not part of it."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -62,6 +62,8 @@ class _Recipe(Strict):
     preprocessing: Preprocessing
     paper: Paper = Paper()
 
+    needs_whole_person: ClassVar[bool] = False
+
 
 class GradientRecipe(_Recipe):
     """A network trained on slices by the training loop."""
@@ -94,6 +96,8 @@ class LogisticRecipe(_Recipe):
 
     method: Literal["logistic"] = "logistic"
     inverse_regularization: float = Field(gt=0)
+
+    needs_whole_person: ClassVar[bool] = True
 
 
 Recipe = GradientRecipe | LogisticRecipe

@@ -29,6 +29,13 @@ class Views(NamedTuple):
     person: np.ndarray
 
 
+class Illustrations(NamedTuple):
+    """The parts of a report that need the scans."""
+
+    galleries: dict[str, list[Picture]]
+    views: Views
+
+
 def verdict(metrics: dict[str, Any]) -> str:
     return _on_unseen_people(metrics) if "subject" in metrics else _on_a_papers_split(metrics)
 
@@ -43,7 +50,19 @@ def _on_unseen_people(metrics: dict[str, Any]) -> str:
         f"({metrics['auc_of']}) is {people['auc']:.2f}, with a "
         f"{metrics['intervals']['confidence']:.0%} interval of {low:.2f}–{high:.2f}: {judgement}. "
         f"Accuracy is {people['accuracy']:.0%}; always answering {baseline['class']} "
-        f"gives {baseline['subject']['accuracy']:.0%}."
+        f"gives {baseline['subject']['accuracy']:.0%}.{_beside_the_best_member(metrics)}"
+    )
+
+
+def _beside_the_best_member(metrics: dict[str, Any]) -> str:
+    if not (best := metrics["ensemble"].get("best_member")):
+        return ""
+    low, high = best["interval"]
+    judgement = "better" if low > 0 else "worse" if high < 0 else "not shown to be better"
+    return (
+        f" The best member, {best['name']}, has an AUC of "
+        f"{metrics['members'][best['name']]['subject']['auc']:.2f} alone; the ensemble is "
+        f"{judgement} ({best['auc_gain']:+.3f}, interval {low:+.3f} to {high:+.3f})."
     )
 
 
@@ -65,8 +84,7 @@ def render_report(
     notes: list[str],
     recipes: Sequence[Recipe],
     scored: Scored,
-    galleries: dict[str, list[Picture]],
-    views: Views,
+    illustrations: Illustrations | None,
 ) -> str:
     figures, classes = _import_figures(), metrics["classes"]
     level = "subject" if "subject" in metrics else "slice"
@@ -86,8 +104,8 @@ def render_report(
             for name, member in metrics["members"].items()
             if member["folds"][0]["epochs"]
         },
-        galleries=galleries,
-        views=figures.views(classes, *views),
+        galleries=illustrations and illustrations.galleries,
+        views=illustrations and figures.views(classes, *illustrations.views),
     )
 
 

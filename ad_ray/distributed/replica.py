@@ -1,0 +1,90 @@
+"""One replica: every member of the ensemble, behind the routes."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import cv2
+import ray
+from fastapi import FastAPI
+from pydantic import Field
+from ray import serve
+from ray._common.network_utils import build_address
+from ray.serve._private import replica
+from ray.serve.context import _get_global_client
+
+from ad_ray.distributed.shared_meter import SharedMeter
+from ad_ray.endpoint.api_key import require_key_beyond_loopback
+from ad_ray.endpoint.app import create_app
+from ad_ray.endpoint.gate import Limits
+from ad_ray.endpoint.work import Batched
+from ad_ray.inference.answer import Answer
+from ad_ray.inference.bundle import load_bundle
+from ad_ray.inference.onnx_member import Graphs
+from ad_ray.inference.predictor import Predictor, Slice
+from ad_ray.recipes.schema import Recipe, Strict
+
+_BATCH_WAIT_SECONDS = 0.002
+
+
+class Arguments(Strict):
+    """An application's `args` in a Serve config."""
+
+    model: str
+    runtime: Literal["onnx", "torch"] = "onnx"  # PyTorch uses the replica's GPU, if it has one.
+    batch: int = Field(default=1, ge=1)  # The most requests that run together.
+    threads: int = Field(default=1, ge=1)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    arguments: Arguments
+    graphs: dict[Recipe, Graphs]
+    classes: int
+    key: bytes | None
+
+
+@serve.ingress()
+class Endpoint:
+    def __init__(self, blueprint: Blueprint) -> None:
+        keep_grpc_on_the_node_address()
+        self.blueprint = blueprint
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        arguments, key = self.blueprint.arguments, self.blueprint.key
+        # Serve keeps the address that it was first given, whatever a later config says.
+        client: Any = _get_global_client()
+        require_key_beyond_loopback(client.http_config.host, key)
+        cv2.setNumThreads(1)
+        bundle = load_bundle(arguments.model)
+        # The folder may have been written again since the graphs were made.
+        graphs = (
+            self.blueprint.graphs if len(bundle.index.classes) == self.blueprint.classes else {}
+        )
+        predictor = Predictor(bundle, graphs, arguments.threads, _device(arguments))
+        batched = _batching(predictor, arguments.batch) if arguments.batch > 1 else None
+        return create_app(predictor, SharedMeter(), Limits(), key, batched)
+
+
+def _device(arguments: Arguments) -> str:
+    if arguments.runtime == "onnx":
+        return "cpu"
+    import torch
+
+    return "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+
+
+def _batching(predictor: Predictor, size: int) -> Batched:
+    @serve.batch(max_batch_size=size, batch_wait_timeout_s=_BATCH_WAIT_SECONDS)
+    async def predict(people: list[Sequence[Slice]]) -> list[Answer]:
+        return await asyncio.to_thread(predictor.predict_many, people)
+
+    return predict
+
+
+def keep_grpc_on_the_node_address() -> None:
+    """Each replica opens a gRPC port on every interface, and Ray has no setting for it."""
+    add_port = replica.add_port_to_grpc_server
+    address = build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)

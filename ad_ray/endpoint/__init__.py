@@ -1,0 +1,1 @@
+"""The HTTP routes and the upload page, as a plain ASGI app."""

@@ -1,0 +1,109 @@
+"""The routes."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response, Security
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from ad_ray.endpoint.gate import Gate, Limits, as_json
+from ad_ray.endpoint.metrics import Meter, Metered
+from ad_ray.endpoint.uploads import describe_body, read_uploads
+from ad_ray.endpoint.work import Batched, Work
+from ad_ray.inference.answer import Answer
+from ad_ray.inference.bundle import NOTICE
+from ad_ray.inference.predictor import Predictor
+
+_PAGE = Path(__file__).parent / "page"
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob: data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_PRIVATE = {"Cache-Control": "no-store"}
+
+
+class Refusal(BaseModel):
+    error: str
+
+
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Refusal, "description": cause}
+    for status, cause in {
+        400: "A multipart body that is malformed, or has no `file` or too many",
+        401: "No API key, or a wrong one, where the server has one",
+        408: "The upload took too long",
+        413: "Too many bytes or pixels",
+        415: "Not a JPEG or PNG",
+        422: "Damaged, blank, or unlike the training slices",
+        429: "The server is full; see `Retry-After`",
+    }.items()
+}
+
+
+def create_app(
+    predictor: Predictor,
+    meter: Meter,
+    limits: Limits,
+    key: bytes | None = None,
+    batched: Batched | None = None,
+) -> FastAPI:
+    # FastAPI's own documentation page loads its scripts from another host.
+    app = FastAPIOffline(
+        title="ad-ray", description=NOTICE, version=version("ad-ray"), redoc_url=None
+    )
+    app.add_middleware(Gate, limits, key)
+    app.add_middleware(Metered, meter)
+    work = Work(predictor, limits, batched)
+    keyed = [Security(HTTPBearer(auto_error=False))] * bool(key)  # For OpenAPI; the gate checks it.
+    guarded: dict[str, Any] = {"dependencies": keyed, "responses": _REFUSALS}
+
+    @app.exception_handler(HTTPException)
+    async def refuse(request: Request, error: HTTPException) -> Response:
+        return as_json(error)
+
+    @app.post(
+        "/v1/predict", response_model=Answer, openapi_extra=describe_body(limits.files), **guarded
+    )
+    async def predict(request: Request) -> Response:
+        """One file, as the raw body or the field `file`; several are slices of one person."""
+        answer = await work.predict(await read_uploads(request, limits.files))
+        return Response(answer.model_dump_json(), headers=_PRIVATE, media_type="application/json")
+
+    @app.post("/v1/explain", response_class=_Png, openapi_extra=describe_body(1), **guarded)
+    async def explain(request: Request, label: str | None = None) -> Response:
+        """One slice under its Grad-CAM map, for `label` or else for the slice's own answer."""
+        (upload,) = await read_uploads(request, 1)
+        return _Png(await work.explain(upload, label), headers=_PRIVATE)
+
+    @app.get("/v1/model", dependencies=keyed)
+    async def model_card() -> dict[str, Any]:
+        """What the model holds, and how it scored on unseen people."""
+        return predictor.bundle.card
+
+    @app.get("/healthz")
+    async def health() -> dict[str, str]:
+        """200 once the model is ready."""
+        return {"status": "ready"}
+
+    @app.get("/metrics", dependencies=keyed, response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus: the replies and their times, over all replicas."""
+        return Response(await meter.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def upload_page() -> Response:
+        return FileResponse(_PAGE / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    app.mount("/page", StaticFiles(directory=_PAGE))
+    return app
+
+
+class _Png(Response):
+    media_type = "image/png"

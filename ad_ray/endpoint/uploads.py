@@ -1,0 +1,37 @@
+"""A request's files. They stay in memory, and their names are dropped unread."""
+
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from ad_ray.data.decode import MAX_FILE_BYTES
+
+_FILE = {"type": "string", "format": "binary"}
+
+
+class _InMemoryParser(MultiPartParser):
+    spool_max_size = MAX_FILE_BYTES  # Starlette would put larger uploads in a temporary file.
+
+
+async def read_uploads(request: Request, most: int) -> list[bytes]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return [await request.body()]
+    try:
+        form = await _InMemoryParser(request.headers, request.stream(), max_files=most).parse()
+    except (MultiPartException, ValueError) as error:
+        raise HTTPException(400, f"The multipart body cannot be read: {error}") from error
+    fields = form.getlist("file")
+    files = [field for field in fields if isinstance(field, UploadFile)]
+    if not files or len(files) < len(fields):
+        raise HTTPException(400, "Send each image as a file in the multipart field 'file'.")
+    return [await file.read() for file in files]
+
+
+def describe_body(most: int) -> dict[str, object]:
+    """For OpenAPI, which cannot see a body that is read by hand."""
+    field = {"type": "array", "items": _FILE, "maxItems": most} if most > 1 else _FILE
+    form = {"type": "object", "properties": {"file": field}, "required": ["file"]}
+    kinds = {"multipart/form-data": form, "image/jpeg": _FILE, "image/png": _FILE}
+    content = {kind: {"schema": schema} for kind, schema in kinds.items()}
+    return {"requestBody": {"required": True, "content": content}}

@@ -1,0 +1,111 @@
+"""Members' logits to calibrated probabilities, a set of plausible classes and a decision."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from ad_ray.data.folds import assign_folds
+from ad_ray.recipes.schema import Strict
+
+COVERAGE = 0.9
+_INNER_FOLDS = 5
+# A member that never met a class rules it out, and one such person would decide the whole fit.
+_LEAST_LOG_PROBABILITY = -12
+# Standard deviations of the priors. A few hundred people tell similar members apart poorly, so
+# weights are drawn towards each other; the other two only keep a perfect fit finite.
+_WEIGHT_SPREAD, _TOTAL_WEIGHT, _BIAS = 0.25, 5.0, 3.0
+
+
+class Pooling(Strict):
+    """softmax(Σ weight × a member's log probabilities + bias). The sum sets the temperature."""
+
+    weights: list[float]
+    bias: list[float]
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """`logits` is (members, rows, classes)."""
+        return softmax(np.tensordot(self.weights, _evidence(logits), 1) + self.bias, axis=1)
+
+    @property
+    def shares(self) -> list[float]:
+        return [weight / (sum(self.weights) or 1) for weight in self.weights]
+
+
+class Calibration(Pooling):
+    """For one slice, or for one whole person."""
+
+    voters: list[int]  # The members that take part; `weights` has one entry for each.
+    plausible_from: list[float]  # For each class, the least probability that makes it plausible.
+    prevalence: list[float]
+
+    def plausible(self, probabilities: np.ndarray) -> np.ndarray:
+        likeliest = probabilities == probabilities.max(axis=1, keepdims=True)
+        return (probabilities >= self.plausible_from) | likeliest
+
+    def threshold(self, control: int) -> float:
+        """For "not a control". On calibrated probabilities this maximises balanced accuracy."""
+        return 1 - self.prevalence[control]
+
+    def positive(self, probabilities: np.ndarray, control: int) -> np.ndarray:
+        return 1 - probabilities[:, control] > self.threshold(control)
+
+
+def fit_calibration(
+    logits: np.ndarray, label: np.ndarray, person: np.ndarray, voters: list[int]
+) -> Calibration:
+    """From out-of-fold logits. Each person counts once, however many rows they have."""
+    logits = logits[voters]
+    _, first, person, rows = np.unique(
+        person, return_index=True, return_inverse=True, return_counts=True
+    )
+    share = 1 / rows[person]
+    # The sets' limits need probabilities from a pooling that was not fitted to the same person.
+    group = assign_folds(label[first], _INNER_FOLDS, seed=0)[person]
+    unseen = np.empty(logits.shape[1:])
+    for held in (group == number for number in np.unique(group)):
+        pooling = _fit_pooling(logits[:, ~held], label[~held], share[~held])
+        unseen[held] = pooling.probabilities(logits[:, held])
+    classes = range(logits.shape[2])
+    return Calibration(
+        **_fit_pooling(logits, label, share).model_dump(),
+        voters=voters,
+        plausible_from=[_lower_limit(unseen[label == c, c], share[label == c]) for c in classes],
+        prevalence=(np.bincount(label[first], minlength=len(classes)) / len(first)).tolist(),
+    )
+
+
+def _evidence(logits: np.ndarray) -> np.ndarray:
+    return np.maximum(log_softmax(logits.astype(np.float64), axis=2), _LEAST_LOG_PROBABILITY)
+
+
+def _fit_pooling(logits: np.ndarray, label: np.ndarray, share: np.ndarray) -> Pooling:
+    members, _, classes = logits.shape
+    evidence = _evidence(logits)
+    evidence -= evidence.mean(axis=2, keepdims=True)
+    centre = evidence.mean(axis=1)
+    evidence -= centre[:, None]
+    # On one scale, an overconfident member gets no more say from the prior than a modest one.
+    scale = np.maximum(evidence.std(axis=(1, 2)), 1e-3)
+    evidence /= scale[:, None, None]
+    truth = np.eye(classes)[label] * share[:, None]
+    prior = np.eye(members + classes) / _BIAS**2
+    prior[:members, :members] = (np.eye(members) - 1 / members) / _WEIGHT_SPREAD**2
+    prior[:members, :members] += 1 / _TOTAL_WEIGHT**2
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        log_p = log_softmax(np.tensordot(values[:members], evidence, 1) + values[members:], axis=1)
+        excess = np.exp(log_p) * share[:, None] - truth
+        gradient = np.concatenate([np.tensordot(evidence, excess, 2), excess.sum(axis=0)])
+        return values @ prior @ values / 2 - (truth * log_p).sum(), gradient + prior @ values
+
+    bounds = [(0, None)] * members + [(None, None)] * classes
+    values = minimize(loss_and_gradient, np.zeros(len(prior)), jac=True, bounds=bounds).x
+    weights = values[:members] / scale
+    return Pooling(weights=weights.tolist(), bias=(values[members:] - weights @ centre).tolist())
+
+
+def _lower_limit(own_probability: np.ndarray, share: np.ndarray) -> float:
+    """The conformal quantile of one class's people. Too few of them give 0: always plausible."""
+    order = np.argsort(-own_probability)
+    covered = np.cumsum(share[order]) >= COVERAGE * (share.sum() + 1) - 1e-9
+    return float(own_probability[order][covered.argmax()]) if covered.any() else 0.0

@@ -1,0 +1,106 @@
+"""The ensemble, scored on other people than those that it was fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ad_ray.data.classes import control_class
+from ad_ray.evaluation.calibration import COVERAGE, Calibration, fit_calibration
+from ad_ray.evaluation.intervals import paired_difference
+from ad_ray.evaluation.metrics import calibration_error
+from ad_ray.evaluation.pooling import person_logits
+from ad_ray.evaluation.summary import Scored
+from ad_ray.recipes.schema import Recipe
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One level's rows, each answered by a calibration of the other folds."""
+
+    label: np.ndarray
+    person: np.ndarray
+    probabilities: np.ndarray
+    plausible: np.ndarray
+    positive: np.ndarray
+    of_everyone: Calibration  # For the bundle. Nothing is scored with it.
+
+
+@dataclass(frozen=True)
+class Ensemble(Scored):
+    names: list[str]
+    answers: dict[str, Answers]
+
+    def at(self, level: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        answers = self.answers[level]
+        return answers.label, answers.person, answers.probabilities
+
+    def describe(self) -> dict[str, Any]:
+        """How the members are combined, and how far the answers can be trusted."""
+        levels = {level: self._describe(answers) for level, answers in self.answers.items()}
+        return {"stated_coverage": COVERAGE, **levels}
+
+    def _describe(self, answers: Answers) -> dict[str, Any]:
+        label, fitted = answers.label, answers.of_everyone
+        covered = answers.plausible[np.arange(len(label)), label]
+        facts = {
+            "weights": {
+                self.names[m]: s for m, s in zip(fitted.voters, fitted.shares, strict=True)
+            },
+            "calibration_error": calibration_error(label, answers.probabilities),
+            "coverage": covered.mean(),
+            "coverage_by_class": {
+                self.classes[c]: covered[label == c].mean() for c in np.unique(label)
+            },
+            "mean_plausible": answers.plausible.sum(axis=1).mean(),
+            "decision": None,
+        }
+        if (control := control_class(self.classes)) is not None:
+            facts["decision"] = {
+                "control": self.classes[control],
+                "threshold": fitted.threshold(control),
+                "sensitivity": answers.positive[label != control].mean(),
+                "specificity": 1 - answers.positive[label == control].mean(),
+            }
+        return facts
+
+    def beside(self, member: int, seed: int) -> dict[str, Any]:
+        """The ensemble's gain in AUC per person over one member, with a paired interval."""
+        label, person, ours = self.at("subject")
+        theirs = self.member(member).at("subject")[2]
+        gain, interval = paired_difference("auc", self.classes, label, person, (ours, theirs), seed)
+        return {"name": self.names[member], "auc_gain": gain, "interval": interval}
+
+
+def fit_ensemble(scored: Scored, fold: np.ndarray, recipes: Sequence[Recipe]) -> Ensemble:
+    """`scored` has each member's out-of-fold logits, and `fold` each row's fold."""
+    everyone = list(range(len(recipes)))
+    # Where no member reads lone slices, all do, and the slice calibration allows for it.
+    slice_voters = [m for m in everyone if not recipes[m].needs_whole_person] or everyone
+    people, first, person = np.unique(scored.person, return_index=True, return_inverse=True)
+    pooled = Scored(
+        scored.classes, scored.label[first], people, person_logits(scored.logits, person)
+    )
+    answers = {
+        "subject": _cross_fit(pooled, fold[first], everyone),
+        "slice": _cross_fit(scored, fold, slice_voters),
+    }
+    names = [recipe.name for recipe in recipes]
+    return Ensemble(scored.classes, scored.label, scored.person, scored.logits, names, answers)
+
+
+def _cross_fit(scored: Scored, fold: np.ndarray, voters: list[int]) -> Answers:
+    def fit(rows: Scored) -> Calibration:
+        return fit_calibration(rows.logits, rows.label, rows.person, voters)
+
+    probabilities = np.empty(scored.logits.shape[1:])
+    plausible, positive = np.empty(probabilities.shape, bool), np.empty(len(fold), bool)
+    for held in (fold == number for number in np.unique(fold)):
+        calibration = fit(scored.only(~held))
+        probabilities[held] = calibration.probabilities(scored.logits[voters][:, held])
+        plausible[held] = calibration.plausible(probabilities[held])
+        positive[held] = calibration.positive(
+            probabilities[held], control_class(scored.classes) or 0
+        )
+    return Answers(scored.label, scored.person, probabilities, plausible, positive, fit(scored))

@@ -1,0 +1,118 @@
+"""What a prediction says, and how it follows from the members' logits."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+from scipy.special import softmax
+
+from ad_ray.data.classes import control_class
+from ad_ray.evaluation.calibration import COVERAGE, Calibration
+from ad_ray.inference.bundle import NOTICE, Bundle
+
+Level = Literal["slice", "person"]
+
+
+class Vote(BaseModel):
+    name: str
+    label: str
+    probabilities: dict[str, float] = Field(description="The member's own, not calibrated.")
+    weight: float = Field(description="Its share of the ensemble's weights.")
+
+
+class Decision(BaseModel):
+    """Control or not, at the threshold that weighs misses and false alarms alike."""
+
+    control: str
+    probability: float = Field(description="Of any other class than the control.")
+    threshold: float
+    positive: bool
+
+
+class Answer(BaseModel):
+    label: str = Field(description="The likeliest class.")
+    probabilities: dict[str, float]
+    plausible: list[str] | None = Field(description="The conformal set of classes.")
+    coverage: float | None = Field(description="How often such a set holds the true class.")
+    decision: Decision | None
+    level: Level = Field(description="`person` for several files.")
+    slices: int
+    calibrated_for: Level | None = Field(
+        description="`person` only for a whole person's slices; null if the model is uncalibrated."
+    )
+    members: list[Vote]
+    sat_out: list[str] = Field(description="Members that need a whole person.")
+    model: str = Field(description="The bundle's ID.")
+    synthetic_model: bool
+    notice: str
+
+
+class Jury:
+    """Knows who votes on which question, and adds up their votes."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._index, self._id, self._classes = bundle.index, bundle.id, bundle.index.classes
+        self._names = [member.recipe.name for member in bundle.index.members]
+        self._control = control_class(self._classes)
+        self.notice = str(bundle.index.card.get("notice", NOTICE))
+
+    def calibration_level(self, different_slices: int) -> Level | None:
+        """Part of a person is calibrated as one slice: a person's sets would cover too seldom."""
+        if calibrations := self._index.calibration:
+            return "person" if different_slices >= calibrations.whole_person else "slice"
+        return None
+
+    def _calibration(self, level: Level | None) -> Calibration | None:
+        return getattr(self._index.calibration, level) if level else None
+
+    def voters(self, level: Level | None) -> list[int]:
+        calibration = self._calibration(level)
+        return calibration.voters if calibration else list(range(len(self._names)))
+
+    def answer(self, level: Level | None, logits: Mapping[int, np.ndarray]) -> Answer:
+        """`logits` has each voter's (slices, folds, classes)."""
+        voters, calibration = self.voters(level), self._calibration(level)
+        by_fold = np.stack([logits[voter].mean(axis=0, dtype=np.float64) for voter in voters])
+        votes = softmax(by_fold, axis=2).mean(axis=1)
+        probabilities, shares = votes.mean(axis=0), [1 / len(voters)] * len(voters)
+        plausible = decision = None
+        if calibration:
+            (probabilities,) = calibration.probabilities(by_fold.mean(axis=1, keepdims=True))
+            inside, shares = calibration.plausible(probabilities[None])[0], calibration.shares
+            plausible = [self._classes[index] for index in np.flatnonzero(inside)]
+            decision = self._decide(calibration, probabilities)
+        slices = len(logits[voters[0]])
+        return Answer(
+            **self._named(probabilities),
+            plausible=plausible,
+            coverage=COVERAGE if calibration else None,
+            decision=decision,
+            level="person" if slices > 1 else "slice",
+            slices=slices,
+            calibrated_for=level,
+            members=[
+                Vote(name=self._names[voter], weight=share, **self._named(vote))
+                for voter, vote, share in zip(voters, votes, shares, strict=True)
+            ],
+            sat_out=[name for member, name in enumerate(self._names) if member not in voters],
+            model=self._id,
+            synthetic_model=bool(self._index.card.get("synthetic")),
+            notice=self.notice,
+        )
+
+    def _named(self, probabilities: np.ndarray) -> dict:
+        return {
+            "label": self._classes[probabilities.argmax()],
+            "probabilities": dict(zip(self._classes, probabilities.tolist(), strict=True)),
+        }
+
+    def _decide(self, calibration: Calibration, probabilities: np.ndarray) -> Decision | None:
+        if self._control is None:
+            return None
+        return Decision(
+            control=self._classes[self._control],
+            probability=1 - probabilities[self._control],
+            threshold=calibration.threshold(self._control),
+            positive=bool(calibration.positive(probabilities[None], self._control)[0]),
+        )

@@ -1,0 +1,55 @@
+"""A member's fold models, run by PyTorch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load
+from torch import Tensor, nn
+
+from ad_ray.errors import UserError
+from ad_ray.models.registry import apply_in_batches, build_network, fixed_features_key
+from ad_ray.recipes.schema import Recipe
+
+
+def restore_network(recipe: Recipe, classes: int, weights: dict[str, Tensor]) -> nn.Module:
+    network = build_network(recipe, classes)
+    network.load_state_dict(weights)
+    return network.eval()
+
+
+class TorchMember:
+    def __init__(
+        self,
+        recipe: Recipe,
+        classes: int,
+        weights: Sequence[bytes],
+        device: str = "cpu",
+        threads: int = 0,
+    ) -> None:
+        self.device, self.shares_features = device, fixed_features_key(recipe) is not None
+        self.networks: list[nn.Module] = []
+        for fold in weights:
+            try:
+                network = restore_network(recipe, classes, load(fold))
+            except (RuntimeError, SafetensorError) as error:
+                raise UserError(f"The weights of {recipe.name} do not fit its recipe.") from error
+            if self.shares_features and self.networks:
+                network.features = self.networks[0].features
+            self.networks.append(network.to(device))
+        if threads:
+            torch.set_num_threads(threads)
+        # TF32, a GPU's default for convolutions, keeps only three digits.
+        torch.backends.cudnn.allow_tf32 = False
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """uint8 (slices, height, width) to logits: (slices, folds, classes)."""
+        stored, rows = torch.from_numpy(images).to(self.device), torch.arange(len(images))
+        return apply_in_batches(self._every_fold, stored, rows).cpu().numpy()
+
+    def _every_fold(self, batch: Tensor) -> Tensor:
+        if not self.shares_features:
+            return torch.stack([network(batch) for network in self.networks], dim=1)
+        features = self.networks[0].get_submodule("features")(batch)
+        return torch.stack([one.get_submodule("head")(features) for one in self.networks], dim=1)

@@ -1,0 +1,120 @@
+"""Combine finished runs, from their out-of-fold logits. Needs neither the scans nor Ray."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ad_ray.errors import UserError
+from ad_ray.inference.bundle import Bundle, load_bundle
+from ad_ray.pipeline.held_out import LOGITS_FILE, HeldOut
+from ad_ray.pipeline.publish import Background, Trained, publish
+from ad_ray.pipeline.reporter import Reporter
+from ad_ray.pipeline.run_folder import open_run_folder
+from ad_ray.recipes.schema import Protocol
+from ad_ray.storage import write_bytes
+
+_RESULTS = ("subject", "slice", "baseline", "ensemble", "training", "members")
+
+
+@dataclass(frozen=True)
+class _Run:
+    path: Path
+    metrics: dict[str, Any]
+    bundle: Bundle
+    held_out: HeldOut
+
+
+def run_ensemble(paths: Sequence[Path], out: Path, reporter: Reporter) -> None:
+    runs = [_read_run(path) for path in paths]
+    first = runs[0]
+    for run in runs[1:]:
+        _require_comparable(first, run)
+    members, logits = _distinct_members(runs, reporter)
+    held_out = replace(first.held_out, scored=replace(first.held_out.scored, logits=logits))
+    facts = {key: value for key, value in first.metrics.items() if key not in _RESULTS}
+    facts["overrides"] = list(dict.fromkeys(o for run in runs for o in run.metrics["overrides"]))
+    assert first.bundle.input_check  # Every release that keeps the logits also learns one.
+    background = Background(facts, _read_json(first.path / "audit.json"), first.bundle.input_check)
+
+    with open_run_folder(out) as folder:
+        folder.claim({"models": [run.bundle.id for run in runs]})
+        for name in ("manifest.csv", "audit.json"):
+            write_bytes(out / name, (first.path / name).read_bytes())
+        reporter.say(publish(folder.path, members, held_out, background, None))
+    reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(
+            f"{path} is damaged; repeat that run's command to write it again."
+        ) from error
+
+
+def _read_run(path: Path) -> _Run:
+    if (path / "bundle.json").is_file():
+        path = path.absolute().parent
+    if not all((path / name).is_file() for name in ("metrics.json", "report.html")):
+        raise UserError(f"{path} is not a finished run: give the --out of run, train or ensemble.")
+    bundle, metrics = load_bundle(path), _read_json(path / "metrics.json")
+    if metrics["protocol"] == Protocol.PAPER:
+        raise UserError(
+            f"{path} was trained under --protocol paper, so it has no predictions for unseen "
+            "people to weigh it by. Train it without that option."
+        )
+    if not (path / LOGITS_FILE).is_file():
+        raise UserError(
+            f"{path} has no {LOGITS_FILE}. Repeat that run's command, which writes it without "
+            "training again."
+        )
+    return _Run(path, metrics, bundle, HeldOut.load(path))
+
+
+def _require_comparable(first: _Run, other: _Run) -> None:
+    """Rows are in the order of the files' content, so names and locations may differ."""
+    ours, theirs = first.held_out.table, other.held_out.table
+
+    def same_groups(column: str) -> bool:
+        return np.array_equal(pd.factorize(ours[column])[0], pd.factorize(theirs[column])[0])
+
+    classes = [", ".join(run.held_out.scored.classes) for run in (first, other)]
+    if not ours["digest"].equals(theirs["digest"]):
+        problem = "were trained on different data. Give both the same images"
+    elif classes[0] != classes[1]:
+        problem = f"have different classes ({'; '.join(classes)}). Give both the same --task"
+    elif not (same_groups("subject") and ours["label"].equals(theirs["label"])):
+        problem = "have different people or labels in their data. Give both the same --labels"
+    elif not same_groups("fold"):
+        problem = "have different folds. Give both the same --seed and --folds"
+    else:
+        return
+    raise UserError(f"{first.path} and {other.path} {problem}.")
+
+
+def _distinct_members(runs: Sequence[_Run], reporter: Reporter) -> tuple[list[Trained], np.ndarray]:
+    members: dict[str, Trained] = {}
+    logits = []
+    for run in runs:
+        for member, own in zip(run.bundle.index.members, run.held_out.scored.logits, strict=True):
+            old, weights = member.recipe.name, run.bundle.weights(member)
+            if any(weights == known.weights for known in members.values()):
+                reporter.say(f"{old} of {run.path} is already a member, and counts once.")
+                continue
+            names = (f"{old[:60]}-{number}" if number > 1 else old for number in count(1))
+            name = next(name for name in names if name.casefold() not in members)
+            if name != old:
+                reporter.say(f"{old} of {run.path} is called {name}.")
+            recipe = member.recipe.model_copy(update={"name": name})
+            members[name.casefold()] = Trained(
+                recipe, weights, run.metrics["members"][old]["folds"]
+            )
+            logits.append(own)
+    return list(members.values()), np.stack(logits)

@@ -1,0 +1,126 @@
+"""From members' held-out logits to the tables, the scores, the bundle and the report."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ad_ray.evaluation.ensemble import Ensemble, fit_ensemble
+from ad_ray.inference.bundle import NOTICE, Calibrations, make_bundle
+from ad_ray.pipeline.held_out import HeldOut
+from ad_ray.recipes.schema import Recipe
+from ad_ray.report.page import Illustrations, render_report, verdict
+from ad_ray.storage import write_bytes, write_json
+
+_SHUFFLED = "A control: the diagnoses were shuffled between the people, and mean nothing."
+_WHOLE_PERSON = 0.75  # Of the slices that a training person typically has.
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A member, with each fold's serialised weights and its history."""
+
+    recipe: Recipe
+    weights: list[bytes]
+    histories: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Background:
+    """What is known of the data and the run, apart from the members."""
+
+    facts: dict[str, Any]
+    audit: dict[str, Any]
+    input_check: bytes
+
+
+def publish(
+    out: Path,
+    members: list[Trained],
+    held_out: HeldOut,
+    background: Background,
+    illustrations: Illustrations | None,
+) -> str:
+    """Returns the verdict. The report is written last, so a folder that has it is whole."""
+    scored, levels, facts = held_out.scored, held_out.levels, {**background.facts, **held_out.facts}
+    recipes, seed = [member.recipe for member in members], facts["seed"]
+    own = [scored.member(index).summarize(levels, seed) for index in range(len(members))]
+    facts["baseline"] = scored.summarize_baseline(levels, seed)
+
+    ensemble, served = None, own[0]
+    if "subject" in levels:
+        ensemble = fit_ensemble(scored, held_out.table["fold"].to_numpy(), recipes)
+        served, facts["ensemble"] = ensemble.summarize(levels, seed), ensemble.describe()
+        held_out.save_logits(out)
+    # Calibration would undo a lone recipe's imbalance strategy, which is what its run measures.
+    reported, scores = scored, own[0]
+    if ensemble and len(members) > 1:
+        reported, scores = ensemble, served
+        best = int(np.argmax([one["subject"]["auc"] for one in own]))
+        facts["ensemble"]["best_member"] = ensemble.beside(best, seed)
+
+    held_out.write_predictions(out, reported)
+    metrics = {
+        **facts,
+        **scores,
+        "training": {"steps": sum(h["steps"] for member in members for h in member.histories)},
+        "members": {
+            member.recipe.name: {**one, "folds": member.histories}
+            for member, one in zip(members, own, strict=True)
+        },
+    }
+    write_json(out / "metrics.json", metrics)
+    make_bundle(
+        scored.classes,
+        {member.recipe: member.weights for member in members},
+        _card({**facts, **served}, recipes),
+        _calibrations(ensemble) if ensemble else None,
+        background.input_check,
+    ).save(out / "model")
+
+    notes = [_SHUFFLED] * facts["shuffled"] + background.audit["notes"]
+    notes += small_class_notes(facts["too_few_people"])
+    page = render_report(metrics, background.audit, notes, recipes, reported, illustrations)
+    write_bytes(out / "report.html", page.encode())
+    return verdict(metrics)
+
+
+def small_class_notes(people: dict[str, int]) -> list[str]:
+    merges = {"ModerateDemented": "merge it with --task three-stage, or "}
+    return [
+        f"{name} has {count} {'person' if count == 1 else 'people'}, too few to score on its own. "
+        f"It is kept, but its scores mean little; {merges.get(name, '')}add people."
+        for name, count in people.items()
+    ]
+
+
+def _calibrations(ensemble: Ensemble) -> Calibrations:
+    typical = np.median(np.bincount(ensemble.person))
+    return Calibrations(
+        slice=ensemble.answers["slice"].of_everyone,
+        person=ensemble.answers["subject"].of_everyone,
+        whole_person=max(2, math.ceil(_WHOLE_PERSON * typical)),
+    )
+
+
+def _card(facts: dict[str, Any], recipes: list[Recipe]) -> dict[str, Any]:
+    if by_people := "ensemble" in facts:
+        holds = "Each member's fold models, averaged; not a refit on everyone."
+        scores = (
+            "Cross-validated: each person was scored by models, weights and a calibration "
+            "that were fitted to other people."
+        )
+    else:
+        holds = "The one model trained on the paper's split."
+        scores = "None: this model has not been scored on unseen people."
+    cautions = [facts.get("warning", ""), _SHUFFLED * facts["shuffled"]]
+    return {
+        "notice": " ".join(filter(None, [NOTICE, *cautions])),
+        "holds": holds,
+        "scores": scores,
+        "calibrated": by_people,
+        "members": [recipe.name for recipe in recipes],
+        **facts,
+    }

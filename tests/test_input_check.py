@@ -1,0 +1,82 @@
+import cv2
+import numpy as np
+import pytest
+from helpers import encode, phantom_cohort, share_accepted, tensor_for
+from sklearn.datasets import load_sample_images
+
+from ad_ray.data.decode import decode
+from ad_ray.data.phantoms import phantom_head
+from ad_ray.data.preprocess import THUMBNAIL
+from ad_ray.inference.input_check import InputCheck
+
+KNOWN, COHORT = phantom_cohort(people=40, slices=8)
+UNSEEN, _ = phantom_cohort(people=20, slices=8, seed=5)
+
+
+@pytest.fixture(scope="module")
+def check():
+    fitted = InputCheck.fit(tensor_for(KNOWN, THUMBNAIL), COHORT.person)
+    return InputCheck.from_bytes(fitted.to_bytes())
+
+
+COPIES = {
+    "as they are": encode,
+    "JPEG": lambda image: encode(image, "JPEG", quality=75),
+    "RGB": lambda image: encode(np.dstack([image] * 3)),
+    "16-bit": lambda image: encode(image.astype(np.uint16) * 257),
+    "12-bit in 16": lambda image: encode(image.astype(np.uint16) * 16),
+    "darker": lambda image: encode(image // 2),
+    "square": lambda image: encode(cv2.resize(image, (128, 128))),
+    "smaller": lambda image: encode(cv2.resize(image, (66, 78), interpolation=cv2.INTER_AREA)),
+    "larger": lambda image: encode(cv2.resize(image, None, fx=4, fy=4)),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+def test_unseen_people_are_accepted(check, copy):
+    assert share_accepted(check, [decode(COPIES[copy](image)) for image in UNSEEN]) >= 0.99
+
+
+def photographs(rng):
+    for photo in load_sample_images().images:
+        for top, left in rng.integers(200, size=(50, 2)):
+            yield cv2.cvtColor(photo[top : top + 208, left : left + 176], cv2.COLOR_RGB2GRAY)
+
+
+def with_skull(image):
+    small = cv2.copyMakeBorder(image, 4, 4, 4, 4, cv2.BORDER_CONSTANT)
+    return cv2.ellipse(small, (48, 56), (44, 51), 0, 0, 360, 220, 3)
+
+
+FOREIGN = {
+    "photographs": photographs,
+    "nearly blank": lambda rng: rng.integers(2, size=(50, 104, 88), dtype=np.uint8) + 120,
+    "noise": lambda rng: rng.integers(256, size=(50, 104, 88), dtype=np.uint8),
+    "negatives": lambda rng: 255 - UNSEEN,
+    "another plane": lambda rng: phantom_head("NonDemented", 64, rng).swapaxes(0, 1)[20:84],
+    "skull on": lambda rng: map(with_skull, UNSEEN),
+    "brain masks": lambda rng: (UNSEEN > 20).astype(np.uint8) * 255,
+}
+
+
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_foreign_images_are_refused(check, kind):
+    assert share_accepted(check, FOREIGN[kind](np.random.default_rng(0))) <= 0.01
+
+
+def test_it_is_learned_so_a_model_of_skulls_wants_skulls():
+    check = InputCheck.fit(tensor_for(map(with_skull, KNOWN), THUMBNAIL), COHORT.person)
+    assert share_accepted(check, map(with_skull, UNSEEN)) >= 0.99
+    assert share_accepted(check, UNSEEN) == 0
+
+
+def test_a_stray_negative_in_training_does_not_open_the_door():
+    images = np.concatenate([255 - KNOWN[:1], KNOWN[1:]])
+    check = InputCheck.fit(tensor_for(images, THUMBNAIL), COHORT.person)
+    assert share_accepted(check, UNSEEN) >= 0.99
+    assert share_accepted(check, 255 - UNSEEN) == 0
+
+
+def test_the_fewest_images_that_can_train_give_a_check_that_takes_them():
+    check = InputCheck.fit(tensor_for(KNOWN[:48:8], THUMBNAIL), np.arange(6))
+    assert share_accepted(check, KNOWN[:48:8]) == 1

@@ -1,0 +1,180 @@
+"""The bundle, and answers from it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import ad_ray, edited_bundle, encode, read_csv, refusal, upload
+from safetensors.numpy import load
+from scipy.special import softmax
+from training_helpers import IMAGES, quick
+
+from ad_ray.data.cache import Cache, make_shards
+from ad_ray.data.manifest import read_source
+from ad_ray.errors import UserError
+from ad_ray.inference.bundle import load_bundle, make_bundle
+from ad_ray.inference.onnx_export import export_graphs
+from ad_ray.inference.onnx_member import OnnxMember
+from ad_ray.inference.predictor import Predictor
+from ad_ray.inference.torch_member import TorchMember, restore_network
+from ad_ray.models.layers import trainable
+from ad_ray.models.registry import apply_in_batches, build_network
+from ad_ray.pipeline.held_out import HeldOut
+from ad_ray.training.checkpoints import serialize
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture(scope="module")
+def predictor(demo):
+    return Predictor(load_bundle(demo[0]), device=DEVICE)
+
+
+@pytest.fixture(scope="module")
+def slices(predictor, person):
+    return [predictor.prepare(file.read_bytes()) for file in person]
+
+
+def test_a_file_gives_the_tensor_that_it_had_in_training(demo, predictor):
+    out, _ = demo
+    source = read_source(out / "phantoms", None)
+    images = source.images[::97]
+    for row, path in enumerate(images["path"]):
+        for settings, tensor in predictor.prepare((source.root / path).read_bytes()).items():
+            trained = Cache(out / "cache").tensor(make_shards(source), settings, images["digest"])
+            np.testing.assert_array_equal(tensor, trained[row])
+
+
+def test_the_bundled_fold_models_give_the_logits_that_were_scored(demo, predictor):
+    held_out = HeldOut.load(demo[0])
+    for row in held_out.table[::97].itertuples():
+        tensors = predictor.prepare((demo[0] / "phantoms" / row.path).read_bytes())
+        for number, member in enumerate(predictor.index.members):
+            logits = predictor.runners[number](tensors[member.recipe.preprocessing][None])
+            scored = held_out.scored.logits[number, row.Index]
+            assert logits[0, row.fold] == pytest.approx(
+                scored, abs=2e-2 if DEVICE == "cuda" else 1e-4
+            )
+
+
+def test_answers_follow_the_calibration_that_was_scored(demo, predictor):
+    """The bundle saw these people, so it must do at least about as well as their scores."""
+    rows = read_csv(demo[0] / "predictions.csv")
+    people = {row["subject"]: row for row in read_csv(demo[0] / "subjects.csv")[::4]}
+    gaps = []
+    for subject, scored in people.items():
+        files = [demo[0] / "phantoms" / row["path"] for row in rows if row["subject"] == subject]
+        answer = predictor.predict([predictor.prepare(file.read_bytes()) for file in files])
+        gaps += [abs(p - float(scored[f"p_{name}"])) for name, p in answer.probabilities.items()]
+        assert answer.label in answer.plausible
+        assert answer.decision.positive == (1 - answer.probabilities["NonDemented"] > 0.5)
+    assert np.mean(gaps) < 0.08
+
+
+def test_a_member_that_needs_a_whole_person_sits_out_for_less(predictor, slices):
+    questions = slices[:1], slices[:3], slices[:1] * 16, slices[:12], slices
+    answers = [predictor.predict(question) for question in questions]
+    assert [a.level for a in answers] == ["slice", *["person"] * 4]
+    assert [a.calibrated_for for a in answers] == ["slice"] * 3 + ["person"] * 2
+    assert [a.sat_out for a in answers] == [["tissue-linear"]] * 3 + [[]] * 2
+    for answer in answers:
+        assert ("tissue-linear" in [vote.name for vote in answer.members]) != bool(answer.sat_out)
+        assert sum(vote.weight for vote in answer.members) == pytest.approx(1)
+
+    for alone, batched in zip(answers, predictor.predict_many(questions), strict=True):
+        assert batched.probabilities == pytest.approx(alone.probabilities, abs=1e-5)
+
+
+def test_the_command_refuses_bad_and_foreign_files_and_answers_the_rest(demo, person, tmp_path):
+    shutil.copy(person[0], tmp_path / "good.jpg")
+    (tmp_path / "bad.png").write_text("not a scan")
+    (tmp_path / "foreign.png").write_bytes(encode(255 - IMAGES[0]))
+    assert "bad.png" in refusal("predict", demo[0], tmp_path, "--csv", tmp_path / "answers.csv")
+    bad, foreign, good = read_csv(tmp_path / "answers.csv")
+    assert bad["error"] and not bad["label"] and not good["error"]
+    assert "unlike the slices" in foreign["error"] and not foreign["label"]
+    assert good["label"] in good["plausible"].split("; ")
+
+
+@pytest.mark.parametrize("name", ["bio-ad", "cnn32", "light-cnn", "tinynet", "transfer"])
+def test_onnx_gives_each_fold_the_logits_of_its_own_network(name):
+    chosen, weights = quick(name), []
+    network = build_network(chosen, 2)
+    for _ in range(2):
+        for parameter in trainable(network).values():
+            parameter.data += torch.randn_like(parameter) * 0.01
+        weights.append(serialize(network.state_dict()))
+    graphs = export_graphs(make_bundle(["a", "b"], {chosen: weights}, {}, None, b""))[chosen]
+    assert (graphs.shared is not None) == (name == "bio-ad")
+
+    size = chosen.preprocessing.height, chosen.preprocessing.width
+    images = np.random.default_rng(0).integers(256, size=(17, *size), dtype=np.uint8)
+    networks = [restore_network(chosen, 2, to_torch(load(fold))) for fold in weights]
+    plain = [apply_in_batches(n, torch.from_numpy(images), torch.arange(17)) for n in networks]
+    assert not torch.allclose(*plain, atol=1e-3)
+    for member in OnnxMember(graphs, weights, 1), TorchMember(chosen, 2, weights, DEVICE):
+        for rows in slice(1), slice(None):
+            expected = np.stack(plain, axis=1)[rows]
+            np.testing.assert_allclose(member(images[rows]), expected, rtol=1e-4, atol=1e-4)
+
+
+def to_torch(arrays):
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def as_format_1(index):
+    del index["calibration"], index["input_check"], index["card"]["ensemble"]
+    index["format_version"] = 1
+
+
+def test_a_format_1_bundle_still_averages_its_fold_models(demo, predictor, slices, tmp_path):
+    old = Predictor(load_bundle(edited_bundle(demo[0] / "model", tmp_path / "old", as_format_1)))
+    answer = old.predict(slices[:1])
+    every_model = [
+        softmax(run(slices[0][member.recipe.preprocessing][None])[0], axis=1)
+        for run, member in zip(predictor.runners, predictor.index.members, strict=True)
+    ]
+    expected = np.mean(every_model, axis=(0, 1))
+    assert list(answer.probabilities.values()) == pytest.approx(expected, abs=1e-5)
+    assert (answer.calibrated_for, answer.plausible, answer.sat_out) == (None, None, [])
+    assert not old.bundle.card["checks_input"]
+
+
+def test_a_stored_card_of_a_papers_protocol_loses_its_scores(demo, tmp_path):
+    def leaky(index):
+        as_format_1(index)
+        index["card"]["protocol"] = "paper"
+
+    assert "slice" not in load_bundle(edited_bundle(demo[0] / "model", tmp_path / "m", leaky)).card
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("bundle.json", lambda b: b.replace(b'version": 2', b'version": 3'), "Upgrade"),
+        ("bundle.json", lambda b: b[:200], "damaged"),
+        ("bundle.json", lambda b: b.replace(b'"file": "', b'"file": "../'), "damaged"),
+        ("bundle.json", lambda b: b.replace(b'"voters": [', b'"voters": [7,'), "other members"),
+        ("bundle.json", lambda b: b.replace(b'"file": "', b'"file": "x'), "missing"),
+        ("bundle.json", lambda b: b.replace(b'"width": 176', b'"width": 96'), "do not fit"),
+        ("small-cnn-fold-3.safetensors", lambda b: b[:-4] + b"junk", "checksum"),
+        ("input-check.safetensors", lambda b: b[:-4], "checksum"),
+    ],
+)
+def test_a_damaged_or_newer_bundle_is_refused(demo, tmp_path, name, damage, cause):
+    model = shutil.copytree(demo[0] / "model", tmp_path / "copy")
+    (model / name).write_bytes(damage((model / name).read_bytes()))
+    with pytest.raises(UserError, match=cause):
+        Predictor(load_bundle(model))
+
+
+def test_a_bundle_on_s3(demo, person, predictor, s3):
+    url = upload(s3, demo[0] / "model", "a run/model")
+    assert load_bundle(url + "/") == load_bundle("s3://bucket/a run") == predictor.bundle
+    answer = json.loads(ad_ray("predict", url, person[0], "--json").stdout)
+    assert answer["model"] == predictor.bundle.id
+    for wrong, cause in [("s3://bucket/b run", "not a model"), ("s3://none/run", "no bucket none")]:
+        with pytest.raises(UserError, match=cause):
+            load_bundle(wrong)
