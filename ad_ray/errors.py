@@ -9,6 +9,14 @@ class UserError(Exception):
     """Names the cause and the way out. Shown without a traceback."""
 
 
+class StorageError(UserError):
+    """Files cannot be reached or written, so no other part of the job would fare better."""
+
+
+class LostWorkerError(UserError):
+    """A failure that new workers may not have."""
+
+
 class BadImageError(UserError):
     """A file that cannot be used as a scan."""
 
@@ -42,3 +50,8 @@ def describe_invalid(error: ValidationError) -> str:
         else:
             problems.append(f"{key}: {problem['msg']}" if key else problem["msg"])
     return name_some(problems, separator="; ")
+
+
+def describe_os_error(error: OSError) -> str:
+    where = f"{error.filename}: " if error.filename else ""
+    return f"{where}{error.strerror or error}."

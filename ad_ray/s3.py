@@ -1,17 +1,19 @@
-"""Objects on S3, through boto3's usual credentials, endpoint settings and retries."""
+"""Objects on S3, through boto3's usual credentials and endpoint settings."""
 
+import errno
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from ad_ray.errors import UserError
+from ad_ray.errors import StorageError
 
-_SCHEME = "s3://"
-
-
-def is_url(location: object) -> bool:
-    return str(location).startswith(_SCHEME)
+SCHEME = "s3://"
+CONNECTIONS = 16
+_ATTEMPTS = 4
+_LOST_A_RACE = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
 @cache
@@ -19,34 +21,118 @@ def _client() -> Any:
     import boto3
     from botocore.config import Config
 
-    return boto3.client("s3", config=Config(connect_timeout=10, retries={"mode": "standard"}))
+    retries = {"mode": "standard", "total_max_attempts": _ATTEMPTS}
+    config = Config(connect_timeout=10, retries=retries, max_pool_connections=CONNECTIONS + 1)
+    return boto3.Session().client("s3", config=config)
 
 
-def _split(url: str) -> dict[str, str]:
-    bucket, _, key = url.removeprefix(_SCHEME).partition("/")
-    return {"Bucket": bucket, "Key": key}
+@dataclass(frozen=True)
+class S3Path:
+    """The part of `pathlib.Path` that ad_ray uses. It holds no credentials."""
 
+    bucket: str
+    key: str
 
-@contextmanager
-def _explained(url: str) -> Iterator[None]:
-    from botocore.exceptions import BotoCoreError, ClientError
+    @classmethod
+    def parse(cls, url: str) -> "S3Path":
+        bucket, _, key = url.removeprefix(SCHEME).partition("/")
+        return cls(bucket, key.rstrip("/"))
 
-    try:
-        yield
-    except ClientError as error:
-        # Only the code: a server's own message may quote the access key.
-        code = error.response["Error"]["Code"]
-        if code == "NoSuchKey":
-            raise FileNotFoundError(2, "No such object", url) from None
-        if code == "NoSuchBucket":
-            raise UserError(f"There is no bucket {_split(url)['Bucket']}, for {url}.") from None
-        raise UserError(
-            f"S3 refused {url} ({code}). Check the credentials and what they may do there."
-        ) from None
-    except BotoCoreError as error:
-        raise UserError(f"Cannot use {url}: {' '.join(str(error).split())}") from None
+    def __str__(self) -> str:
+        return f"{SCHEME}{self.bucket}/{self.key}"
 
+    def __truediv__(self, name: str) -> "S3Path":
+        return S3Path(self.bucket, self._prefix + name)
 
-def read(url: str) -> bytes:
-    with _explained(url):
-        return _client().get_object(**_split(url))["Body"].read()
+    @property
+    def _prefix(self) -> str:
+        return f"{self.key}/" if self.key else ""
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.key)
+
+    @property
+    def parent(self) -> "S3Path":
+        return S3Path(self.bucket, posixpath.dirname(self.key))
+
+    def absolute(self) -> "S3Path":
+        return self
+
+    resolve = absolute
+
+    def _first_key(self, prefix: str) -> str | None:
+        # Not a HEAD request, whose reply cannot tell a missing bucket from a missing key.
+        with self._explained() as client:
+            listing = client.list_objects_v2(Bucket=self.bucket, Prefix=prefix, MaxKeys=1)
+        return next((entry["Key"] for entry in listing.get("Contents", ())), None)
+
+    def is_file(self) -> bool:
+        return self._first_key(self.key) == self.key
+
+    def is_dir(self) -> bool:
+        return self._first_key(self._prefix) is not None
+
+    def exists(self) -> bool:
+        return self.is_file() or self.is_dir()
+
+    def walk(self) -> Iterator[str]:
+        """The relative paths of all files below this folder."""
+        with self._explained() as client:
+            pages = client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self.bucket, Prefix=self._prefix):
+                keys = (entry["Key"] for entry in page.get("Contents", ()))
+                # Consoles make an empty object for each folder.
+                yield from (k.removeprefix(self._prefix) for k in keys if not k.endswith("/"))
+
+    def read_bytes(self, most: int | None = None) -> bytes:
+        from botocore.exceptions import BotoCoreError
+
+        attempts = _ATTEMPTS
+        with self._explained() as client:
+            while True:
+                reply = client.get_object(Bucket=self.bucket, Key=self.key)
+                try:
+                    return reply["Body"].read(
+                        most if reply["ContentLength"] > (most or 0) else None
+                    )
+                except BotoCoreError:  # boto3 retries a request, but not a body that breaks off.
+                    if not (attempts := attempts - 1):
+                        raise
+                finally:
+                    reply["Body"].close()
+
+    def put(self, content: bytes, **conditions: str) -> str:
+        """Atomic. Returns the ETag; raises FileExistsError if an `If…` condition fails."""
+        with self._explained() as client:
+            reply = client.put_object(Bucket=self.bucket, Key=self.key, Body=content, **conditions)
+        return reply["ETag"]
+
+    def etag(self) -> str:
+        with self._explained() as client:
+            return client.head_object(Bucket=self.bucket, Key=self.key)["ETag"]
+
+    def unlink(self, missing_ok: bool = True) -> None:
+        with self._explained() as client:
+            client.delete_object(Bucket=self.bucket, Key=self.key)
+
+    @contextmanager
+    def _explained(self) -> Iterator[Any]:
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            yield _client()
+        except ClientError as error:
+            # Only the code: a server's own message may quote the access key.
+            code = error.response["Error"]["Code"]
+            if code in ("NoSuchKey", "404"):
+                raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
+            if code in _LOST_A_RACE:
+                raise FileExistsError(errno.EEXIST, "Written by someone else", str(self)) from None
+            if code == "NoSuchBucket":
+                raise StorageError(f"There is no bucket {self.bucket}, for {self}.") from None
+            refused = error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 401, 403)
+            advice = " Check the credentials, and what they may do there." * refused
+            raise StorageError(f"S3 answered {code} for {self}.{advice}") from None
+        except BotoCoreError as error:
+            raise StorageError(f"Cannot use {self}: {' '.join(str(error).split())[:200]}") from None

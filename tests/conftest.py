@@ -5,7 +5,7 @@ from pathlib import Path
 import boto3
 import pytest
 from filelock import FileLock
-from helpers import ad_ray, read_csv, write_table
+from helpers import EXACT_TRAINING, SHORT_SWEEP, ad_ray, read_csv, write_table
 from hypothesis import settings
 from moto.server import ThreadedMotoServer
 
@@ -44,16 +44,38 @@ def phantoms(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory, worker_id):
-    """Its folder and what it printed. Both test processes share one run."""
+def run_once(tmp_path_factory, worker_id):
+    """Gives a command's folder and what it printed. Both test processes share one run."""
     base = tmp_path_factory.getbasetemp()
     base = base if worker_id == "master" else base.parent
-    out, printed = base / "demo", base / "demo.txt"
-    with FileLock(base / "demo.lock"):
-        if not printed.exists():
-            result = ad_ray("demo", "--out", out)
-            printed.write_text(result.stdout + result.stderr, "utf-8")
-    return out, printed.read_text("utf-8")
+
+    def run(name, *arguments):
+        out, printed = base / name, base / f"{name}.txt"
+        with FileLock(base / f"{name}.lock"):
+            if not printed.exists():
+                result = ad_ray(*arguments, "--out", out)
+                printed.write_text(result.stdout + result.stderr, "utf-8")
+        return out, printed.read_text("utf-8")
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def demo(run_once):
+    return run_once("demo", "demo")
+
+
+@pytest.fixture(scope="session")
+def sweep(run_once, phantoms):
+    return run_once(
+        "sweep", "sweep", phantoms[0], "--labels", phantoms[1], *SHORT_SWEEP, "--no-gpu"
+    )
+
+
+@pytest.fixture(scope="session")
+def two_workers(run_once, phantoms):
+    data = phantoms[0], "--labels", phantoms[1]
+    return run_once("two-workers", "train", *data, *EXACT_TRAINING, "--workers=2")[0]
 
 
 @pytest.fixture(scope="session")

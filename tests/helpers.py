@@ -18,6 +18,7 @@ from html.parser import HTMLParser
 import httpx
 import numpy as np
 import psutil
+import pytest
 from PIL import Image
 
 from ad_ray.data.folds import Cohort, assign_folds
@@ -27,6 +28,16 @@ from ad_ray.errors import ForeignImageError
 from ad_ray.recipes.loading import load_recipes
 
 AD_RAY = [sys.executable, "-m", "ad_ray"]
+_NO_DROPOUT = "--set=dropout=0", "--set=map_dropout=0", "--set=learning_rate=1e-3"
+SHORT_SWEEP = "--recipe=cnn32", "--task=three-stage", "--folds=2", "--set=epochs=12", *_NO_DROPOUT
+EXACT_TRAINING = (
+    "--recipe=cnn32",
+    "--task=four-stage",
+    "--folds=3",
+    "--set=epochs=2",
+    "--no-gpu",
+    *_NO_DROPOUT,
+)
 
 
 def ad_ray(*arguments, check=True, prefix=(), env=None):
@@ -234,3 +245,12 @@ def black_png(side):
     pixels = b"".join(packer.compress(row) for _ in range(side)) + packer.flush()
     header = chunk(b"IHDR", side.to_bytes(4) * 2 + bytes([1, 0, 0, 0, 0]))
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+
+
+def on_own_disk(folder, size):
+    """A prefix for a command, which alone then has a disk of this size at `folder`."""
+    mount = f'mount -t tmpfs -o size={size} none "$0" && "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(folder)]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("needs mount namespaces")
+    return prefix

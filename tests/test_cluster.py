@@ -1,4 +1,4 @@
-"""Joining a cluster that someone else started."""
+"""A cluster of fixed size that someone else started."""
 
 import secrets
 import subprocess
@@ -14,7 +14,7 @@ from helpers import (
     edited_bundle,
     free_port,
     is_serving,
-    metrics_of,
+    refusal,
     steady_load,
     upload,
     wait_until,
@@ -59,24 +59,11 @@ def cluster(s3):
             yield f"http://127.0.0.1:{dashboard}", head, f"127.0.0.1:{port}"
 
 
-def submit(cluster, *arguments):
-    job = ["job", "submit", "--address", cluster[0], "--working-dir", ROOT / "jobs", "--"]
-    command = [BIN / "ray", *job, sys.executable, "run.py", *arguments]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
-def test_a_submitted_job_joins_its_cluster(cluster, phantoms, tmp_path):
-    settings = ["--recipe=cnn32", "--set=epochs=1", "--folds=2", "--workers=2"]
-    result = submit(cluster, phantoms[0], *settings, "--out", tmp_path)
-    assert result.returncode == 0, result.stdout
-    assert "the cluster has 3 CPUs" in result.stdout
-    assert metrics_of(tmp_path)["subject"]["count"] == 23
-    assert cluster[1].poll() is None
-
-
-def test_results_that_ray_would_delete_are_refused(cluster, phantoms):
-    result = submit(cluster, phantoms[0], "--out", "results")
-    assert result.returncode != 0 and "which Ray deletes" in result.stdout
+def test_more_workers_than_it_has_are_refused(cluster, phantoms, tmp_path):
+    arguments = "--recipe=cnn32", "--workers=4", "--address", cluster[2], "--out", tmp_path
+    assert "has 3 CPUs and no GPU, and it does not autoscale" in refusal(
+        "train", phantoms[0], *arguments
+    )
 
 
 def test_the_serve_configs_roll_out_one_after_another(cluster, s3, demo, person, tmp_path):

@@ -40,7 +40,10 @@ def scan(person):
 @pytest.mark.parametrize("route", ["/v1/predict", "/v1/explain"])
 def test_bad_requests_get_their_cause_as_json(client, scan, route):
     broken_form = {"content": scan, "headers": {"content-type": "multipart/form-data; boundary=x"}}
+    head = b'--x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
+    cut_short = {**broken_form, "content": head + scan + b"\r\n--x\r\n"}
     for status, cause, request in [
+        (400, "cut short", cut_short),
         (422, "empty", {"content": b""}),
         (422, "damaged", {"content": scan[:1500]}),
         (422, "unlike", {"content": encode(255 - decode(scan))}),
@@ -172,10 +175,10 @@ def test_a_full_server_says_when_to_retry_and_stays_healthy(predictor, scan, lim
 
 def test_a_stalled_upload_blocks_nobody_and_runs_out_of_time(predictor, scan):
     with (
-        endpoint(predictor, requests=1, upload_seconds=1) as client,
+        endpoint(predictor, requests=1, held_bytes=20_000, upload_seconds=1) as client,
         socket.create_connection(("127.0.0.1", client.base_url.port), 60) as stalled,
     ):
-        stalled.sendall(b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\nsome")
+        stalled.sendall(b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 19999\r\n\r\nso")
         assert client.post("/v1/predict", content=scan).status_code == 200
         assert stalled.recv(99).startswith(b"HTTP/1.1 408")
 
@@ -184,5 +187,7 @@ def test_a_requests_pixels_and_time_are_limited(predictor, scan):
     with endpoint(predictor, pixels=2 * decode(scan).size) as client:
         statuses = [client.post("/v1/predict", files=[("file", scan)] * n) for n in (2, 3)]
         assert [reply.status_code for reply in statuses] == [200, 413]
-    with endpoint(predictor, answer_seconds=-1) as client:
+    with endpoint(predictor, queue_seconds=-1) as client:
         assert client.post("/v1/predict", content=scan).status_code == 429
+    with endpoint(predictor, batched=lambda _: asyncio.sleep(60), answer_seconds=0.2) as client:
+        assert client.post("/v1/predict", content=scan).status_code == 504

@@ -57,6 +57,7 @@ def test_an_ensemble_of_one_run_is_that_run(demo, tmp_path):
 def test_a_lone_recipe_reports_its_own_scores_and_its_card_the_calibrated_ones(another):
     metrics, card = metrics_of(another), load_bundle(another).card
     assert metrics["subject"] == metrics["members"]["tissue-linear"]["subject"]
+    assert card["subject"] == metrics["calibrated"]["subject"]
     assert card["subject"]["log_loss"] < metrics["subject"]["log_loss"] - 0.1
 
 

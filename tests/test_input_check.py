@@ -55,6 +55,7 @@ FOREIGN = {
     "negatives": lambda rng: 255 - UNSEEN,
     "another plane": lambda rng: phantom_head("NonDemented", 64, rng).swapaxes(0, 1)[20:84],
     "skull on": lambda rng: map(with_skull, UNSEEN),
+    "too dark": lambda rng: UNSEEN // 5,
     "brain masks": lambda rng: (UNSEEN > 20).astype(np.uint8) * 255,
 }
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
+    EXACT_TRAINING,
     Page,
     ad_ray,
     metrics_of,
@@ -74,30 +75,24 @@ def test_shuffled_diagnoses_score_at_chance(demo, tmp_path):
         assert 0.25 < scores["subject"]["auc"] < 0.7
 
 
-def test_two_workers_reach_the_weights_of_one(phantoms, tmp_path):
+def test_two_workers_reach_the_weights_of_one(phantoms, two_workers, tmp_path):
     folder, table = phantoms
-    settings = ["epochs=2", "dropout=0", "map_dropout=0", "batch_size=13", "learning_rate=1e-3"]
-    for workers in (1, 2):
-        ad_ray(
-            *("train", folder, "--recipe", "cnn32", "--task", "four-stage", "--folds", 3),
-            *(f"--set={setting}" for setting in settings),
-            *("--labels", table, "--workers", workers, "--out", tmp_path / str(workers)),
-            env={"CUDA_VISIBLE_DEVICES": ""},
-        )
+    ad_ray("train", folder, "--labels", table, *EXACT_TRAINING, "--out", tmp_path)
+    runs = tmp_path, two_workers
     for fold in range(3):
-        one, two = (load_file(tmp_path / w / f"model/cnn32-fold-{fold}.safetensors") for w in "12")
+        one, two = (load_file(run / f"model/cnn32-fold-{fold}.safetensors") for run in runs)
         torch.testing.assert_close(two, one, rtol=0, atol=2e-5)
-    one, two = (read_csv(tmp_path / workers / "predictions.csv") for workers in "12")
+    one, two = (read_csv(run / "predictions.csv") for run in runs)
     assert sorted(row["path"] for row in two) == sorted(row["path"] for row in read_csv(table))
     for ours, theirs in zip(one, two, strict=True):
         assert float(ours["p_NonDemented"]) == pytest.approx(
             float(theirs["p_NonDemented"]), abs=1e-4
         )
 
-    metrics = metrics_of(tmp_path / "2")
-    assert metrics["training"]["steps"] == metrics_of(tmp_path / "1")["training"]["steps"] > 0
+    metrics = metrics_of(two_workers)
+    assert metrics["training"]["steps"] == metrics_of(tmp_path)["training"]["steps"] > 0
     assert metrics["too_few_people"] == {"ModerateDemented": 2}
-    assert "ModerateDemented has 2 people" in Page(tmp_path / "2" / "report.html").text
+    assert "ModerateDemented has 2 people" in Page(two_workers / "report.html").text
 
 
 def test_users_text_stays_text(phantoms, tmp_path):

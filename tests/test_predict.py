@@ -170,6 +170,14 @@ def test_a_damaged_or_newer_bundle_is_refused(demo, tmp_path, name, damage, caus
         Predictor(load_bundle(model))
 
 
+def test_weights_that_answer_nan_and_an_unreadable_check_are_refused(predictor):
+    network = build_network(chosen := quick("cnn32"), 2)
+    for check, cause in ((b"junk", "input check"), (predictor.bundle.input_check, "NaN")):
+        weights = serialize({key: t * np.nan for key, t in network.state_dict().items()})
+        with pytest.raises(UserError, match=cause):
+            Predictor(make_bundle(["a", "b"], {chosen: [weights]}, {}, None, check))
+
+
 def test_a_bundle_on_s3(demo, person, predictor, s3):
     url = upload(s3, demo[0] / "model", "a run/model")
     assert load_bundle(url + "/") == load_bundle("s3://bucket/a run") == predictor.bundle

@@ -3,16 +3,16 @@
 import json
 import signal
 import sys
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from ad_ray.cli import options
 from ad_ray.cli.console import ConsoleReporter
-from ad_ray.errors import UserError, name_some
+from ad_ray.errors import UserError, describe_os_error, name_some
 from ad_ray.recipes.schema import Protocol
+from ad_ray.storage import locate, require_lasting
 
 app = typer.Typer(
     help="Train, compare and serve Alzheimer's classifiers for brain MRI, scored on unseen "
@@ -36,6 +36,7 @@ def run(
     folds: options.Folds = 5,
     seed: options.Seed = 0,
     workers: options.Workers = None,
+    gpu: options.Gpu = None,
     weights: options.WeightsFolder = None,
     cache: options.CacheFolder = None,
     address: options.Address = None,
@@ -43,7 +44,9 @@ def run(
     """Find the people, cross-validate the default recipes, and write a model and a report."""
     from ad_ray.pipeline.study import Places, Study, run_study
 
-    study = Study(recipe or [], overrides or [], task, folds=folds, seed=seed, workers=workers)
+    study = Study(
+        recipe or [], overrides or [], task, folds=folds, seed=seed, workers=workers, gpu=gpu
+    )
     run_study(Places(data, out, labels, cache, address, weights), study, ConsoleReporter())
 
 
@@ -54,12 +57,13 @@ def demo(
     overrides: options.Overrides = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
+    gpu: options.Gpu = None,
     address: options.Address = None,
 ) -> None:
     """The same as run, on generated phantom scans. Needs no data and no network."""
     from ad_ray.pipeline.demo import Places, Study, run_demo
 
-    study = Study(overrides=overrides or [], task=task, seed=seed, workers=workers)
+    study = Study(overrides=overrides or [], task=task, seed=seed, workers=workers, gpu=gpu)
     run_demo(Places(out / "phantoms", out, address=address), study, ConsoleReporter())
 
 
@@ -68,19 +72,22 @@ def audit(
     data: options.Data,
     out: options.Out,
     labels: options.Labels = None,
+    recipe: Annotated[
+        list[str] | None, Option(help="Also preprocess for this recipe, into the cache; repeat it.")
+    ] = None,
     cache: options.CacheFolder = None,
     address: options.Address = None,
 ) -> None:
     """Find the labels, the people and any train/test overlap, and write manifest.csv."""
     from ad_ray.pipeline.audit import Places, run_audit
 
-    run_audit(Places(data, out, labels, cache, address), ConsoleReporter())
+    run_audit(Places(data, out, labels, cache, address), recipe or [], ConsoleReporter())
 
 
 @app.command()
 def train(
     data: options.Data,
-    recipe: Annotated[str, Option(metavar="NAME", help="A recipe, a timm network or a TOML file.")],
+    recipe: options.Recipe,
     out: options.Out,
     labels: options.Labels = None,
     protocol: Annotated[
@@ -91,6 +98,7 @@ def train(
     folds: options.Folds = 5,
     seed: options.Seed = 0,
     workers: options.Workers = None,
+    gpu: options.Gpu = None,
     weights: options.WeightsFolder = None,
     cache: options.CacheFolder = None,
     address: options.Address = None,
@@ -98,8 +106,43 @@ def train(
     """Cross-validate one recipe over people, or repeat its paper's protocol."""
     from ad_ray.pipeline.study import Places, Study, run_study
 
-    study = Study([recipe], overrides or [], task, True, folds, seed, workers, protocol)
+    study = Study([recipe], overrides or [], task, True, folds, seed, workers, protocol, gpu)
     run_study(Places(data, out, labels, cache, address, weights), study, ConsoleReporter())
+
+
+@app.command()
+def sweep(
+    data: options.Data,
+    out: options.Out,
+    recipe: options.Recipe = "small-cnn",
+    space: Annotated[
+        Any,
+        Option(
+            metavar="FILE",
+            parser=locate,
+            help="A TOML search space. Default: the twelve strategies.",
+        ),
+    ] = None,
+    labels: options.Labels = None,
+    task: options.TaskName = None,
+    overrides: options.Overrides = None,
+    folds: options.Folds = 5,
+    seed: options.Seed = 0,
+    workers: Annotated[int, Option(min=1, help="Data-parallel workers in each trial.")] = 1,
+    parallel: Annotated[
+        int | None, Option(min=1, help="The most trials at once. Default: as many as fit.")
+    ] = None,
+    gpu: options.Gpu = None,
+    weights: options.WeightsFolder = None,
+    cache: options.CacheFolder = None,
+    address: options.Address = None,
+) -> None:
+    """Compare imbalance strategies or hyperparameters, and score the winner on other people."""
+    from ad_ray.pipeline.sweep import Places, Study, run_sweep
+
+    study = Study([recipe], overrides or [], task, folds=folds, seed=seed, workers=workers, gpu=gpu)
+    places = Places(data, out, labels, cache, address, weights)
+    run_sweep(places, study, space, parallel, ConsoleReporter())
 
 
 @app.command()
@@ -119,6 +162,7 @@ def reproduce(
     folds: options.Folds = 5,
     seed: options.Seed = 0,
     workers: options.Workers = None,
+    gpu: options.Gpu = None,
     weights: options.WeightsFolder = None,
     cache: options.CacheFolder = None,
     address: options.Address = None,
@@ -126,7 +170,7 @@ def reproduce(
     """Put each paper's claim beside its own protocol, unseen people and two controls."""
     from ad_ray.pipeline.reproduce import Places, Study, run_reproduction
 
-    study = Study([], overrides or [], task, True, folds, seed, workers)
+    study = Study([], overrides or [], task, True, folds, seed, workers, gpu=gpu)
     places = Places(data, out, labels, cache, address, weights)
     run_reproduction(places, study, comparisons, only or [], ConsoleReporter())
 
@@ -134,14 +178,14 @@ def reproduce(
 @app.command()
 def ensemble(
     runs: Annotated[
-        list[Path], Argument(metavar="RUN...", help="Finished runs on the same data and folds.")
+        list[str], Argument(metavar="RUN...", help="Finished runs on the same data and folds.")
     ],
     out: options.Out,
 ) -> None:
     """Combine finished runs into one calibrated model, and score it beside its best member."""
     from ad_ray.pipeline.ensemble import run_ensemble
 
-    run_ensemble(runs, out, ConsoleReporter())
+    run_ensemble(list(map(locate, runs)), out, ConsoleReporter())
 
 
 @app.command()
@@ -156,23 +200,30 @@ def recipes() -> None:
 @app.command()
 def predict(
     model: options.Model,
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Slices, or folders of them.")],
+    files: Annotated[list[str], Argument(metavar="FILE...", help="Slices, or folders of them.")],
     as_json: Annotated[bool, Option("--json", help="One JSON line a file, as over HTTP.")] = False,
     person: Annotated[bool, Option("--person", help="The files are one person's slices.")] = False,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a CSV file.")] = None,
+    csv: Annotated[
+        Any, Option(metavar="FILE", parser=locate, help="Also write a CSV file.")
+    ] = None,
     explain: Annotated[bool, Option("--explain", help="Write Grad-CAM overlays.")] = False,
-    out: Annotated[Path, Option(metavar="DIR", help="Where overlays go.")] = Path("explanations"),
+    out: Annotated[
+        Any, Option(metavar="DIR", parser=locate, help="Where overlays go.")
+    ] = "explanations",
 ) -> None:
     """Classify slices with a trained model."""
     from ad_ray.pipeline import predict as job
 
-    predictor, files = job.open_predictor(model), job.expand_folders(files)
+    for option, place in (("--csv", csv), ("--out", explain and out)):
+        if place:
+            require_lasting(option, place)
+    predictor, scans = job.open_predictor(model), job.expand_folders(list(map(locate, files)))
     if not as_json:
         synthetic = " The model was trained on phantoms." * bool(predictor.index.card["synthetic"])
         print(predictor.jury.notice + synthetic, file=sys.stderr)
     rows = []
     for row in (
-        [job.predict_person(predictor, files)] if person else job.predict_each(predictor, files)
+        [job.predict_person(predictor, scans)] if person else job.predict_each(predictor, scans)
     ):
         if explain:
             row = job.explain(predictor, row, out)
@@ -205,15 +256,14 @@ def serve(
     run_server(model, host, port, replicas, address, ConsoleReporter())
 
 
-def main() -> None:
+def main(*command: str) -> None:
     # Closing the terminal then unwinds, and so stops Ray, as Ctrl-C does. Under nohup it does not.
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="ad-ray")
+        app([*command, *sys.argv[1:]], prog_name="ad-ray")
     except UserError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"Error: {where}{error.strerror or error}.")
+        sys.exit(f"Error: {describe_os_error(error)}")

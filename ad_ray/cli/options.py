@@ -1,27 +1,39 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from ad_ray.recipes.schema import Task
+from ad_ray.storage import locate
 
+# Typer takes no union as a type, so these are Any: a Path or an S3Path.
 Data = Annotated[
-    Path, Argument(metavar="DATA", help="Class folders of JPEG or PNG slices.", show_default=False)
+    Any,
+    Argument(
+        metavar="DATA",
+        parser=locate,
+        help="Class folders of JPEG or PNG slices, here or on s3://.",
+        show_default=False,
+    ),
 ]
 Model = Annotated[
     str,
-    Argument(metavar="MODEL", help="A run's model/ folder, or its s3:// URL.", show_default=False),
+    Argument(metavar="MODEL", help="A run's model/ folder, here or on s3://.", show_default=False),
 ]
-Out = Annotated[Path, Option(metavar="DIR", help="Where results go. Rerun with it to resume.")]
+Out = Annotated[
+    Any, Option(metavar="DIR", parser=locate, help="Where results go. Rerun with it to resume.")
+]
 Labels = Annotated[
-    Path | None, Option(metavar="TABLE", help="A CSV file with path, label and subject columns.")
+    Any,
+    Option(metavar="TABLE", parser=locate, help="A CSV file with path, label and subject columns."),
 ]
 CacheFolder = Annotated[
-    Path | None,
+    Any,
     Option(
         metavar="DIR",
+        parser=locate,
         envvar="AD_RAY_CACHE",
         help="Share preprocessed images between runs. Default: cache/ in --out.",
     ),
@@ -37,6 +49,7 @@ WeightsFolder = Annotated[
 Address = Annotated[
     str | None, Option(help="A Ray cluster to join. Default: the job's, or else a private Ray.")
 ]
+Recipe = Annotated[str, Option(metavar="NAME", help="A recipe, a timm network or a TOML file.")]
 TaskName = Annotated[Task | None, Option(help="Which stages to tell apart.")]
 Overrides = Annotated[
     list[str] | None,
@@ -46,4 +59,10 @@ Folds = Annotated[int, Option(min=2, help="Cross-validation folds over people.")
 Seed = Annotated[int, Option(min=0, help="Decides the folds, initial weights and batch order.")]
 Workers = Annotated[
     int | None, Option(min=1, help="Data-parallel workers. Default: one for each GPU, or one.")
+]
+Gpu = Annotated[
+    bool | None,
+    Option(
+        "--gpu/--no-gpu", help="Default: if the cluster has or can start one.", show_default=False
+    ),
 ]

@@ -4,7 +4,6 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ad_ray.data.manifest import Source
 from ad_ray.data.preprocess import PIXELS_VERSION, preprocess
 from ad_ray.errors import BadImageError
 from ad_ray.recipes.schema import Preprocessing
-from ad_ray.storage import write_bytes
+from ad_ray.storage import Location, for_each, write_bytes
 
 _FILES_A_SHARD = 256
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -22,7 +21,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 @dataclass(frozen=True)
 class Shard:
     digests: tuple[str, ...]
-    files: tuple[Path, ...]
+    files: tuple[Location, ...]
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def make_shards(source: Source) -> list[Shard]:
     """A file's content picks its shard, so adding or renaming one leaves the others cached."""
     unique = source.images.drop_duplicates("digest")
     count = 2 ** (len(unique) // (2 * _FILES_A_SHARD)).bit_length()
-    members: dict[int, dict[str, Path]] = defaultdict(dict)
+    members: dict[int, dict[str, Location]] = defaultdict(dict)
     for digest, path in zip(unique["digest"], unique["path"], strict=True):
         members[int(digest[:8], 16) % count][digest] = source.root / path
     return [Shard(tuple(files), tuple(files.values())) for files in members.values()]
@@ -43,27 +42,29 @@ def make_shards(source: Source) -> list[Shard]:
 
 def preprocess_shard(shard: Shard, settings: Sequence[Preprocessing]) -> ShardResult:
     """Decodes each file once, however many settings want it."""
-    pixels = [bytearray() for _ in settings]
-    problems = []
-    for digest, file in zip(shard.digests, shard.files, strict=True):
+    digests = dict(zip(shard.files, shard.digests, strict=True))
+
+    def prepare(file: Location) -> list[bytes] | str:
         try:
             content = read_scan(file)
-            if hashlib.sha256(content).hexdigest() != digest:
+            if hashlib.sha256(content).hexdigest() != digests[file]:
                 raise BadImageError("the file changed while it was being read")
             image = decode(content)
         except BadImageError as error:
-            problems.append(f"{file}: {error}")
-            continue
-        for buffer, setting in zip(pixels, settings, strict=True):
-            buffer += preprocess(image, setting).tobytes()
-    return ShardResult([bytes(buffer) for buffer in pixels], problems)
+            return f"{file}: {error}"
+        return [preprocess(image, setting).tobytes() for setting in settings]
+
+    results = for_each(shard.files, prepare)
+    problems = [result for result in results if isinstance(result, str)]
+    images = [result for result in results if isinstance(result, list)]
+    return ShardResult([b"".join(one[n] for one in images) for n in range(len(settings))], problems)
 
 
 @dataclass(frozen=True)
 class Cache:
-    folder: Path
+    folder: Location
 
-    def _path(self, shard: Shard, settings: Preprocessing) -> Path:
+    def _path(self, shard: Shard, settings: Preprocessing) -> Location:
         key = f"{PIXELS_VERSION} {settings.model_dump_json()} {' '.join(shard.digests)}"
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.shard"
 
@@ -72,7 +73,7 @@ class Cache:
 
     def has(self, shard: Shard, settings: Preprocessing) -> bool:
         """A damaged entry counts as missing, and so is made again."""
-        if not self._path(shard, settings).exists():
+        if not self._path(shard, settings).is_file():
             return False
         entry = self._read(shard, settings)
         return hashlib.sha256(entry[_CHECKSUM_BYTES:]).digest() == entry[:_CHECKSUM_BYTES]

@@ -9,10 +9,12 @@ import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
+from ad_ray.storage import Location, read_within
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_PIXELS = 4096 * 4096
 MIN_SIDE = 16
+_JPEG_HEADER_BYTES = 2**21
 _TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS:,} pixels"
 
 # EXIF orientation: whether to mirror first, then the quarter turns anticlockwise.
@@ -27,15 +29,15 @@ _UPRIGHT = {
 }
 
 
-def read_scan(path: Path) -> bytes:
+def read_scan(path: Location) -> bytes:
     try:
-        if not path.is_file():
+        if isinstance(path, Path) and not path.is_file():
             raise BadImageError("there is no such file")
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if (content := read_within(path, MAX_FILE_BYTES)) is None:
             raise TooLargeError(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
-        return path.read_bytes()
     except OSError as error:
         raise BadImageError(f"the file cannot be read ({error.strerror})") from error
+    return content
 
 
 def decode(content: bytes) -> np.ndarray:
@@ -63,6 +65,8 @@ def decode(content: bytes) -> np.ndarray:
 
 def _open(content: bytes) -> Image.Image:
     """Reads the header only, so that a huge image is refused before it takes memory."""
+    if content.startswith(b"\xff\xd8"):  # Pillow steps through a JPEG's padding a byte at a time.
+        content = content[:_JPEG_HEADER_BYTES]
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         image = Image.open(io.BytesIO(content), formats=["JPEG", "PNG"])
     if image.width * image.height > MAX_PIXELS:

@@ -1,9 +1,12 @@
 """Find image files, and read their class and the data's own split from the folders."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from ad_ray.errors import UserError, name_some
+from ad_ray.s3 import S3Path
+from ad_ray.storage import Location
 
 MAX_IMAGES = 100_000
 AUGMENTED = "augmented"
@@ -27,13 +30,10 @@ def _fail(error: OSError) -> None:
     raise error
 
 
-def list_files(root: Path) -> tuple[list[str], list[str]]:
-    """The images below `root`, and the other files, as sorted relative paths."""
-    if not root.is_dir():
-        problem = "is not a folder" if root.exists() else "does not exist"
-        raise UserError(f"{root} {problem}. Give a folder of JPEG or PNG slices.")
-    images: list[str] = []
-    others: list[str] = []
+def _walk(root: Location) -> Iterator[str]:
+    if isinstance(root, S3Path):
+        yield from (path for path in root.walk() if not any(map(_is_clutter, path.split("/"))))
+        return
     visited = set()
     for folder, subfolders, names in os.walk(root, onerror=_fail, followlinks=True):
         here = Path(folder)
@@ -43,10 +43,18 @@ def list_files(root: Path) -> tuple[list[str], list[str]]:
             for name in subfolders
             if not _is_clutter(name) and (here / name).resolve() not in visited
         )
-        for name in names:
-            if not _is_clutter(name):
-                path = here.relative_to(root) / name
-                (images if path.suffix.lower() in _SUFFIXES else others).append(path.as_posix())
+        yield from ((here.relative_to(root) / n).as_posix() for n in names if not _is_clutter(n))
+
+
+def list_files(root: Location) -> tuple[list[str], list[str]]:
+    """The images below `root`, and the other files, as sorted relative paths."""
+    if not root.is_dir():
+        problem = "is not a folder" if root.exists() else "does not exist"
+        raise UserError(f"{root} {problem}. Give a folder of JPEG or PNG slices.")
+    images: list[str] = []
+    others: list[str] = []
+    for path in _walk(root):
+        (images if PurePosixPath(path).suffix.lower() in _SUFFIXES else others).append(path)
         if len(images) > MAX_IMAGES:
             raise UserError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
     if not images:

@@ -1,10 +1,15 @@
 """Folds over people. Rows follow their person, so a slice split cannot be expressed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ad_ray.errors import UserError
+
+_RANKING = (
+    -1
+)  # In place of a fold: a sweep ranks its trials on these people, and never scores them.
+_RANKING_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -31,15 +36,34 @@ class Cohort:
     def held_out(self, fold: int) -> np.ndarray:
         return self.rows_of(np.flatnonzero(self.person_fold == fold))
 
+    @property
+    def ranking_rows(self) -> np.ndarray:
+        return self.held_out(_RANKING)
+
     def training_people(self, fold: int) -> np.ndarray:
-        return np.flatnonzero(self.person_fold != fold)
+        return np.flatnonzero(~np.isin(self.person_fold, (fold, _RANKING)))
 
     def inner_split(self, fold: int, share: float) -> tuple[np.ndarray, np.ndarray]:
-        """Training and validation rows, both from the fold's training people."""
-        rng = np.random.default_rng([self.seed, fold])
+        """Training and validation rows, of people whom the fold does not score."""
         people = self.training_people(fold)
+        if len(self.ranking_rows) or not share:
+            return self.rows_of(people), self.ranking_rows
+        rng = np.random.default_rng([self.seed, fold])
         validation, training = set_aside(people, self.person_label, share, rng)
         return self.rows_of(training), self.rows_of(validation)
+
+    def with_ranking_people(self) -> "Cohort":
+        """A class of two keeps both, so that each can be scored by a model of the other."""
+        label, rng = self.person_label, np.random.default_rng([self.seed, self.folds, 1])
+        eligible = np.flatnonzero(np.bincount(label)[label] > 2)
+        ranking, _ = set_aside(eligible, label, _RANKING_SHARE, rng)
+        if len(set(label[ranking])) < 2:
+            raise UserError("There are too few people to rank trials: two classes need 3 or more.")
+        others = np.setdiff1d(np.arange(len(label)), ranking)
+        require_enough_people(self.classes, label[others], self.folds)
+        person_fold = np.full(len(label), _RANKING)
+        person_fold[others] = assign_folds(label[others], self.folds, self.seed)
+        return replace(self, person_fold=person_fold)
 
 
 def set_aside(

@@ -6,11 +6,10 @@ import posixpath
 import unicodedata
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from ad_ray.errors import UserError
-from ad_ray.storage import unguard_cell
+from ad_ray.storage import Location, read_within, unguard_cell
 
 MAX_TABLE_BYTES = 64 * 2**20
 LEFT_OUT_COLUMN = "left_out"  # Honoured, so that a manifest is safe to use as a table.
@@ -29,7 +28,7 @@ def path_key(path: str) -> str:
     return posixpath.normpath(unicodedata.normalize("NFC", path).replace("\\", "/"))
 
 
-def read_label_table(table: Path, root: Path) -> dict[str, Entry]:
+def read_label_table(table: Location, root: Location) -> dict[str, Entry]:
     """Entries by the `path_key` of their path relative to `root`."""
     entries: dict[str, Entry] = {}
     spellings: dict[str, str] = {}
@@ -48,16 +47,18 @@ def read_label_table(table: Path, root: Path) -> dict[str, Entry]:
     return entries
 
 
-def _rows(table: Path) -> Iterator[tuple[int, list[str]]]:
-    if table.stat().st_size > MAX_TABLE_BYTES:
+def _rows(table: Location) -> Iterator[tuple[int, list[str]]]:
+    if (content := read_within(table, MAX_TABLE_BYTES)) is None:
         raise UserError(f"{table} is larger than {MAX_TABLE_BYTES >> 20} MiB, which is the limit.")
     try:
-        text = table.read_text("utf-8-sig")
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{table} is not UTF-8 text; save it as 'CSV UTF-8'.") from error
     try:
         for delimiter in ",;\t":
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            reader = csv.reader(
+                io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
+            )
             rows = ([_tidy(cell) for cell in row] for row in reader)
             top = ([cell.casefold() for cell in row] for row in islice(rows, _HEADER_SEARCH_ROWS))
             header = next((row for row in top if set(_COLUMNS) <= set(row)), None)

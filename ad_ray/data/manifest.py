@@ -11,6 +11,7 @@ from ad_ray.data.decode import read_scan
 from ad_ray.data.folders import AUGMENTED, folder_labels, list_files, split_of
 from ad_ray.data.label_table import path_key, read_label_table
 from ad_ray.errors import BadImageError, UserError, name_some
+from ad_ray.storage import Location, for_each
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Source:
     `copies` are the files of an augmented set, which have no person.
     """
 
-    root: Path
+    root: Location
     images: pd.DataFrame
     copies: pd.DataFrame
     notes: list[str]
@@ -29,7 +30,7 @@ class Source:
         return Source(self.root, self.copies, self.copies[:0], [])
 
 
-def read_source(root: Path, table: Path | None) -> Source:
+def read_source(root: Location, table: Location | None) -> Source:
     paths, others = list_files(root)
     copies = [path for path in paths if split_of(path) == AUGMENTED]
     if not (paths := sorted(set(paths) - set(copies))):
@@ -57,10 +58,10 @@ def _from_folders(paths: list[str]) -> pd.DataFrame:
     return pd.DataFrame({"path": paths, "label": folder_labels(paths)})
 
 
-def _complete(root: Path, images: pd.DataFrame) -> pd.DataFrame:
+def _complete(root: Location, images: pd.DataFrame) -> pd.DataFrame:
     images["label"] = standard_names(images["label"].tolist())
     images["split"] = images["path"].map(split_of)
-    images["digest"] = [_digest(root, path) for path in images["path"]]
+    images["digest"] = for_each([root / path for path in images["path"]], _digest)
     # Ordered by content, so that renaming files changes no result.
     return images.sort_values(["digest", "path"], ignore_index=True)
 
@@ -68,7 +69,9 @@ def _complete(root: Path, images: pd.DataFrame) -> pd.DataFrame:
 _PAPERWORK = {".csv", ".tsv", ".txt", ".md", ".json"}
 
 
-def _match_table(root: Path, paths: list[str], table: Path, notes: list[str]) -> pd.DataFrame:
+def _match_table(
+    root: Location, paths: list[str], table: Location, notes: list[str]
+) -> pd.DataFrame:
     entries = read_label_table(table, root)
     keys = {path: path_key(path) for path in paths}
     rows = [(path, *entries[key]) for path, key in keys.items() if key in entries]
@@ -84,11 +87,11 @@ def _match_table(root: Path, paths: list[str], table: Path, notes: list[str]) ->
     return pd.DataFrame(rows, columns=["path", "label", "subject"])
 
 
-def _digest(root: Path, path: str) -> str:
+def _digest(file: Location) -> str:
     try:
-        return hashlib.sha256(read_scan(root / path)).hexdigest()
+        return hashlib.sha256(read_scan(file)).hexdigest()
     except BadImageError as error:
-        raise UserError(f"{root / path}: {error}.") from error
+        raise UserError(f"{file}: {error}.") from error
 
 
 def first_disagreement(images: pd.DataFrame, within: str, about: str) -> pd.DataFrame | None:
@@ -98,7 +101,7 @@ def first_disagreement(images: pd.DataFrame, within: str, about: str) -> pd.Data
     return None if clashes.empty else clashes[clashes[within] == clashes[within].iloc[0]].head(2)
 
 
-def _check_named_people(images: pd.DataFrame, table: Path) -> None:
+def _check_named_people(images: pd.DataFrame, table: Location) -> None:
     if (pair := first_disagreement(images, "subject", "label")) is not None:
         raise UserError(
             f"{table} gives subject {pair['subject'].iloc[0]} two labels, "

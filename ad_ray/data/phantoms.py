@@ -1,13 +1,11 @@
 """Synthetic brains with a known signal: ventricles and sulci widen with the stage."""
 
-from pathlib import Path
-
 import numpy as np
 import simplejpeg
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 
-from ad_ray.storage import write_bytes
+from ad_ray.storage import Location, write_bytes
 
 MARKER = "SYNTHETIC.txt"
 DEMO_PEOPLE = {"NonDemented": 30, "VeryMildDemented": 18, "MildDemented": 10, "ModerateDemented": 2}
@@ -43,7 +41,7 @@ def phantom_head(label: str, slices: int, rng: np.random.Generator) -> np.ndarra
 
 
 def write_phantoms(
-    folder: Path, people: dict[str, int], slices: int = 16, seed: int = 0
+    folder: Location, people: dict[str, int], slices: int = 16, seed: int = 0
 ) -> list[tuple[str, str, str]]:
     """Writes the papers' layout, everyone in both train/ and test/; returns the true table."""
     rng = np.random.default_rng(seed)

@@ -6,8 +6,8 @@ from typing import Any
 import cv2
 import ray.data
 
-from ad_ray.data.cache import Cache, Shard, preprocess_shard
-from ad_ray.errors import UserError, name_some
+from ad_ray.data.cache import Cache, Shard, ShardResult, preprocess_shard
+from ad_ray.errors import StorageError, UserError, name_some
 from ad_ray.recipes.schema import Preprocessing
 
 
@@ -25,7 +25,10 @@ def fill_cache(
 
     def preprocess_row(row: dict[str, Any]) -> dict[str, Any]:
         cv2.setNumThreads(1)  # Ray already runs a task on each core.
-        result = preprocess_shard(ray.get(shard_refs[row["id"]]), settings)
+        try:
+            result = preprocess_shard(ray.get(shard_refs[row["id"]]), settings)
+        except StorageError as error:
+            result = ShardResult([b""] * len(settings), [str(error)])
         # Bytes, not tensor columns, which cannot mix sizes.
         return {"id": row["id"], "pixels": result.pixels, "problems": "\0".join(result.problems)}
 

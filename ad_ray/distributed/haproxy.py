@@ -22,8 +22,8 @@ _CONFIG_CHANGES = {
     # Without a section of this name, HAProxy probes the route to the machine's DNS server.
     "\ndefaults\n": "\nresolvers default\ndefaults\n",
     # A replica gets just enough requests to refuse the excess. With more, it would have no time
-    # for its work, or for accepting a health check.
-    "option abortonclose": "option abortonclose\ntimeout queue 120s\n"
+    # for its work, or for accepting a health check. A body must begin before it takes a place.
+    "option abortonclose": "option abortonclose\noption http-buffer-request\ntimeout queue 120s\n"
     f"default-server maxconn {Limits().requests * 3 // 2}",
 }
 

@@ -19,6 +19,7 @@ from ad_ray.endpoint.api_key import require_key_beyond_loopback
 from ad_ray.endpoint.app import create_app
 from ad_ray.endpoint.gate import Limits
 from ad_ray.endpoint.work import Batched
+from ad_ray.errors import UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.onnx_member import Graphs
@@ -41,7 +42,7 @@ class Arguments(Strict):
 class Blueprint:
     arguments: Arguments
     graphs: dict[Recipe, Graphs]
-    classes: int
+    bundle_id: str
     key: bytes | None
 
 
@@ -58,11 +59,12 @@ class Endpoint:
         require_key_beyond_loopback(client.http_config.host, key)
         cv2.setNumThreads(1)
         bundle = load_bundle(arguments.model)
-        # The folder may have been written again since the graphs were made.
-        graphs = (
-            self.blueprint.graphs if len(bundle.index.classes) == self.blueprint.classes else {}
-        )
-        predictor = Predictor(bundle, graphs, arguments.threads, _device(arguments))
+        if bundle.id != self.blueprint.bundle_id:  # Replicas must never answer differently.
+            raise UserError(
+                f"{arguments.model} no longer holds the bundle that was deployed from it. "
+                "Give each bundle a folder of its own."
+            )
+        predictor = Predictor(bundle, self.blueprint.graphs, arguments.threads, _device(arguments))
         batched = _batching(predictor, arguments.batch) if arguments.batch > 1 else None
         return create_app(predictor, SharedMeter(), Limits(), key, batched)
 

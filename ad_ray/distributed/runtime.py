@@ -7,14 +7,15 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 from unittest.mock import patch
 
 import psutil
 
+from ad_ray.distributed.capacity import Cluster
 from ad_ray.errors import UserError
+from ad_ray.storage import Location, is_submitted_job
 
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 _PRIVATE_ENVIRONMENT = {
@@ -30,19 +31,6 @@ _PRIVATE_ENVIRONMENT = {
     "RAY_ROTATION_MAX_BYTES": str(2**23),
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
-
-
-@dataclass(frozen=True)
-class Cluster:
-    embedded: bool
-    cpus: int
-    gpus: int
-    cpus_of_largest_node: int
-
-    def __str__(self) -> str:
-        gpus = f"{self.gpus} GPU{'s' * (self.gpus > 1)}" if self.gpus else "no GPU"
-        place = "this machine" if self.embedded else "the cluster"
-        return f"{place} has {self.cpus} CPU{'s' * (self.cpus != 1)} and {gpus}"
 
 
 def _resolve(address: str | None) -> str:
@@ -65,21 +53,31 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextmanager
 def ray_session(
-    address: str | None, logs: Path, environment: Mapping[str, str] | None = None
+    address: str | None, logs: Location, environment: Mapping[str, str] | None = None
 ) -> Iterator[Cluster]:
     """Ray's output goes to `logs`. An embedded Ray starts with `environment`."""
-    embedded = is_embedded(address)
-    session = _embedded(logs, environment or {}) if embedded else _joined(_resolve(address))
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    with _output_to(logs / "driver.log"), session:
+    embedded, on_terminate = is_embedded(address), signal.getsignal(signal.SIGTERM)
+    with (
+        _on_disk(logs) as folder,
+        _output_to(folder / "driver.log"),
+        _embedded(folder, environment or {}) if embedded else _joined(_resolve(address)),
+    ):
         # Ray's own handler aborts the process three seconds later, cleaned up or not.
         signal.signal(signal.SIGTERM, on_terminate)
-        import ray
+        yield Cluster.current(embedded)
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        cpus = [int(node.get("CPU", 0)) for node in nodes]
-        gpus = sum(int(node.get("GPU", 0)) for node in nodes)
-        yield Cluster(embedded, sum(cpus), gpus, max(cpus))
+
+@contextmanager
+def _on_disk(logs: Location) -> Iterator[Path]:
+    if isinstance(logs, Path):
+        yield logs
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            yield Path(folder)
+        finally:
+            with suppress(UserError, OSError):  # Losing logs must not hide the job's own outcome.
+                (logs / "driver.log").put((Path(folder) / "driver.log").read_bytes())
 
 
 @contextmanager
@@ -92,7 +90,9 @@ def _joined(address: str) -> Iterator[None]:
         cause = str(error).strip().splitlines()[0]
         raise UserError(f"Cannot join the Ray cluster at {address}: {cause}") from error
     try:
-        yield
+        # Each node that starts on this machine deletes the job's working directory to unpack it.
+        with chdir("/") if is_submitted_job() else nullcontext():
+            yield
     finally:
         ray.shutdown()
 

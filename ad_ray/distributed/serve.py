@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -11,16 +10,16 @@ from pydantic import ValidationError
 from ray import serve
 from ray.serve.config import BackpressureConfig
 
-from ad_ray import s3
+from ad_ray.distributed.capacity import Cluster
 from ad_ray.distributed.replica import Arguments, Blueprint, Endpoint
-from ad_ray.distributed.runtime import Cluster
 from ad_ray.distributed.shared_meter import totals_actor
 from ad_ray.endpoint.api_key import key_from_environment
 from ad_ray.endpoint.gate import PROXY_LIMITS
-from ad_ray.errors import UserError, describe_invalid
+from ad_ray.errors import LostWorkerError, UserError, describe_invalid
 from ad_ray.inference.bundle import Bundle, load_bundle
 from ad_ray.inference.onnx_export import export_graphs
 from ad_ray.inference.predictor import Predictor
+from ad_ray.storage import locate
 
 APP_NAME = "ad-ray"
 _MOST_REPLICAS = 8  # Further cores go to each replica's threads.
@@ -40,10 +39,9 @@ def build_app(args: dict[str, Any]) -> serve.Application:
 
 
 def _application(arguments: Arguments, bundle: Bundle, **options: Any) -> serve.Application:
-    if not s3.is_url(arguments.model):
-        arguments = arguments.model_copy(update={"model": str(Path(arguments.model).absolute())})
+    arguments = arguments.model_copy(update={"model": str(locate(arguments.model).absolute())})
     graphs = export_graphs(bundle) if arguments.runtime == "onnx" else {}
-    Predictor(bundle, graphs)
+    Predictor(bundle, graphs)  # Tries every member.
     deployment = serve.deployment(
         Endpoint,
         name="Endpoint",
@@ -58,8 +56,7 @@ def _application(arguments: Arguments, bundle: Bundle, **options: Any) -> serve.
         # Half of what a replica uses, so that its successor fits beside it during a rollout.
         **{"ray_actor_options": {"num_cpus": 0.5}, **options},
     )
-    classes = len(bundle.index.classes)
-    return deployment.bind(Blueprint(arguments, graphs, classes, key_from_environment()))
+    return deployment.bind(Blueprint(arguments, graphs, bundle.id, key_from_environment()))
 
 
 def deploy(model: str, bundle: Bundle, replicas: int | None, cluster: Cluster) -> None:
@@ -67,7 +64,7 @@ def deploy(model: str, bundle: Bundle, replicas: int | None, cluster: Cluster) -
     size = sum(map(len, bundle.files.values())) * _COPIES_OF_THE_WEIGHTS + _REPLICA_BYTES
     fitting = max(1, psutil.virtual_memory().total // (2 * size))
     replicas = replicas or min(cluster.gpus or cluster.cpus, _MOST_REPLICAS, fitting) or 1
-    threads = max(1, min(cluster.cpus // replicas, cluster.cpus_of_largest_node))
+    threads = max(1, min(cluster.cpus // replicas, max(nodes.cpus for nodes in cluster.nodes)))
     arguments = Arguments(model=model, threads=threads)
     if cluster.gpus:
         arguments = Arguments(model=model, threads=threads, runtime="torch", batch=_GPU_BATCH)
@@ -85,7 +82,9 @@ def deploy(model: str, bundle: Bundle, replicas: int | None, cluster: Cluster) -
     try:
         serve.run(app, name=APP_NAME)
     except RuntimeError as error:
-        raise UserError(f"The replicas did not start: {str(error).splitlines()[-1]}") from error
+        raise LostWorkerError(
+            f"The replicas did not start: {str(error).splitlines()[-1]}"
+        ) from error
 
 
 @contextmanager

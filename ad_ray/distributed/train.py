@@ -5,6 +5,7 @@ import math
 import tempfile
 import threading
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,22 +14,21 @@ from typing import Any
 import ray
 import torch
 from pyarrow.fs import LocalFileSystem
+from ray.experimental import internal_kv
 from ray.train.torch import TorchConfig, get_device
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.api.exceptions import TrainingFailedError
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
+from ad_ray.distributed.capacity import Crew
 from ad_ray.distributed.private_backend import PrivateTorchConfig
-from ad_ray.distributed.runtime import Cluster
-from ad_ray.errors import UserError
-from ad_ray.storage import write_json
+from ad_ray.errors import LostWorkerError, UserError
+from ad_ray.storage import Location, require_visible
 from ad_ray.training.cross_validation import Job, OnProgress, cross_validate
 from ad_ray.training.team import Team
 
 _PROGRESS_SECONDS = 0.5
-# More threads than this do not speed up batches as small as the recipes'.
-_MOST_CPUS_A_WORKER = 8
 # Otherwise glibc returns each large tensor to the system, and a third of a step is page faults.
 _KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
@@ -37,7 +37,7 @@ _KEEP_FREED_MEMORY = {
 }
 
 
-class _Trainer(TorchTrainer):
+class EmbeddableTrainer(TorchTrainer):
     def _register_sigint_handler(self, controller: Any) -> None:
         """Ray's handler would turn Ctrl-C into exit status 0, and stay installed afterwards."""
 
@@ -49,32 +49,21 @@ class _Trainer(TorchTrainer):
         return [c for c in callbacks if not isinstance(c, PlacementGroupCleanerCallback)]
 
 
-def choose_workers(cluster: Cluster, wanted: int | None) -> int:
-    """By default a worker for each GPU, or one that uses the CPUs."""
-    limit, unit = (cluster.gpus, "GPU") if cluster.gpus else (cluster.cpus, "CPU")
-    # A cluster may still grow; this machine will not.
-    if wanted and cluster.embedded and wanted > limit:
-        raise UserError(f"--workers {wanted} needs a {unit} for each, but {cluster}.")
-    return wanted or max(1, cluster.gpus)
-
-
 def train(
-    jobs: Sequence[Job], out: Path, cluster: Cluster, workers: int, on_progress: OnProgress
+    jobs: Sequence[Job], record: Location, embedded: bool, crew: Crew, on_progress: OnProgress
 ) -> None:
-    """Workers on one node read the jobs' images and weights from the same memory."""
-    cpus = max(1, min(cluster.cpus // workers, cluster.cpus_of_largest_node, _MOST_CPUS_A_WORKER))
-    with tempfile.TemporaryDirectory(prefix=".fit-", dir=out) as folder:
-        scratch = Path(folder)
-        progress_file = scratch / "progress.json"
-        private = PrivateTorchConfig(meeting_file=scratch / "meeting")
-        trainer = _Trainer(
+    """Every worker must see the file `record`. Those on one node share the jobs' memory."""
+    # Ray Train wants a folder, but keeps nothing of ours in it, so it need not be shared.
+    with tempfile.TemporaryDirectory(prefix="ad-ray-fit-") as folder:
+        progress_key = f"ad-ray-progress-{uuid.uuid4().hex}"
+        private = PrivateTorchConfig(meeting_file=Path(folder) / "meeting")
+        trainer = EmbeddableTrainer(
             _work,
-            train_loop_config={"jobs": ray.put(jobs), "progress_file": progress_file},
-            torch_config=private if cluster.embedded else TorchConfig(),
+            train_loop_config={"jobs": ray.put(jobs), "record": record, "progress": progress_key},
+            torch_config=private if embedded else TorchConfig(),
             scaling_config=ScalingConfig(
-                num_workers=workers, use_gpu=cluster.gpus > 0, resources_per_worker={"CPU": cpus}
+                num_workers=crew.workers, use_gpu=crew.gpus > 0, resources_per_worker=crew.each
             ),
-            # Ray Train checks that every worker sees this folder, which the checkpoints need.
             run_config=RunConfig(
                 storage_path=folder,
                 storage_filesystem=LocalFileSystem(),
@@ -82,35 +71,36 @@ def train(
             ),
         )
         try:
-            with _following(progress_file, on_progress):
+            with _following(progress_key, on_progress):
                 trainer.fit()
         except TrainingFailedError as error:
             raise _explain(error) from error
 
 
 def _work(config: dict[str, Any]) -> None:
+    require_visible(config["record"])
     torch.set_num_threads(int(ray.get_runtime_context().get_assigned_resources()["CPU"]))
     written_at = -math.inf
     leads = Team.current().leads
 
-    # Through a file, because ray.train.report would stall the loop until Ray's next poll.
+    # Not ray.train.report, which would stall the loop until Ray's next poll.
     def publish(*progress: object) -> None:
         nonlocal written_at
         if leads and time.monotonic() - written_at >= _PROGRESS_SECONDS:
-            write_json(config["progress_file"], progress)
+            internal_kv._internal_kv_put(config["progress"], json.dumps(progress))
             written_at = time.monotonic()
 
     cross_validate(ray.get(config["jobs"]), get_device(), publish)
 
 
 @contextmanager
-def _following(progress_file: Path, on_progress: OnProgress) -> Iterator[None]:
+def _following(key: str, on_progress: OnProgress) -> Iterator[None]:
     stop = threading.Event()
 
     def follow() -> None:
         while not stop.wait(_PROGRESS_SECONDS):
-            if progress_file.exists():
-                on_progress(*json.loads(progress_file.read_bytes()))
+            if progress := internal_kv._internal_kv_get(key):
+                on_progress(*json.loads(progress))
 
     thread = threading.Thread(target=follow, daemon=True)
     thread.start()
@@ -119,15 +109,17 @@ def _following(progress_file: Path, on_progress: OnProgress) -> Iterator[None]:
     finally:
         stop.set()
         thread.join()
+        internal_kv._internal_kv_del(key)
 
 
-def _explain(error: TrainingFailedError) -> UserError:
+def _explain(error: TrainingFailedError) -> Exception:
     causes = [*getattr(error, "worker_failures", {}).values(), error]
     for cause in causes:
-        if isinstance(cause, UserError):
+        if isinstance(cause, UserError | OSError):
             return cause
     first_line = f"{type(causes[0]).__name__}: {causes[0]}".splitlines()[0]
-    return UserError(
+    # A lost worker's colleagues fail in many ways, so any other failure may be one.
+    return LostWorkerError(
         f"Training failed ({first_line}). The details are in logs/driver.log under --out. "
         "Finished work is kept: run the same command to resume."
     )

@@ -43,6 +43,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         415: "Not a JPEG or PNG",
         422: "Damaged, blank, or unlike the training slices",
         429: "The server is full; see `Retry-After`",
+        504: "The answer took too long",
     }.items()
 }
 

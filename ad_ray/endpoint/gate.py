@@ -24,7 +24,8 @@ class Limits:
     requests: int = 64  # Those whose bodies have arrived, so that slow senders block nobody.
     held_bytes: int = 4 * MAX_FILE_BYTES
     upload_seconds: float = 60
-    answer_seconds: float = 30
+    queue_seconds: float = 20
+    answer_seconds: float = 60  # The wait included.
 
 
 # Serve's proxy stands before every replica, and holds each body that waits for one.
@@ -53,25 +54,23 @@ class Gate:
             return await self.app(scope, receive, send)
         held = 0
 
-        def hold(size: int) -> None:
-            nonlocal held
+        def require_room(size: int) -> None:
             if size > self.limits.body_bytes:
                 limit = self.limits.body_bytes >> 20
                 raise HTTPException(413, f"The request is larger than {limit} MiB.")
-            more = max(0, size - held)
-            no_room = self._held_bytes + more > self.limits.held_bytes
+            no_room = self._held_bytes - held + size > self.limits.held_bytes
             # A request with no body, such as a health check, gets through a full queue.
-            if size and (no_room or self._requests >= self.limits.requests):
+            if size > held and (no_room or self._requests >= self.limits.requests):
                 raise busy()
-            held, self._held_bytes = held + more, self._held_bytes + more
 
         try:
             request, body = Request(scope, receive), bytearray()
             self._require_key(route_of(scope), request.headers)
-            hold(int(request.headers.get("content-length", 0)))
+            require_room(int(request.headers.get("content-length", 0)))
             async with asyncio.timeout(self.limits.upload_seconds):
                 async for chunk in request.stream():
-                    hold(len(body) + len(chunk))
+                    require_room(held + len(chunk))
+                    held, self._held_bytes = held + len(chunk), self._held_bytes + len(chunk)
                     body += chunk
         except HTTPException as error:
             await as_json(error)(scope, receive, send)

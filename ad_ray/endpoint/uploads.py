@@ -12,15 +12,22 @@ _FILE = {"type": "string", "format": "binary"}
 
 class _InMemoryParser(MultiPartParser):
     spool_max_size = MAX_FILE_BYTES  # Starlette would put larger uploads in a temporary file.
+    is_whole = False
+
+    def on_end(self) -> None:
+        self.is_whole = True
 
 
 async def read_uploads(request: Request, most: int) -> list[bytes]:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return [await request.body()]
+    parser = _InMemoryParser(request.headers, request.stream(), max_files=most)
     try:
-        form = await _InMemoryParser(request.headers, request.stream(), max_files=most).parse()
+        form = await parser.parse()
     except (MultiPartException, ValueError) as error:
         raise HTTPException(400, f"The multipart body cannot be read: {error}") from error
+    if not parser.is_whole:  # Starlette would drop the unfinished file without a word.
+        raise HTTPException(400, "The multipart body is cut short.")
     fields = form.getlist("file")
     files = [field for field in fields if isinstance(field, UploadFile)]
     if not files or len(files) < len(fields):

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from starlette.exceptions import HTTPException
@@ -28,9 +29,11 @@ class Work:
         self._predicting, self._explaining = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
 
     async def predict(self, uploads: list[bytes]) -> Answer:
-        if self._batched:  # Only sound slices join a batch, so a bad file fails no other request.
+        async with self._in_time():
+            if not self._batched:
+                return await self._run(self._predicting, uploads, self._predictor.predict)
+            # Only sound slices join a batch, so a bad file fails no other request.
             return await self._batched(await self._run(self._predicting, uploads, list))
-        return await self._run(self._predicting, uploads, self._predictor.predict)
 
     async def explain(self, upload: bytes, label: str | None) -> bytes:
         def explain(_: list[Slice]) -> bytes:
@@ -39,23 +42,32 @@ class Work:
             except UserError as error:
                 raise HTTPException(422, str(error)) from error
 
-        return await self._run(self._explaining, [upload], explain)
+        async with self._in_time():
+            return await self._run(self._explaining, [upload], explain)
+
+    @asynccontextmanager
+    async def _in_time(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(limit := self._limits.answer_seconds):
+                yield
+        except TimeoutError as error:
+            raise HTTPException(504, f"The answer took more than {limit:g} seconds.") from error
 
     async def _run(
         self, pool: ThreadPoolExecutor, uploads: list[bytes], use: Callable[[list[Slice]], Result]
     ) -> Result:
-        give_up = time.monotonic() + self._limits.answer_seconds
+        start_by = time.monotonic() + self._limits.queue_seconds
 
         def job() -> Result:
-            return use(self._prepare(uploads, give_up))
+            if time.monotonic() > start_by:
+                raise busy()
+            return use(self._prepare(uploads))
 
         return await asyncio.get_running_loop().run_in_executor(pool, job)
 
-    def _prepare(self, uploads: list[bytes], give_up: float) -> list[Slice]:
+    def _prepare(self, uploads: list[bytes]) -> list[Slice]:
         slices, pixels = [], 0
         for number, content in enumerate(uploads, start=1):
-            if time.monotonic() > give_up:
-                raise busy()
             try:
                 image = decode(content)
                 if (pixels := pixels + image.size) > self._limits.pixels:

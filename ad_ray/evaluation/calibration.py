@@ -1,6 +1,7 @@
 """Members' logits to calibrated probabilities, a set of plausible classes and a decision."""
 
 import numpy as np
+from pydantic import Field
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
@@ -34,7 +35,7 @@ class Pooling(Strict):
 class Calibration(Pooling):
     """For one slice, or for one whole person."""
 
-    voters: list[int]  # The members that take part; `weights` has one entry for each.
+    voters: list[int] = Field(min_length=1)  # The members that take part, each with a weight.
     plausible_from: list[float]  # For each class, the least probability that makes it plausible.
     prevalence: list[float]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ad_ray.data.classes import control_class
 from ad_ray.evaluation.calibration import COVERAGE, Calibration, fit_calibration
-from ad_ray.evaluation.intervals import paired_difference
+from ad_ray.evaluation.intervals import Resampled
 from ad_ray.evaluation.metrics import calibration_error
 from ad_ray.evaluation.pooling import person_logits
 from ad_ray.evaluation.summary import Scored
@@ -67,9 +67,11 @@ class Ensemble(Scored):
 
     def beside(self, member: int, seed: int) -> dict[str, Any]:
         """The ensemble's gain in AUC per person over one member, with a paired interval."""
-        label, person, ours = self.at("subject")
-        theirs = self.member(member).at("subject")[2]
-        gain, interval = paired_difference("auc", self.classes, label, person, (ours, theirs), seed)
+        ours, theirs = (
+            Resampled.of(self.classes, *one.at("subject"), seed)
+            for one in (self, self.member(member))
+        )
+        gain, interval = ours.gain_over(theirs, "auc")
         return {"name": self.names[member], "auc_gain": gain, "interval": interval}
 
 

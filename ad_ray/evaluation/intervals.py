@@ -5,6 +5,7 @@ quicker than calling scikit-learn for each, against which these formulas are tes
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,30 +15,37 @@ RESAMPLES = 2000
 CONFIDENCE = 0.95
 
 
-def intervals(
-    classes: list[str], labels: np.ndarray, person: np.ndarray, probabilities: np.ndarray, seed: int
-) -> dict[str, list[float]]:
-    scorer = WeightedScorer(classes, labels, probabilities)
-    resampled = [scorer.scores(weights) for weights in _resamples(labels, person, seed)]
-    return {key: _bounds([scores[key] for scores in resampled]) for key in resampled[0]}
+@dataclass(frozen=True)
+class Resampled:
+    """A model's scores, and each one's value in every resample."""
 
+    scores: dict[str, float]
+    resamples: dict[str, np.ndarray]
 
-def paired_difference(
-    key: str,
-    classes: list[str],
-    labels: np.ndarray,
-    person: np.ndarray,
-    probabilities: tuple[np.ndarray, np.ndarray],
-    seed: int,
-) -> tuple[float, list[float]]:
-    """The first model's score less the second's, and its interval from shared resamples."""
-    first, second = (WeightedScorer(classes, labels, one) for one in probabilities)
+    @classmethod
+    def of(
+        cls,
+        classes: list[str],
+        labels: np.ndarray,
+        person: np.ndarray,
+        probabilities: np.ndarray,
+        seed: int,
+    ) -> "Resampled":
+        scorer = WeightedScorer(classes, labels, probabilities)
+        scores = {
+            key: round(float(value), 12)
+            for key, value in scorer.scores(np.ones(len(labels))).items()
+        }
+        drawn = [list(scorer.scores(w).values()) for w in _resamples(labels, person, seed)]
+        return cls(scores, dict(zip(scores, np.transpose(drawn), strict=True)))
 
-    def difference(weights: np.ndarray) -> float:
-        return float(first.scores(weights)[key] - second.scores(weights)[key])
+    def intervals(self) -> dict[str, list[float]]:
+        return {key: _bounds(values) for key, values in self.resamples.items()}
 
-    resampled = list(map(difference, _resamples(labels, person, seed)))
-    return difference(np.ones(len(labels))), _bounds(resampled)
+    def gain_over(self, other: "Resampled", key: str) -> tuple[float, list[float]]:
+        """With a paired interval. Both must be of the same rows and seed."""
+        gains = self.resamples[key] - other.resamples[key]
+        return self.scores[key] - other.scores[key], _bounds(gains)
 
 
 def _resamples(labels: np.ndarray, person: np.ndarray, seed: int) -> Iterator[np.ndarray]:
@@ -50,7 +58,7 @@ def _resamples(labels: np.ndarray, person: np.ndarray, seed: int) -> Iterator[np
         yield np.bincount(drawn, minlength=len(first_row))[person]
 
 
-def _bounds(values: list[float]) -> list[float]:
+def _bounds(values: np.ndarray) -> list[float]:
     bounds = np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     # Rounded, so that a score that is always zero is not shown as -0.00.
     return (bounds.round(12) + 0).tolist()

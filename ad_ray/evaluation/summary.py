@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
-from ad_ray.evaluation.intervals import intervals
+from ad_ray.evaluation.intervals import Resampled
 from ad_ray.evaluation.metrics import score
 from ad_ray.evaluation.pooling import person_probabilities, slice_probabilities
 
@@ -51,7 +51,7 @@ class Scored:
         answers, every_class = probabilities.argmax(axis=1), range(len(self.classes))
         return {
             **score(self.classes, label, probabilities),
-            "intervals": intervals(self.classes, label, person, probabilities, seed),
+            "intervals": Resampled.of(self.classes, label, person, probabilities, seed).intervals(),
             "confusion": confusion_matrix(label, answers, labels=every_class).tolist(),
             "count": len(label),
         }

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -13,7 +12,7 @@ from ad_ray.data.preprocess import check_steps
 from ad_ray.errors import UserError, describe_invalid
 from ad_ray.evaluation.calibration import Calibration
 from ad_ray.recipes.schema import Protocol, Recipe, Strict
-from ad_ray.storage import encode_json, read_bytes, require_format, write_bytes
+from ad_ray.storage import Location, encode_json, locate, require_format, write_bytes
 
 FORMAT_VERSION = 2
 NOTICE = "Research use only. This is not a medical device."
@@ -90,7 +89,7 @@ class Bundle:
     def input_check(self) -> bytes | None:
         return self.files[self.index.input_check.file] if self.index.input_check else None
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         """Until the index is written, the folder is not a bundle."""
         for name, content in self.files.items():
             write_bytes(folder / name, content)
@@ -132,19 +131,19 @@ def make_bundle(
     return Bundle(index, {**files, _INDEX: encode_json(index.model_dump(mode="json"))})
 
 
-def find_index(model: Path | str) -> tuple[str, bytes]:
-    """The bundle's folder and its index. `model` is a bundle or a run folder, here or on S3."""
-    for folder in (f"{str(model).rstrip('/')}/model", str(model).rstrip("/")):
+def find_index(model: Location | str) -> tuple[Location, bytes]:
+    """The bundle's folder and its index. `model` is a bundle, or the run folder that holds one."""
+    for folder in (locate(model), locate(model) / "model"):
         try:
-            return folder, read_bytes(f"{folder}/{_INDEX}")
+            return folder, (folder / _INDEX).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             continue
     raise UserError(f"{model} is not a model: give the model/ folder of a finished run.")
 
 
-def load_bundle(model: Path | str) -> Bundle:
+def load_bundle(model: Location | str) -> Bundle:
     folder, content = find_index(model)
-    path = f"{folder}/{_INDEX}"
+    path = folder / _INDEX
     try:
         fields = json.loads(content)
         require_format(path, fields, FORMAT_VERSION)
@@ -160,10 +159,10 @@ def load_bundle(model: Path | str) -> Bundle:
     return Bundle(index, {**{one.file: _read(folder, one) for one in stored}, _INDEX: content})
 
 
-def _read(folder: str, stored: StoredFile) -> bytes:
-    path = f"{folder}/{stored.file}"
+def _read(folder: Location, stored: StoredFile) -> bytes:
+    path = folder / stored.file
     try:
-        content = read_bytes(path)
+        content = path.read_bytes()
     except FileNotFoundError as error:
         raise UserError(f"{path} is missing; copy the whole model/ folder.") from error
     if hashlib.sha256(content).hexdigest() != stored.sha256:

@@ -1,16 +1,17 @@
 """Is this image like the slices that the model was trained on?
 
-Two numbers are taken from its thumbnail: the Mahalanobis distance of its layout from the training
-slices' (probabilistic PCA), and its roughness. Their limits come from training people alone.
+Three numbers are taken from its thumbnail: the Mahalanobis distance of its layout from the training
+slices' (probabilistic PCA), its roughness and its brightness. Training people set their limits.
 """
 
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from ad_ray.errors import ForeignImageError
+from ad_ray.errors import ForeignImageError, UserError
 
 _SIDE = 32
 _COMPONENTS = 20
@@ -18,6 +19,8 @@ _MOST_SLICES = 8000
 _GROUPS = 5
 # The limits lie this far beyond all but the oddest of the training slices, which may be mistakes.
 _ODDEST, _DISTANCE_MARGIN, _ROUGHNESS_MARGIN = 0.005, 1.25, 1.6
+# Decoding 16 bits can halve the brightness. Much darker, and tissue passes for background.
+_DARKNESS_MARGIN = 2.2
 # The background never varies in training; without a floor, any ringing in it would look foreign.
 _LEAST_SPREAD = 0.25
 
@@ -48,14 +51,15 @@ class _Layouts(NamedTuple):
         return np.sqrt(((along / self.variances[:-1]).sum(axis=1) + rest) / len(self.mean))
 
 
-def _measure(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Layouts and roughness, neither of which changes with the scanner's gain."""
+def _measure(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Layouts and roughness, neither of which changes with the scanner's gain, and brightness."""
     images = thumbnails.astype(np.float32)
-    images /= np.maximum(np.sqrt((images**2).mean(axis=(1, 2), keepdims=True)), 1e-3)
+    brightness = np.sqrt((images**2).mean(axis=(1, 2)))
+    images /= np.maximum(brightness, 1e-3)[:, None, None]
     corners = [images[:, row::2, column::2] for row in (0, 1) for column in (0, 1)]
     layouts = np.reshape(sum(corners), (len(images), _SIDE**2)) / 4
     steps = np.abs(corners[0] - corners[1]) + np.abs(corners[0] - corners[2])
-    return layouts, steps.mean(axis=(1, 2))
+    return layouts, steps.mean(axis=(1, 2)), brightness
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,13 @@ class InputCheck:
     farthest: float
     smoothest: float
     roughest: float
+    darkest: float
 
     @classmethod
     def fit(cls, thumbnails: np.ndarray, person: np.ndarray) -> "InputCheck":
         """The distance's limit is set on people whom the layout model did not see."""
         rows = np.random.default_rng(0).permutation(len(person))[:_MOST_SLICES]
-        layouts, roughness = _measure(thumbnails[rows])
+        layouts, roughness, brightness = _measure(thumbnails[rows])
         group = np.unique(person[rows], return_inverse=True)[1] % _GROUPS
         unseen = np.empty(len(rows))
         for held in (group == number for number in np.unique(group)):
@@ -80,20 +85,25 @@ class InputCheck:
             farthest,
             float(np.quantile(roughness, _ODDEST)) / _ROUGHNESS_MARGIN,
             float(np.quantile(roughness, 1 - _ODDEST)) * _ROUGHNESS_MARGIN,
+            float(np.quantile(brightness, _ODDEST)) / _DARKNESS_MARGIN,
         )
 
     def require_familiar(self, thumbnail: np.ndarray) -> None:
-        layout, (roughness,) = _measure(thumbnail[None])
+        layout, (roughness,), (brightness,) = _measure(thumbnail[None])
         if self.layouts.distance(layout)[0] > self.farthest:
             raise ForeignImageError(
                 "the image is unlike the slices that this model was trained on. It needs the same "
                 "plane, orientation, framing and contrast, and the skull removed if theirs was"
             )
-        if not self.smoothest <= roughness <= self.roughest:
-            texture = "smoother" if roughness < self.smoothest else "noisier"
-            raise ForeignImageError(
-                f"the image is far {texture} than the slices that this model was trained on"
-            )
+        for how, is_so in (
+            ("darker", brightness < self.darkest),
+            ("smoother", roughness < self.smoothest),
+            ("noisier", roughness > self.roughest),
+        ):
+            if is_so:
+                raise ForeignImageError(
+                    f"the image is far {how} than the slices that this model was trained on"
+                )
 
     def to_bytes(self) -> bytes:
         arrays = asdict(self)
@@ -102,6 +112,9 @@ class InputCheck:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "InputCheck":
-        arrays = load(content)
-        layouts = _Layouts(*(arrays.pop(name) for name in _Layouts._fields))
-        return cls(layouts, **{name: float(limit) for name, limit in arrays.items()})
+        try:
+            arrays = load(content)
+            layouts = _Layouts(*(arrays.pop(name) for name in _Layouts._fields))
+            return cls(layouts, **{name: float(limit) for name, limit in arrays.items()})
+        except (SafetensorError, KeyError, TypeError) as error:
+            raise UserError("The model's input check is damaged.") from error

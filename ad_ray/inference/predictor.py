@@ -44,6 +44,9 @@ class Predictor:
             else self._in_torch(member, device)
             for member in self.index.members
         ]
+        for run, size, member in zip(self.runners, self._settings, self.index.members, strict=True):
+            if not np.isfinite(run(np.full((1, size.height, size.width), 128, np.uint8))).all():
+                raise UserError(f"The weights of {member.recipe.name} are damaged: it answers NaN.")
         # Grad-CAM hooks into its networks, so it has copies of its own, and runs one at a time.
         self._explainers: list[TorchMember] = []
         self._explaining = threading.Lock()

@@ -15,13 +15,14 @@ from ad_ray.data.label_table import LEFT_OUT_COLUMN
 from ad_ray.data.manifest import Source, first_disagreement, read_source
 from ad_ray.data.people import UnclearPeopleError, recover_people
 from ad_ray.data.phantoms import MARKER
-from ad_ray.data.preprocess import THUMBNAIL
+from ad_ray.data.preprocess import THUMBNAIL, check_steps
 from ad_ray.distributed.runtime import ray_session
 from ad_ray.errors import UserError
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import RunFolder, open_run_folder
+from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Preprocessing
-from ad_ray.storage import write_csv, write_json
+from ad_ray.storage import Location, write_csv, write_json
 
 _MANIFEST_COLUMNS = ["path", "label", "subject", "split", LEFT_OUT_COLUMN]
 
@@ -30,10 +31,10 @@ _MANIFEST_COLUMNS = ["path", "label", "subject", "split", LEFT_OUT_COLUMN]
 class Places:
     """Where a job reads, writes and runs."""
 
-    data: Path
-    out: Path
-    labels: Path | None = None
-    cache: Path | None = None
+    data: Location
+    out: Location
+    labels: Location | None = None
+    cache: Location | None = None
     address: str | None = None
     weights: Path | None = None
 
@@ -62,13 +63,19 @@ class Audit:
         write_json(folder.path / "audit.json", self.summary)
 
 
-def run_audit(places: Places, reporter: Reporter) -> None:
+def run_audit(places: Places, recipes: Sequence[str], reporter: Reporter) -> None:
+    settings = [recipe.preprocessing for recipe in load_recipes(recipes)]
+    for one in settings:
+        check_steps(one)
     source = places.read_source()
     with open_run_folder(places.out) as folder:
         if folder.settings:
             raise UserError(f"{places.out} holds a training run; choose another --out.")
-        with ray_session(places.address, folder.path / "logs"):
-            audit = audit_source(source, places.open_cache(), [], reporter)
+        with ray_session(places.address, folder.path / "logs") as cluster:
+            from ad_ray.distributed.hiring import hire
+
+            hire(cluster, 1, False, [source.root], reporter.say)
+            audit = audit_source(source, places.open_cache(), settings, reporter)
         audit.write(folder)
     reporter.say(f"Manifest: {places.out / 'manifest.csv'}")
 

@@ -30,8 +30,12 @@ def _unseen_people(plan: Plan, workshop: Workshop, results: Results) -> HeldOut:
     table = workshop.audit.usable[["path", "subject", "digest"]].assign(
         fold=cohort.person_fold[cohort.person], label=np.array(cohort.classes)[cohort.label]
     )
-    scored = Scored(cohort.classes, cohort.label, cohort.person, logits)
-    return HeldOut(table, scored, BOTH_LEVELS, {})
+    rows = np.setdiff1d(np.arange(len(table)), cohort.ranking_rows)
+    person = np.unique(cohort.person[rows], return_inverse=True)[1]
+    scored = Scored(
+        cohort.classes, cohort.label[rows], person, np.ascontiguousarray(logits[:, rows])
+    )
+    return HeldOut(table.iloc[rows].reset_index(drop=True), scored, BOTH_LEVELS, {})
 
 
 def _papers_test_rows(plan: Plan, workshop: Workshop, results: Results) -> HeldOut:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,20 +16,29 @@ from ad_ray.pipeline.publish import Background, Trained, publish
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import open_run_folder
 from ad_ray.recipes.schema import Protocol
-from ad_ray.storage import write_bytes
+from ad_ray.storage import Location, write_bytes
 
-_RESULTS = ("subject", "slice", "baseline", "ensemble", "training", "members")
+_RESULTS = (
+    "subject",
+    "slice",
+    "baseline",
+    "calibrated",
+    "ensemble",
+    "sweep",
+    "training",
+    "members",
+)
 
 
 @dataclass(frozen=True)
 class _Run:
-    path: Path
+    path: Location
     metrics: dict[str, Any]
     bundle: Bundle
     held_out: HeldOut
 
 
-def run_ensemble(paths: Sequence[Path], out: Path, reporter: Reporter) -> None:
+def run_ensemble(paths: Sequence[Location], out: Location, reporter: Reporter) -> None:
     runs = [_read_run(path) for path in paths]
     first = runs[0]
     for run in runs[1:]:
@@ -50,7 +58,7 @@ def run_ensemble(paths: Sequence[Path], out: Path, reporter: Reporter) -> None:
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
 
 
-def _read_json(path: Path) -> Any:
+def _read_json(path: Location) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
@@ -59,7 +67,7 @@ def _read_json(path: Path) -> Any:
         ) from error
 
 
-def _read_run(path: Path) -> _Run:
+def _read_run(path: Location) -> _Run:
     if (path / "bundle.json").is_file():
         path = path.absolute().parent
     if not all((path / name).is_file() for name in ("metrics.json", "report.html")):

@@ -2,16 +2,15 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from ad_ray.errors import UserError
 from ad_ray.evaluation.summary import Scored
-from ad_ray.storage import write_bytes, write_csv
+from ad_ray.storage import Location, metadata_of, write_bytes, write_csv
 
 LOGITS_FILE = "held-out.safetensors"
 BOTH_LEVELS = ("subject", "slice")
@@ -25,7 +24,7 @@ class HeldOut:
     levels: tuple[str, ...]  # The first is the one that is reported first.
     facts: dict[str, Any]
 
-    def write_predictions(self, out: Path, reported: Scored) -> None:
+    def write_predictions(self, out: Location, reported: Scored) -> None:
         for level in self.levels:
             rows = self.table.drop(columns="digest", errors="ignore")
             if level == "subject":
@@ -36,17 +35,17 @@ class HeldOut:
             table = table.join(rows.filter(["warning"])).sort_values(list(rows.columns))
             write_csv(out / _TABLES[level], table.columns, table.itertuples(index=False))
 
-    def save_logits(self, out: Path) -> None:
+    def save_logits(self, out: Location) -> None:
         """Each member's own, which is what another ensemble is made from."""
         arrays = {name: getattr(self.scored, name) for name in ("label", "person", "logits")}
         about = {"classes": self.scored.classes, "table": self.table.to_dict("list")}
         write_bytes(out / LOGITS_FILE, save(arrays, {"about": json.dumps(about)}))
 
     @classmethod
-    def load(cls, run: Path) -> "HeldOut":
+    def load(cls, run: Location) -> "HeldOut":
+        content = (run / LOGITS_FILE).read_bytes()
         try:
-            with safe_open(run / LOGITS_FILE, framework="numpy") as file:
-                about, arrays = json.loads(file.metadata()["about"]), file.get_tensors()
+            arrays, about = load(content), json.loads(metadata_of(content)["about"])
         except SafetensorError as error:
             raise UserError(
                 f"{run / LOGITS_FILE} is damaged; repeat that run's command to write it again."

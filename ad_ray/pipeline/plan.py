@@ -18,6 +18,7 @@ from ad_ray.data.manifest import fingerprint
 from ad_ray.pipeline.audit import Audit
 from ad_ray.pipeline.run_folder import RunFolder
 from ad_ray.recipes.schema import Protocol, Recipe, Task
+from ad_ray.storage import Location
 from ad_ray.training.checkpoints import FoldFiles
 
 
@@ -33,6 +34,7 @@ class Study:
     seed: int = 0
     workers: int | None = None
     protocol: Protocol = Protocol.SUBJECT
+    gpu: bool | None = None
     shuffled: bool = False  # The control: diagnoses dealt out again between the people.
 
     def settings(self, images: pd.DataFrame) -> dict[str, Any]:
@@ -81,6 +83,7 @@ class Plan:
     recipes: list[Recipe]
     task: Task | None
     cohort: Cohort
+    checkpoints: Location | None = None  # Where a lone recipe's are, if not in the usual place.
 
     @property
     def by_people(self) -> bool:
@@ -91,11 +94,11 @@ class Plan:
         return self.cohort.folds if self.by_people else 1
 
     def files(self, recipe: Recipe) -> list[FoldFiles]:
-        folder = self.folder.path / "checkpoints" / recipe.name
+        folder = self.checkpoints or self.folder.path / "checkpoints" / recipe.name
         return [FoldFiles(folder, fold) for fold in range(self.folds)]
 
     def unfinished(self, recipe: Recipe) -> list[FoldFiles]:
-        return [files for files in self.files(recipe) if not files.result.exists()]
+        return [files for files in self.files(recipe) if not files.result.is_file()]
 
 
 def describe_recipes(recipes: list[Recipe]) -> dict[str, Any]:

@@ -2,15 +2,15 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 from ad_ray.data.decode import read_scan
 from ad_ray.data.folders import list_files
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.bundle import load_bundle
-from ad_ray.inference.predictor import Predictor
-from ad_ray.storage import write_bytes, write_csv
+from ad_ray.inference.predictor import Predictor, Slice
+from ad_ray.storage import Location, for_each, locate, write_bytes, write_csv
 
 Row = dict[str, Any]
 
@@ -22,8 +22,8 @@ def open_predictor(model: str) -> Predictor:
     return Predictor(load_bundle(model))
 
 
-def expand_folders(paths: Sequence[Path]) -> list[Path]:
-    files = []
+def expand_folders(paths: Sequence[Location]) -> list[Location]:
+    files: list[Location] = []
     for path in paths:
         if path.is_dir():
             files += [path / n for n in list_files(path)[0] if not n.endswith(_OVERLAY_SUFFIX)]
@@ -32,21 +32,25 @@ def expand_folders(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def predict_each(predictor: Predictor, files: Sequence[Path]) -> Iterator[Row]:
+def predict_each(predictor: Predictor, files: Sequence[Location]) -> Iterator[Row]:
     """A bad file gets a row with `error`, and does not stop the others."""
+
+    def prepare(file: Location) -> Slice | BadImageError:
+        try:
+            return predictor.prepare(read_scan(file))
+        except BadImageError as error:
+            return error
+
     for start in range(0, len(files), _FILES_AT_ONCE):
-        rows: list[Row] = [{"file": str(file)} for file in files[start : start + _FILES_AT_ONCE]]
-        questions = []
-        for row in rows:
-            try:
-                questions.append([predictor.prepare(read_scan(Path(row["file"])))])
-            except BadImageError as error:
-                row["error"] = str(error)
-        answers = iter(predictor.predict_many(questions))
-        yield from (row if "error" in row else row | next(answers).model_dump() for row in rows)
+        batch = files[start : start + _FILES_AT_ONCE]
+        slices = for_each(batch, prepare)
+        answers = iter(predictor.predict_many([[one] for one in slices if isinstance(one, dict)]))
+        for file, one in zip(batch, slices, strict=True):
+            outcome = next(answers).model_dump() if isinstance(one, dict) else {"error": str(one)}
+            yield {"file": str(file), **outcome}
 
 
-def predict_person(predictor: Predictor, files: Sequence[Path]) -> Row:
+def predict_person(predictor: Predictor, files: Sequence[Location]) -> Row:
     slices = []
     for file in files:
         try:
@@ -56,15 +60,16 @@ def predict_person(predictor: Predictor, files: Sequence[Path]) -> Row:
     return {"files": [str(file) for file in files], **predictor.predict(slices).model_dump()}
 
 
-def explain(predictor: Predictor, row: Row, folder: Path) -> Row:
+def explain(predictor: Predictor, row: Row, folder: Location) -> Row:
     """Adds `explanations`: an overlay for each of the row's files, of evidence for its label."""
     if "error" in row:
         return row
     written = []
-    for file in map(Path, row.get("files") or [row["file"]]):
+    for file in map(locate, row.get("files") or [row["file"]]):
         picture = predictor.explain(read_scan(file), row["label"])
         # Named by content, so that no other slice's or model's picture is replaced.
-        name = f"{file.stem[:48]}.{hashlib.sha256(picture).hexdigest()[:8]}{_OVERLAY_SUFFIX}"
+        stem = PurePath(file.name).stem[:48]
+        name = f"{stem}.{hashlib.sha256(picture).hexdigest()[:8]}{_OVERLAY_SUFFIX}"
         write_bytes(folder / name, picture)
         written.append(str(folder / name))
     return {**row, "explanations": written}
@@ -84,7 +89,7 @@ def describe_answer(row: Row) -> str:
     return "\n  ".join([text, *row.get("explanations", [])])
 
 
-def write_answers(path: Path, predictor: Predictor, rows: Sequence[Row]) -> None:
+def write_answers(path: Location, predictor: Predictor, rows: Sequence[Row]) -> None:
     classes = predictor.index.classes
 
     def cells(row: Row) -> list[object]:

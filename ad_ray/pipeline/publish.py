@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ad_ray.endpoint.gate import Limits
 from ad_ray.evaluation.ensemble import Ensemble, fit_ensemble
 from ad_ray.inference.bundle import NOTICE, Calibrations, make_bundle
 from ad_ray.pipeline.held_out import HeldOut
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.page import Illustrations, render_report, verdict
-from ad_ray.storage import write_bytes, write_json
+from ad_ray.storage import Location, write_bytes, write_json
 
 _SHUFFLED = "A control: the diagnoses were shuffled between the people, and mean nothing."
 _WHOLE_PERSON = 0.75  # Of the slices that a training person typically has.
@@ -34,10 +34,11 @@ class Background:
     facts: dict[str, Any]
     audit: dict[str, Any]
     input_check: bytes
+    sweep: dict[str, Any] | None = None
 
 
 def publish(
-    out: Path,
+    out: Location,
     members: list[Trained],
     held_out: HeldOut,
     background: Background,
@@ -65,6 +66,8 @@ def publish(
     metrics = {
         **facts,
         **scores,
+        **({"sweep": background.sweep} if background.sweep else {}),
+        **({"calibrated": served} if served is not scores else {}),
         "training": {"steps": sum(h["steps"] for member in members for h in member.histories)},
         "members": {
             member.recipe.name: {**one, "folds": member.histories}
@@ -81,6 +84,7 @@ def publish(
     ).save(out / "model")
 
     notes = [_SHUFFLED] * facts["shuffled"] + background.audit["notes"]
+    notes += background.sweep["notes"] if background.sweep else []
     notes += small_class_notes(facts["too_few_people"])
     page = render_report(metrics, background.audit, notes, recipes, reported, illustrations)
     write_bytes(out / "report.html", page.encode())
@@ -101,7 +105,7 @@ def _calibrations(ensemble: Ensemble) -> Calibrations:
     return Calibrations(
         slice=ensemble.answers["slice"].of_everyone,
         person=ensemble.answers["subject"].of_everyone,
-        whole_person=max(2, math.ceil(_WHOLE_PERSON * typical)),
+        whole_person=min(max(2, math.ceil(_WHOLE_PERSON * typical)), Limits.files),
     )
 
 

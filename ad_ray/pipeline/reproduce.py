@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from pathlib import Path
 
-from ad_ray.distributed.runtime import Cluster, ray_session
+from ad_ray.distributed.capacity import Cluster, Crew
+from ad_ray.distributed.runtime import ray_session
 from ad_ray.errors import UserError, name_some
 from ad_ray.pipeline.audit import Places, audit_source
+from ad_ray.pipeline.held_out import LOGITS_FILE
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.reproduction_table import COLUMNS, Row, Table, control_row
@@ -22,6 +23,7 @@ from ad_ray.pipeline.study import check_before_ray
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import builtin_names, load_recipes
 from ad_ray.recipes.schema import GradientRecipe, Recipe, Variant
+from ad_ray.storage import Location
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Run:
     paper: str
     recipe: Recipe
     study: Study
-    path: Path
+    path: Location
 
 
 def run_reproduction(
@@ -47,15 +49,19 @@ def run_reproduction(
             own.require_same(describe_recipes([run.recipe]))
         cache = places.open_cache()
         with ray_session(places.address, out / "logs") as cluster:
-            from ad_ray.distributed.train import choose_workers
+            from ad_ray.distributed.hiring import hire
 
-            workers = choose_workers(cluster, study.workers)
+            crew = hire(
+                cluster, study.workers, study.gpu, [source.root, folder.record], reporter.say
+            )
+            cluster = Cluster.current(cluster.embedded)
             audit = audit_source(source, cache, [r.recipe.preprocessing for r in runs], reporter)
             workshop = Workshop(source, cache, audit, weights, reporter)
             left: dict[str, list[Plan]] = defaultdict(list)
             for run, own in zip(runs, folders, strict=True):
                 plan = workshop.plan(own, run.study, [run.recipe])
-                if not (run.path / "report.html").exists():
+                wanted = ["report.html", *[LOGITS_FILE] * plan.by_people]
+                if not all((run.path / name).is_file() for name in wanted):
                     left[run.paper].append(plan)
             folder.claim(settings)
             audit.write(folder)
@@ -65,7 +71,7 @@ def run_reproduction(
             failures = []
             for plans in left.values():
                 workshop = Workshop(source, cache, audit, weights, reporter)
-                failures += _train_paper(workshop, plans, table, cluster, workers)
+                failures += _train_paper(workshop, plans, table, cluster, crew)
                 table.write()
         reporter.say(table.write())
     reporter.say(f"Report: {out / 'report.html'}")
@@ -74,7 +80,7 @@ def run_reproduction(
 
 
 def _train_paper(
-    workshop: Workshop, plans: list[Plan], table: Table, cluster: Cluster, workers: int
+    workshop: Workshop, plans: list[Plan], table: Table, cluster: Cluster, crew: Crew
 ) -> list[str]:
     """A run that cannot be done is noted in the table. Returns the failures in training."""
     possible, failures = [], []
@@ -86,7 +92,7 @@ def _train_paper(
             table.obstacles[plan.folder.path] = str(error)
             workshop.reporter.say(f"Skipping {plan.folder.path.name}. {error}")
     try:
-        workshop.train(possible, table.out, cluster, workers)
+        workshop.train(possible, cluster, crew)
     except UserError as error:
         failures.append(str(error))
     for plan in possible:
@@ -95,7 +101,7 @@ def _train_paper(
     return failures
 
 
-def _rows(out: Path) -> Iterator[Row]:
+def _rows(out: Location) -> Iterator[Row]:
     papers = [recipe for recipe in load_recipes(builtin_names()) if recipe.paper.claim]
     for recipe in sorted(papers, key=_slowness):
         main = Variant(name="", set=(), claim=recipe.paper.claim)

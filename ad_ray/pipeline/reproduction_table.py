@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Protocol, Task, Variant
 from ad_ray.report.page import render_reproduction
-from ad_ray.storage import write_bytes, write_csv
+from ad_ray.storage import Location, write_bytes, write_csv
 from ad_ray.training.protocols import paper_split, subject_split
 
 # A column's protocol, and whether its diagnoses are shuffled.
@@ -59,7 +58,7 @@ class Row:
     paper: str
     variant: Variant
     is_comparison: bool
-    runs: dict[str, Path]  # By column.
+    runs: dict[str, Location]  # By column.
 
 
 def control_row(workshop: Workshop, study: Study) -> Line:
@@ -114,11 +113,11 @@ def _line(name: str, claim: float | None, metrics: dict[str, Any]) -> Line:
 
 @dataclass(frozen=True)
 class Table:
-    out: Path
+    out: Location
     rows: Sequence[Row]
     control: Line
     audit: Audit
-    obstacles: dict[Path, str] = field(default_factory=dict)  # Why a run cannot be done.
+    obstacles: dict[Location, str] = field(default_factory=dict)  # Why a run cannot be done.
 
     def write(self) -> str:
         """Writes the CSV file, the figure and the page; returns the table as text."""

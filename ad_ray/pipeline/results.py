@@ -23,7 +23,7 @@ def small_classes(plan: Plan) -> dict[str, int]:
     return {name: count for name, count in counts if count < plan.study.folds}
 
 
-def write_results(plan: Plan, workshop: Workshop) -> str:
+def write_results(plan: Plan, workshop: Workshop, sweep: dict[str, Any] | None = None) -> str:
     """Returns the verdict."""
     results = {r: [files.load_result() for files in plan.files(r)] for r in plan.recipes}
     held_out = collect_held_out(plan, workshop, results)
@@ -33,7 +33,7 @@ def write_results(plan: Plan, workshop: Workshop) -> str:
     ]
     check = InputCheck.fit(workshop.tensor(THUMBNAIL), plan.cohort.person)
     audit = workshop.audit.summary
-    background = Background(_describe(plan, audit["synthetic"]), audit, check.to_bytes())
+    background = Background(_describe(plan, audit["synthetic"]), audit, check.to_bytes(), sweep)
     illustrations = illustrate(plan, workshop, held_out, results)
     return publish(plan.folder.path, members, held_out, background, illustrations)
 

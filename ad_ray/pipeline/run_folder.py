@@ -1,18 +1,15 @@
 """The `--out` folder: one command at a time, and one set of settings."""
 
 import json
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from ad_ray.errors import UserError, name_some
-from ad_ray.storage import require_format, write_json
+from ad_ray.pipeline.lock import locked
+from ad_ray.storage import Location, require_format, require_lasting, write_json
 
 FORMAT_VERSION = 1
 _RECORD = "run.json"
@@ -20,18 +17,23 @@ _OUTPUTS = (
     *("manifest.csv", "audit.json", "predictions.csv", "subjects.csv", "metrics.json"),
     *("report.html", "model", "checkpoints", "logs/ray", "phantoms"),
     *("runs", "reproduction.csv", "reproduction.svg", "held-out.safetensors"),
+    *("trials", "trials.csv", "winner.toml"),
 )
 _LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Location
+
+    @property
+    def record(self) -> Location:
+        return self.path / _RECORD
 
     @property
     def settings(self) -> dict[str, Any] | None:
         """What the folder's training was started with; None until some has."""
-        record = self.path / _RECORD
+        record = self.record
         try:
             content = json.loads(record.read_bytes())
         except ValueError as error:
@@ -56,7 +58,7 @@ class RunFolder:
     def _write_record(self, settings: dict[str, Any] | None) -> None:
         versions = {name: version(name) for name in _LIBRARIES}
         record = {"format_version": FORMAT_VERSION, "settings": settings, "versions": versions}
-        write_json(self.path / _RECORD, record)
+        write_json(self.record, record)
 
 
 def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
@@ -72,30 +74,20 @@ def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
 
 
 @contextmanager
-def open_run_folder(path: Path) -> Iterator[RunFolder]:
+def open_run_folder(path: Location) -> Iterator[RunFolder]:
+    require_lasting("--out", path)
     folder = RunFolder(path.absolute())
-    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in folder.path.parts:
-        raise UserError(
-            f"--out {path} is in the job's working directory, which Ray deletes. "
-            "Give an absolute path that every node sees."
-        )
-    is_new = not (path / _RECORD).exists()
+    is_new = not folder.record.is_file()
     if is_new and (foreign := [name for name in _OUTPUTS if (path / name).exists()]):
         raise UserError(
             f"--out {path} already holds {name_some(foreign)}, which ad-ray did not write and "
             "would replace. Choose another folder."
         )
-    lock = FileLock(path / ".lock", blocking=False)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-        if not (path / _RECORD).exists():
-            folder._write_record(None)
-    except Timeout as error:
-        raise UserError(f"Another ad-ray command is using {path}; wait for it.") from error
-    except OSError as error:
-        raise UserError(f"Cannot write to --out {path}: {error.strerror}.") from error
-    try:
+    with ExitStack() as lock:
+        try:
+            lock.enter_context(locked(path))
+            if not folder.record.is_file():
+                folder._write_record(None)
+        except OSError as error:
+            raise UserError(f"Cannot write to --out {path}: {error.strerror}.") from error
         yield folder
-    finally:
-        lock.release()

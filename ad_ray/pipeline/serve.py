@@ -13,10 +13,11 @@ from typing import NoReturn
 from ad_ray.distributed.haproxy import haproxy_environment
 from ad_ray.distributed.runtime import is_embedded, ray_session, scratch_folder
 from ad_ray.endpoint.api_key import key_from_environment, require_key_beyond_loopback
-from ad_ray.errors import UserError
+from ad_ray.errors import LostWorkerError, UserError
 from ad_ray.inference.answer import Jury
 from ad_ray.inference.bundle import Bundle, find_index, identify, load_bundle
 from ad_ray.pipeline.reporter import Reporter
+from ad_ray.storage import locate
 
 _LOOPBACK = "127.0.0.1"
 _SECONDS_BETWEEN_LOOKS = 2
@@ -28,7 +29,7 @@ def run_server(
 ) -> None:
     require_key_beyond_loopback(host, key_from_environment())
     _require_free(host, port)
-    bundle = load_bundle(model)
+    bundle, model = load_bundle(model), str(locate(model).absolute())
     logs = Path(tempfile.mkdtemp(prefix="ad-ray-serve-logs-"))
     reporter.say(f"Starting Ray Serve; its logs go to {logs}.")
     use_haproxy = is_embedded(address) and sys.platform == "linux"
@@ -55,9 +56,7 @@ def run_server(
             url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
             reporter.say(f"Ready: open {url}, or POST a scan to {url}/v1/predict")
             reporter.say(Jury(bundle).notice)
-            serving = bundle.id
-            del bundle
-            _follow(model, serving, roll_out, reporter)
+            _follow(model, bundle, roll_out, reporter)
 
 
 def _require_free(host: str, port: int) -> None:
@@ -71,26 +70,29 @@ def _require_free(host: str, port: int) -> None:
 
 
 def _follow(
-    model: str, serving: str, roll_out: Callable[[Bundle], None], reporter: Reporter
+    model: str, serving: Bundle, roll_out: Callable[[Bundle], None], reporter: Reporter
 ) -> NoReturn:
     """A bundle that is refused is tried again, since it may still be being copied."""
     refused, retry_at, pause = "", 0.0, 0
     while True:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
-        found = serving
+        found = serving.id
         with suppress(UserError, OSError):  # Between two bundles there may be none.
             found = identify(find_index(model)[1])
-        if found == serving or (found == refused and time.monotonic() < retry_at):
+        if found == serving.id or (found == refused and time.monotonic() < retry_at):
             continue
         try:
             bundle = load_bundle(model)
             roll_out(bundle)
-        except (UserError, OSError) as error:
+        except Exception as error:  # Whatever is wrong with it, the old one must go on serving.
+            if isinstance(error, LostWorkerError):  # Serve now replaces no replica that it loses.
+                with suppress(UserError):
+                    roll_out(serving)
             if found != refused:
-                reporter.say(f"Still serving model {serving}. {error}")
+                reporter.say(f"Still serving model {serving.id}. {error}")
                 refused, pause = found, 1
             pause = min(2 * pause, _MOST_SECONDS_BETWEEN_TRIES)
             retry_at = time.monotonic() + pause
         else:
-            serving, refused = bundle.id, ""
-            reporter.say(f"Now serving model {serving}.")
+            serving, refused = bundle, ""
+            reporter.say(f"Now serving model {serving.id}.")

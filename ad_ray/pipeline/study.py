@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ad_ray.data.classes import apply_task, require_two_classes
 from ad_ray.data.manifest import Source
-from ad_ray.distributed.runtime import Cluster, ray_session
+from ad_ray.distributed.capacity import Cluster, Crew
+from ad_ray.distributed.runtime import ray_session
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.pipeline.audit import Places, audit_source
 from ad_ray.pipeline.plan import Study, describe_recipes
@@ -53,13 +54,14 @@ def run_study_in(
 ) -> None:
     folder.require_same(study.settings(source.images))
     cache = places.open_cache()
+    named = load_recipes(study.recipes, study.overrides) if study.recipes else []
     with ray_session(places.address, folder.path / "logs") as cluster:
-        from ad_ray.distributed.train import choose_workers
+        from ad_ray.distributed.hiring import hire
 
-        workers = choose_workers(cluster, study.workers)
-        recipes = load_recipes(study.recipes or _default_recipes(cluster, folder), study.overrides)
-        names = ", ".join(recipe.name for recipe in recipes)
-        reporter.say(f"Training {names} on {workers} worker{'s' * (workers > 1)}: {cluster}.")
+        crew = hire(cluster, study.workers, study.gpu, [source.root, folder.record], reporter.say)
+        cluster = Cluster.current(cluster.embedded)
+        recipes = named or load_recipes(_default_recipes(crew, folder), study.overrides)
+        reporter.say(f"Training {', '.join(r.name for r in recipes)} on {crew}: {cluster}.")
         folder.require_same(describe_recipes(recipes))
 
         audit = audit_source(source, cache, [recipe.preprocessing for recipe in recipes], reporter)
@@ -69,14 +71,14 @@ def run_study_in(
         workshop.claim(plan)
         for note in small_class_notes(small_classes(plan)):
             reporter.say(note)
-        workshop.train([plan], folder.path, cluster, workers)
+        workshop.train([plan], cluster, crew)
     reporter.say(write_results(plan, workshop))
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
 
 
-def _default_recipes(cluster: Cluster, folder: RunFolder) -> list[str]:
+def _default_recipes(crew: Crew, folder: RunFolder) -> list[str]:
     """A resumed run keeps the defaults that it began with, whatever the hardware is now."""
     began_with = tuple((folder.settings or {}).get("recipes", ()))
     if began_with in (CPU_RECIPES, GPU_RECIPES):
         return list(began_with)
-    return list(GPU_RECIPES if cluster.gpus else CPU_RECIPES)
+    return list(GPU_RECIPES if crew.gpus else CPU_RECIPES)

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,19 @@ from ad_ray.data.cache import Cache, make_shards
 from ad_ray.data.classes import apply_task
 from ad_ray.data.manifest import Source, fingerprint
 from ad_ray.data.split import Split
-from ad_ray.distributed.runtime import Cluster
-from ad_ray.errors import UserError, name_some
+from ad_ray.distributed.capacity import Cluster, Crew
+from ad_ray.errors import LostWorkerError, UserError, name_some
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.pipeline.audit import Audit, decode_into_cache
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import RunFolder
 from ad_ray.recipes.schema import Preprocessing, Recipe
+from ad_ray.storage import Location
 from ad_ray.training.cross_validation import Job
 from ad_ray.training.protocols import originals_split, paper_split, subject_split
+
+_RESTARTS_A_FOLD = 3
 
 
 class Workshop:
@@ -31,16 +33,16 @@ class Workshop:
         self.source, self.cache, self.audit = source, cache, audit
         self.weights, self.reporter = weights, reporter
         self._tensors: dict[tuple[Preprocessing, bool], np.ndarray] = {}
-        self._splits: dict[tuple[Path, str, int], Split] = {}
+        self._splits: dict[tuple[Location, str, int], Split] = {}
 
     def plan(self, folder: RunFolder, study: Study, recipes: list[Recipe]) -> Plan:
         """Refuses a folder that was begun with other settings."""
         task = study.choose_task(recipes[0], self.audit)[0]
         plan = Plan(folder, study, recipes, task, study.make_cohort(self.audit.usable, task))
-        folder.require_same(self._settings(plan))
+        folder.require_same(self.settings(plan))
         return plan
 
-    def _settings(self, plan: Plan) -> dict[str, Any]:
+    def settings(self, plan: Plan) -> dict[str, Any]:
         with_copies = any(self.uses_copies(plan, recipe) for recipe in plan.recipes)
         weights = hashlib.sha256("".join(map(self.weights.digest, plan.recipes)).encode())
         return {
@@ -57,7 +59,7 @@ class Workshop:
         for recipe in plan.recipes:
             for files in plan.unfinished(recipe):
                 self.split(plan, recipe, files.fold)
-        plan.folder.claim(self._settings(plan))
+        plan.folder.claim(self.settings(plan))
         self.audit.write(plan.folder)
 
     def uses_copies(self, plan: Plan, recipe: Recipe) -> bool:
@@ -98,21 +100,41 @@ class Workshop:
             )
         return originals_split(recipe, cohort, np.array([*map(cohort.classes.index, labels)], int))
 
-    def train(self, plans: Sequence[Plan], out: Path, cluster: Cluster, workers: int) -> None:
-        from ad_ray.distributed.train import train
+    def train(self, plans: Sequence[Plan], cluster: Cluster, crew: Crew) -> None:
+        """After a lost worker or node, new workers go on from the checkpoints."""
+        from ad_ray.distributed.hiring import replace_lost
 
         work = [(plan, recipe) for plan in plans for recipe in plan.recipes]
-        total = sum(plan.folds for plan, _ in work)
-        if finished := total - sum(len(plan.unfinished(recipe)) for plan, recipe in work):
-            self.reporter.say(f"Resuming: {finished} of {total} folds are already trained.")
-        if not (work := [(plan, recipe) for plan, recipe in work if plan.unfinished(recipe)]):
-            return
+
+        def count_left() -> int:
+            return sum(len(plan.unfinished(recipe)) for plan, recipe in work)
+
+        total, left, failures = sum(plan.folds for plan, _ in work), count_left(), 0
+        if left < total:
+            self.reporter.say(f"Resuming: {total - left} of {total} folds are already trained.")
+        while left:
+            try:
+                return self._fit(
+                    [(p, r) for p, r in work if p.unfinished(r)], len(plans), cluster, crew
+                )
+            except LostWorkerError:
+                before, left = left, count_left()
+                if (failures := 1 if left < before else failures + 1) > _RESTARTS_A_FOLD:
+                    raise
+                self.reporter.say("A worker failed; starting again from the checkpoints.")
+                replace_lost(cluster.embedded, crew, self.reporter.say)
+
+    def _fit(
+        self, work: list[tuple[Plan, Recipe]], plans: int, cluster: Cluster, crew: Crew
+    ) -> None:
+        from ad_ray.distributed.train import train
+
         with ExitStack() as current_bar:
             bars = {}
 
             def show(position: int, fold: int, stage: str, share: float) -> None:
                 plan, recipe = work[position]
-                name = recipe.name if len(plans) == 1 else plan.folder.path.name
+                name = recipe.name if plans == 1 else plan.folder.path.name
                 if stage == "training":
                     title = f"{name}, {plan.folds} folds" if plan.by_people else name
                     share = (fold + share) / plan.folds
@@ -125,7 +147,8 @@ class Workshop:
                     bars[position, stage] = current_bar.enter_context(self.reporter.progress(title))
                 bars[position, stage](share)
 
-            train([self._job(plan, recipe) for plan, recipe in work], out, cluster, workers, show)
+            jobs = [self._job(plan, recipe) for plan, recipe in work]
+            train(jobs, work[0][0].folder.record, cluster.embedded, crew, show)
 
     def _job(self, plan: Plan, recipe: Recipe) -> Job:
         return Job(

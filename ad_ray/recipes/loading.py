@@ -1,7 +1,7 @@
 """Find recipes by name or path, and apply `--set`."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from ad_ray.errors import UserError, describe_invalid
 from ad_ray.recipes.schema import GradientRecipe, LogisticRecipe, Recipe
+from ad_ray.storage import locate
 
 _FOLDER = Path(__file__).parent
 # The networks that the papers compare with, by their timm names.
@@ -34,12 +35,16 @@ def load_recipes(names: Sequence[str], overrides: Sequence[str] = ()) -> list[Re
     return recipes
 
 
+def with_changes(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    return _validate(recipe.name, {**recipe.model_dump(), **changes})
+
+
 def _read(name: str) -> dict[str, Any]:
-    path = _FOLDER / f"{name}.toml" if name in builtin_names() else Path(name)
+    path = _FOLDER / f"{name}.toml" if name in builtin_names() else locate(name)
     if not path.is_file():
         import timm  # Only now: it imports torch.
 
-        if path.suffix != ".toml" and timm.is_model(name):
+        if not name.endswith(".toml") and timm.is_model(name):
             transfer = {"name": name[:64], "description": f"timm's {name} under a linear head"}
             return {**_read("transfer"), **transfer, "backbones": [name]}
         raise UserError(
@@ -47,7 +52,10 @@ def _read(name: str) -> dict[str, Any]:
             f"the path of a TOML file, or a timm network such as {', '.join(COMPARED_NETWORKS)}."
         )
     try:
-        return {"name": path.stem.replace(" ", "-"), **tomllib.loads(path.read_text("utf-8-sig"))}
+        return {
+            "name": Path(path.name).stem.replace(" ", "-"),
+            **tomllib.loads(path.read_bytes().decode("utf-8-sig")),
+        }
     except ValueError as error:
         raise UserError(f"Recipe {name} is not valid UTF-8 TOML: {error}") from error
 

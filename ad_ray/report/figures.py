@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from functools import wraps
+from textwrap import shorten
 from typing import Any, ParamSpec
 
 import matplotlib
@@ -22,6 +23,7 @@ _STYLE: dict[Any, Any] = {
     "figure.constrained_layout.use": True,
 }
 _BLUE, _ORANGE, _GREY = "#1f5fa8", "#d9730d", "#888888"
+_MOST_TRIALS = 30
 
 Arguments = ParamSpec("Arguments")
 
@@ -161,4 +163,32 @@ def claims(lines: list[dict[str, Any]], caption: str) -> Figure:
     axes.grid(axis="y", color="#e6e9ef")
     figure.supxlabel(caption, fontsize=9)
     figure.legend(loc="outside upper center", ncols=5, fontsize=9, handletextpad=0.1)
+    return figure
+
+
+@_as_svg
+def sweep(facts: dict[str, Any]) -> Figure:
+    whole = [trial for trial in facts["trials"] if trial["status"] == "ok"]
+    shown = sorted(whole, key=lambda trial: (not trial["winner"], -trial["score"]))[:_MOST_TRIALS]
+    figure = Figure(figsize=(9.5, 1.2 + 0.32 * len(shown)))
+    ranking, *gains = figure.subplots(1, 3, sharey=True)
+    rows, colours = np.arange(len(shown)), [_ORANGE if t["winner"] else _BLUE for t in shown]
+
+    def column(key: str) -> np.ndarray:
+        return np.array([trial[key] for trial in shown], float)
+
+    ranking.scatter(column("score"), rows, c=colours)
+    ranking.set(title="Ranking people", xlabel="Balanced accuracy", ylim=(len(shown) - 0.5, -0.5))
+    ranking.set_yticks(rows, [shorten(facts["names"][trial["trial"]], 48) for trial in shown])
+    for axes, key, name in zip(
+        gains, ("balanced_accuracy", "auc"), ("balanced accuracy", "AUC"), strict=True
+    ):
+        axes.axvline(0, color=_GREY, linestyle=":")
+        axes.hlines(rows, column(f"{key}_gain_low"), column(f"{key}_gain_high"), colours)
+        axes.scatter(column(f"{key}_gain"), rows, c=colours)
+        axes.set(title="Held-out people", xlabel=f"Gain in {name}")
+    for axes in (ranking, *gains):
+        axes.grid(axis="y", color="#e6e9ef")
+        axes.set_axisbelow(True)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
     return figure

@@ -37,7 +37,26 @@ class Illustrations(NamedTuple):
 
 
 def verdict(metrics: dict[str, Any]) -> str:
+    if "sweep" in metrics:
+        return f"{_on_a_sweep(metrics['sweep'])} {_on_unseen_people(metrics)}"
     return _on_unseen_people(metrics) if "subject" in metrics else _on_a_papers_split(metrics)
+
+
+def _on_a_sweep(sweep: dict[str, Any]) -> str:
+    winner = sweep["trials"][sweep["winner"]]
+    gain, low, high = (winner[f"balanced_accuracy_gain{end}"] for end in ("", "_low", "_high"))
+    ranked = f"Of {len(sweep['trials'])} trials, {sweep['names'][sweep['winner']]} ranks first"
+    ranked += f" on {sweep['ranking_people']:,} people set aside for the choice"
+    if not sweep["winner"]:
+        return f"{ranked}: no change to the recipe is shown to be better than noise."
+    text = f"{ranked}. On the others its balanced accuracy is {winner['balanced_accuracy']:.1%}"
+    if gain is None:
+        return f"{text}; the trial with no strategy failed, so there is no comparison."
+    judgement = "better than noise" if low > 0 else "worse" if high < 0 else "no better than noise"
+    return (
+        f"{text}, {100 * gain:+.1f} points against none (paired interval {100 * low:+.1f} to "
+        f"{100 * high:+.1f}): {judgement}."
+    )
 
 
 def _on_unseen_people(metrics: dict[str, Any]) -> str:
@@ -104,6 +123,7 @@ def render_report(
             for name, member in metrics["members"].items()
             if member["folds"][0]["epochs"]
         },
+        sweep_figure="sweep" in metrics and figures.sweep(metrics["sweep"]),
         galleries=illustrations and illustrations.galleries,
         views=illustrations and figures.views(classes, *illustrations.views),
     )

@@ -4,16 +4,15 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor, nn, optim
 
 from ad_ray.errors import UserError
 from ad_ray.models.layers import trainable
-from ad_ray.storage import write_bytes
+from ad_ray.storage import Location, metadata_of, write_bytes
 
 Weights = dict[str, Tensor]
 
@@ -34,6 +33,7 @@ class FoldResult:
     weights: Weights
     logits: Tensor  # Of the held-out rows, in order.
     history: History
+    validation_logits: Tensor | None = None
 
 
 def copy_weights(network: nn.Module) -> Weights:
@@ -46,25 +46,28 @@ def serialize(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = N
 
 @dataclass(frozen=True)
 class FoldFiles:
-    folder: Path
+    folder: Location
     fold: int
 
     @property
-    def result(self) -> Path:
+    def result(self) -> Location:
         return self.folder / f"fold-{self.fold}.safetensors"
 
     @property
-    def state(self) -> Path:
+    def state(self) -> Location:
         return self.folder / f"fold-{self.fold}.unfinished.safetensors"
 
     def save_result(self, result: FoldResult) -> None:
         groups = {"weights": result.weights, "held_out": {"logits": result.logits}}
+        if result.validation_logits is not None:
+            groups["validation"] = {"logits": result.validation_logits}
         _write(self.result, groups, result.history)
         self.state.unlink(missing_ok=True)
 
     def load_result(self) -> FoldResult:
         groups, history = _read(self.result)
-        return FoldResult(groups["weights"], groups["held_out"]["logits"], history)
+        validation = groups["validation"].get("logits")
+        return FoldResult(groups["weights"], groups["held_out"]["logits"], history, validation)
 
     def save_state(
         self, network: nn.Module, optimizer: optim.Optimizer, best: Weights, history: History
@@ -78,7 +81,7 @@ class FoldFiles:
         self, network: nn.Module, optimizer: optim.Optimizer
     ) -> tuple[Weights, History]:
         """The best weights and the history so far; both are empty for a new fold."""
-        if not self.state.exists():
+        if not self.state.is_file():
             return {}, History()
         groups, history = _read(self.state)
         network.load_state_dict(groups["weights"])
@@ -93,20 +96,20 @@ class FoldFiles:
         return groups["best"], history
 
 
-def _write(path: Path, groups: Mapping[str, Mapping[str, Tensor]], history: History) -> None:
+def _write(path: Location, groups: Mapping[str, Mapping[str, Tensor]], history: History) -> None:
     flat = {
         f"{group}/{name}": t for group, tensors in groups.items() for name, t in tensors.items()
     }
     write_bytes(path, serialize(flat, {"history": json.dumps(asdict(history))}))
 
 
-def _read(path: Path) -> tuple[dict[str, Weights], History]:
+def _read(path: Location) -> tuple[dict[str, Weights], History]:
     groups: dict[str, Weights] = defaultdict(dict)
+    content = path.read_bytes()
     try:
-        with safe_open(path, framework="pt") as file:
-            for key in file.keys():  # noqa: SIM118
-                group, name = key.split("/")
-                groups[group][name] = file.get_tensor(key).clone()
-            return groups, History(**json.loads(file.metadata()["history"]))
+        for key, tensor in load(content).items():
+            group, name = key.split("/")
+            groups[group][name] = tensor
+        return groups, History(**json.loads(metadata_of(content)["history"]))
     except SafetensorError as error:
         raise UserError(f"{path} is damaged; delete it to train that fold again.") from error

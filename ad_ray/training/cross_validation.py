@@ -1,9 +1,8 @@
 """Every unfinished fold of every job, in one call, so that start-up is paid once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from ad_ray.models.layers import PatchMask
 from ad_ray.models.pretrained import Arrays
 from ad_ray.models.registry import apply_in_batches, build_network, fixed_features_key
 from ad_ray.recipes.schema import GradientRecipe, Recipe
+from ad_ray.storage import Location
 from ad_ray.training.checkpoints import FoldFiles, FoldResult
 from ad_ray.training.feature_selection import select_features
 from ad_ray.training.logistic import fit_logistic
@@ -34,29 +34,39 @@ class Job:
     seed: int
     images: np.ndarray
     splits: Mapping[int, Split]
-    checkpoints: Path
+    checkpoints: Location
     pretrained: Mapping[str, Arrays] = field(default_factory=dict)
 
 
-def cross_validate(jobs: Sequence[Job], device: torch.device, on_progress: OnProgress) -> None:
-    team = Team.current()
-    torch.backends.cudnn.benchmark = True
-    resident, held = None, None
-    for position, job in enumerate(jobs):
+class Bench:
+    """Trains folds on a device, and keeps their inputs there for the next job."""
+
+    def __init__(self, device: torch.device) -> None:
+        torch.backends.cudnn.benchmark = True
+        self._device, self._team = device, Team.current()
+        self._resident: Resident | None = None
+        self._images: np.ndarray | None = None
+        self._features: Hashable = None
+
+    def train(self, job: Job, fold: int, on_progress: Callable[[str, float], None]) -> None:
         features = fixed_features_key(job.recipe)
         # Neighbouring jobs with the same images and frozen backbone share its one pass.
-        if held != (id(job.images), features):
-            held, resident = (id(job.images), features), None
-        for fold, split in job.splits.items():
-            seed_torch(job.seed, fold)  # The same start on every worker.
-            network = build_network(job.recipe, job.classes, job.pretrained).to(device)
-            encode = network.get_submodule("features") if features else None
-            resident = resident or Resident(job.images, device, team, encode)
-            preparing = partial(on_progress, position, fold, "inputs")
-            inputs = resident.with_synthetic(split.synthetic, preparing)
-            training = partial(on_progress, position, fold, "training")
-            _train_fold(job, fold, network, inputs, team, training)
-            del inputs, network  # Before the next are made.
+        if job.images is not self._images or features != self._features:
+            self._images, self._features, self._resident = job.images, features, None
+        seed_torch(job.seed, fold)  # The same start on every worker.
+        network = build_network(job.recipe, job.classes, job.pretrained).to(self._device)
+        encode = network.get_submodule("features") if features else None
+        self._resident = self._resident or Resident(job.images, self._device, self._team, encode)
+        synthetic = job.splits[fold].synthetic
+        inputs = self._resident.with_synthetic(synthetic, partial(on_progress, "inputs"))
+        _train_fold(job, fold, network, inputs, self._team, partial(on_progress, "training"))
+
+
+def cross_validate(jobs: Sequence[Job], device: torch.device, on_progress: OnProgress) -> None:
+    bench = Bench(device)
+    for position, job in enumerate(jobs):
+        for fold in job.splits:
+            bench.train(job, fold, partial(on_progress, position, fold))
 
 
 def _train_fold(
@@ -80,9 +90,11 @@ def _train_fold(
         team.require_same_weights(learner)
     else:
         history = fit_logistic(recipe, learner, inputs, split)
-    logits = logits_for(learner, inputs, split.test, team)
+    logits, validation = (
+        logits_for(learner, inputs, r, team) for r in (split.test, split.validation)
+    )
     if team.leads:
-        files.save_result(FoldResult(network.state_dict(), logits, history))
+        files.save_result(FoldResult(network.state_dict(), logits, history, validation))
     on_progress(1)
 
 

@@ -14,10 +14,8 @@ UNTRACED = -1  # The person of a file in an augmented set.
 
 def subject_split(recipe: Recipe, cohort: Cohort, images: np.ndarray, fold: int) -> Split:
     """People are divided first, and only those left for training are resampled."""
-    if isinstance(recipe, GradientRecipe):
-        training, validation = cohort.inner_split(fold, recipe.validation_share)
-    else:
-        training, validation = cohort.rows_of(cohort.training_people(fold)), NO_SYNTHETIC.parent
+    share = recipe.validation_share if isinstance(recipe, GradientRecipe) else 0
+    training, validation = cohort.inner_split(fold, share)
     training, synthetic = _resample(recipe, cohort, images, training, cohort.seed)
     test = cohort.held_out(fold)
     return Split(training, validation, test, cohort.label, cohort.person, synthetic)

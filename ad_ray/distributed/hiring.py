@@ -1,0 +1,109 @@
+"""Before work starts: the cluster has supplied the workers, and they can reach the files."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from ad_ray.distributed.capacity import Cluster, Crew, autoscaler_status
+from ad_ray.errors import StorageError, UserError
+from ad_ray.storage import Location, require_visible
+
+MOST_MINUTES_TO_WAIT = 30
+_QUIET_SECONDS = 15
+_SECONDS_TO_BELIEVE_A_REFUSAL = 4
+
+Say = Callable[[str], None]
+
+
+def hire(
+    cluster: Cluster, workers: int | None, gpu: bool | None, needed: Sequence[Location], say: Say
+) -> Crew:
+    """By default on GPUs, if there are or can be any: a worker for each that is running."""
+    if gpu is None and cluster.gpus:
+        gpu = True
+    for gpus in (1, 0) if gpu is None else (int(gpu),):
+        crew = Crew(workers or max(1, cluster.gpus * gpus), 1, gpus)
+        if _is_supplied(cluster, crew, needed, say, _SECONDS_TO_BELIEVE_A_REFUSAL):
+            return Cluster.current(cluster.embedded).with_spare_cpus(crew)
+    limit = "its autoscaler cannot add enough" if cluster.can_grow else "it does not autoscale"
+    advice = "Ask for fewer --workers" if crew.workers > 1 else "Leave out --gpu" if gpu else ""
+    raise UserError(
+        f"Training on {crew} needs a {'GPU and a ' * gpus}CPU for each, but {cluster}"
+        f"{f', and {limit}' * (not cluster.embedded)}. "
+        + (f"{advice}, or use a larger cluster." if advice else "Add a worker node.")
+    )
+
+
+def replace_lost(embedded: bool, crew: Crew, say: Say) -> None:
+    """A lost node counts against the autoscaler's limit for a while, so no refusal is believed."""
+    if not _is_supplied(cluster := Cluster.current(embedded), crew, [], say, math.inf):
+        raise UserError(
+            f"A node was lost, and {cluster}: too little for {crew}. Finished work is kept: "
+            "add a node, and run the same command."
+        )
+
+
+def not_supplied(crew: Crew) -> UserError:
+    return UserError(
+        f"The cluster did not supply {crew} in {MOST_MINUTES_TO_WAIT} minutes: it is busy, or its "
+        "provider has no machines. Finished work is kept: run the same command to try again."
+    )
+
+
+def _is_supplied(
+    cluster: Cluster, crew: Crew, needed: Sequence[Location], say: Say, patience: float
+) -> bool:
+    if not (cluster.can_grow or cluster.room_for(crew)):
+        return False
+    if cluster.embedded:
+        return True
+    group = ray.util.placement_group([crew.each] * crew.workers)
+    try:
+        if not _wait_for(group, crew, say, patience):
+            return False
+        look = ray.remote(num_cpus=0)(_problem_with)
+        places = [PlacementGroupSchedulingStrategy(group, n) for n in range(crew.workers)]
+        problems = ray.get([look.options(scheduling_strategy=p).remote(needed) for p in places])
+    finally:
+        ray.util.remove_placement_group(group)
+    if problem := next(filter(None, problems), None):
+        raise StorageError(problem)
+    return True
+
+
+def _wait_for(group: Any, crew: Crew, say: Say, patience: float) -> bool:
+    began = possible_at = time.monotonic()
+    has_spoken = False
+    while not group.wait(0.5):
+        now = time.monotonic()
+        if not _seems_impossible(group, crew):
+            possible_at = now
+        elif now - possible_at > patience:
+            return False
+        if now - began > 60 * MOST_MINUTES_TO_WAIT:
+            raise not_supplied(crew)
+        if now - began > _QUIET_SECONDS and not has_spoken:
+            say(f"Waiting for the cluster to supply {crew}; `ray status` shows how that goes.")
+            has_spoken = True
+    return True
+
+
+def _seems_impossible(group: Any, crew: Crew) -> bool:
+    """Ray publishes no autoscaler's limits, only the requests that it cannot meet just now."""
+    refused = autoscaler_status().autoscaling_state.infeasible_gang_resource_requests
+    unit = "GPU" if crew.gpus else "CPU"
+    is_busy = ray.available_resources().get(unit, 0) < ray.cluster_resources().get(unit, 0)
+    may_free_up = is_busy or Cluster.current(embedded=False).room_for(crew)
+    return any(group.id.hex() in request.details for request in refused) and not may_free_up
+
+
+def _problem_with(needed: Sequence[Location]) -> str:
+    try:
+        require_visible(*needed)
+    except (UserError, OSError) as error:
+        return str(error)
+    return ""

@@ -1,0 +1,75 @@
+"""One command at a time in a folder. A lock does not outlive its command, even a killed one."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from ad_ray.errors import StorageError, UserError
+from ad_ray.s3 import S3Path
+from ad_ray.storage import Location
+
+RENEWAL_SECONDS = 2.0
+_MISSED_RENEWALS = 5
+
+
+@contextmanager
+def locked(folder: Location) -> Iterator[None]:
+    file = folder / ".lock"
+    if isinstance(file, S3Path):
+        lock: _Lease | BaseFileLock = _Lease(file)
+    else:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(file, blocking=False)
+    try:
+        lock.acquire()
+    except (Timeout, FileExistsError) as error:
+        raise UserError(f"Another ad-ray command is using {folder}; wait for it.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _Lease:
+    """S3 has no locks, so the holder keeps rewriting an object. One that stops changing is free."""
+
+    def __init__(self, file: S3Path) -> None:
+        self._file, self._etag = file, ""
+        self._released = threading.Event()
+        self._renewing = threading.Thread(target=self._renew, daemon=True)
+
+    def _write(self, **condition: str) -> None:
+        self._etag = self._file.put(uuid.uuid4().hex.encode(), **condition)
+
+    def acquire(self) -> None:
+        try:
+            self._write(IfNoneMatch="*")
+        except FileExistsError:
+            try:
+                self._write(IfMatch=self._watch())
+            except FileNotFoundError:  # Its holder has just finished.
+                self._write(IfNoneMatch="*")
+        self._renewing.start()
+
+    def _watch(self) -> str:
+        found = self._file.etag()
+        for _ in range(_MISSED_RENEWALS):
+            time.sleep(RENEWAL_SECONDS)
+            if self._file.etag() != found:
+                raise FileExistsError
+        return found
+
+    def _renew(self) -> None:
+        while not self._released.wait(RENEWAL_SECONDS):
+            with suppress(StorageError):  # The command's own writes will report it.
+                self._write()
+
+    def release(self) -> None:
+        self._released.set()
+        self._renewing.join()
+        with suppress(StorageError):
+            self._file.unlink()

@@ -1,0 +1,154 @@
+"""`sweep`: many variants of a recipe on the same folds, ranked on people who are never scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ad_ray.data.folds import Cohort
+from ad_ray.distributed.capacity import Cluster, Crew
+from ad_ray.distributed.runtime import ray_session
+from ad_ray.errors import UserError
+from ad_ray.evaluation.arena import Arena
+from ad_ray.pipeline.audit import Places, audit_source
+from ad_ray.pipeline.plan import Plan, Study, describe_recipes
+from ad_ray.pipeline.publish import small_class_notes
+from ad_ray.pipeline.reporter import Reporter
+from ad_ray.pipeline.results import small_classes
+from ad_ray.pipeline.run_folder import open_run_folder
+from ad_ray.pipeline.study import check_before_ray
+from ad_ray.pipeline.sweep_results import name_of, write_sweep
+from ad_ray.pipeline.workshop import Workshop
+from ad_ray.recipes.loading import load_recipes, with_changes
+from ad_ray.recipes.schema import GradientRecipe, Recipe
+from ad_ray.recipes.search_space import RECIPE_KEY, Point, SearchSpace, parse_search_space
+from ad_ray.storage import Location
+from ad_ray.training.imbalance import STRATEGIES
+from ad_ray.training.search import Search, Trial
+
+_SMALL_TRIALS_A_GPU = 4
+_BALANCED = 1.2  # The largest class's people over the smallest's.
+
+
+@dataclass(frozen=True)
+class _Variants:
+    """The recipes of a search space by the names that it uses; the first is the baseline's."""
+
+    recipes: dict[str, Recipe]
+
+    def at(self, point: Point) -> Recipe:
+        recipe = self.recipes[point.get(RECIPE_KEY, next(iter(self.recipes)))]
+        return with_changes(recipe, {k: v for k, v in point.items() if hasattr(recipe, k)})
+
+    def extremes(self, space: SearchSpace) -> list[Recipe]:
+        """A value that no recipe can take is refused here, before any work."""
+        tried = list(self.recipes.values())
+        for key, value in space.extremes():
+            owners = [r for r in self.recipes.values() if key in type(r).model_fields]
+            if not owners and key != RECIPE_KEY:
+                raise UserError(
+                    f"The sweep varies {key}, which is no key of {' or '.join(self.recipes)}. "
+                    "Choose another --recipe or --space."
+                )
+            tried += [with_changes(recipe, {key: value}) for recipe in owners]
+        return list(dict.fromkeys(tried))
+
+
+def run_sweep(
+    places: Places,
+    study: Study,
+    space_file: Location | None,
+    parallel: int | None,
+    reporter: Reporter,
+) -> None:
+    space = SearchSpace(space={"imbalance": list(STRATEGIES)})
+    if space_file:
+        space = parse_search_space(str(space_file), space_file.read_bytes())
+    if fixed := {change.partition("=")[0].strip() for change in study.overrides} & {
+        "imbalance",
+        *space.space,
+    }:
+        raise UserError(
+            f"The sweep sets {min(fixed)} itself; give its values in --space, not --set."
+        )
+    names = list(
+        dict.fromkeys([*study.recipes, *(str(v) for k, v in space.extremes() if k == RECIPE_KEY)])
+    )
+    variants = _Variants(dict(zip(names, load_recipes(names, study.overrides), strict=True)))
+    recipes = list(variants.recipes.values())
+    source, weights = check_before_ray(places, study, variants.extremes(space))
+
+    with open_run_folder(places.out) as folder:
+        own = {"command": "sweep", "search": space.model_dump(mode="json")}
+        folder.require_same({**own, **study.settings(source.images), **describe_recipes(recipes)})
+        cache = places.open_cache()
+        with ray_session(places.address, folder.path / "logs") as cluster:
+            from ad_ray.distributed.hiring import hire
+
+            crew = hire(
+                cluster, study.workers or 1, study.gpu, [source.root, folder.record], reporter.say
+            )
+            audit = audit_source(source, cache, [r.preprocessing for r in recipes], reporter)
+            reporter.say(study.choose_task(recipes[0], audit)[1])
+            workshop = Workshop(source, cache, audit, weights, reporter)
+            plan = workshop.plan(folder, study, recipes)
+            plan = replace(plan, cohort=plan.cohort.with_ranking_people())
+            folder.claim({**own, **workshop.settings(plan)})
+            audit.write(folder)
+            notes = _balance_notes(plan.cohort) if "imbalance" in space.space else []
+            for note in notes + small_class_notes(small_classes(plan)):
+                reporter.say(note)
+            search = Search(space, variants.at, folder.path / "trials" / "trials.json", study.seed)
+            if search.left:
+                cluster = Cluster.current(cluster.embedded)
+                _run(search, plan, workshop, cluster, _trial_crew(crew, recipes), parallel)
+        reporter.say(write_sweep(search, plan, workshop, notes))
+    for title, name in (("Report", "report.html"), ("Recipe", "winner.toml"), ("Model", "model")):
+        reporter.say(f"{title + ':':<8}{folder.path / name}")
+
+
+def _balance_notes(cohort: Cohort) -> list[str]:
+    people, images = np.bincount(cohort.person_label), np.bincount(cohort.label)
+    if max(counts.max() / counts.min() for counts in (people, images)) > _BALANCED:
+        return []
+    return [
+        f"This task has no imbalance to correct ({' and '.join(map(str, people))} people), so the "
+        "strategies can differ by little more than noise."
+    ]
+
+
+def _trial_crew(crew: Crew, recipes: Sequence[Recipe]) -> Crew:
+    """Trials side by side use cores better than threads do, and give the same sums anywhere."""
+    is_large = crew.workers > 1 or any(
+        isinstance(r, GradientRecipe) and r.backbones for r in recipes
+    )
+    return Crew(crew.workers, 1, crew.gpus if is_large else crew.gpus / _SMALL_TRIALS_A_GPU)
+
+
+def _run(
+    search: Search,
+    plan: Plan,
+    workshop: Workshop,
+    cluster: Cluster,
+    crew: Crew,
+    parallel: int | None,
+) -> None:
+    from ad_ray.distributed.tune import run_trials
+
+    reporter, folder = workshop.reporter, plan.folder
+    if finished := search.size - search.left:
+        reporter.say(f"Resuming: {finished} of {search.size} trials are already finished.")
+    tensors = {r.preprocessing: workshop.tensor(r.preprocessing) for r in plan.recipes}
+    arena = Arena(plan.cohort, tensors, workshop.weights, folder.path / "trials")
+    with reporter.progress(f"{search.size} trials of {plan.folds} folds") as advance:
+
+        def show(changed: Trial) -> None:
+            if changed.status == "failed":
+                reporter.say(f"{name_of(changed, search)} failed. {changed.error}")
+            done = [
+                len(t.fold_scores) / plan.folds if t.status == "unfinished" else 1
+                for t in search.trials
+            ]
+            advance(sum(done) / search.size)
+
+        run_trials(search, arena, folder.record, cluster, crew, parallel, show)

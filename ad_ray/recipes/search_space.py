@@ -1,0 +1,71 @@
+"""What a sweep varies: recipes, and their keys."""
+
+import itertools
+import math
+import tomllib
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from ad_ray.errors import UserError, describe_invalid
+from ad_ray.recipes.schema import Strict
+
+MOST_TRIALS = 1000
+RECIPE_KEY = "recipe"
+
+Point = Mapping[str, Any]
+Choices = Annotated[list[bool | int | float | str], Field(min_length=1)]
+
+
+class Range(Strict):
+    """Of whole numbers, if both ends are."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be below high, and above 0 for log")
+        return self
+
+
+class SearchSpace(Strict):
+    """With `trials`, Optuna draws so many points. Without, every combination is tried."""
+
+    space: dict[str, Choices | Range] = Field(min_length=1)
+    trials: int | None = Field(default=None, ge=1, le=MOST_TRIALS)
+
+    @model_validator(mode="after")
+    def _can_be_searched(self) -> Self:
+        for key, values in self.space.items():
+            if key in ("name", "method", "task", "preprocessing", "paper") or "." in key:
+                raise ValueError(f"{key} cannot be searched; list recipe files that differ in it")
+            if isinstance(values, Range) and (key == RECIPE_KEY or not self.trials):
+                raise ValueError(f"{key} must be a list, or the file must give a number of trials")
+        if not self.trials and math.prod(map(len, self._lists())) > MOST_TRIALS:
+            raise ValueError(f"it has over {MOST_TRIALS} combinations; give a number of trials")
+        return self
+
+    def _lists(self) -> list[list[Any]]:
+        return [[v.low, v.high] if isinstance(v, Range) else v for v in self.space.values()]
+
+    def grid(self) -> Iterator[Point]:
+        for values in itertools.product(*self._lists()):
+            yield dict(zip(self.space, values, strict=True))
+
+    def extremes(self) -> Iterator[tuple[str, Any]]:
+        """Each listed value, and each end of a range."""
+        for key, values in zip(self.space, self._lists(), strict=True):
+            yield from ((key, value) for value in values)
+
+
+def parse_search_space(name: str, content: bytes) -> SearchSpace:
+    try:
+        return SearchSpace.model_validate(tomllib.loads(content.decode("utf-8-sig")))
+    except ValidationError as error:
+        raise UserError(f"Search space {name}: {describe_invalid(error)}.") from error
+    except ValueError as error:
+        raise UserError(f"Search space {name} is not valid UTF-8 TOML: {error}") from error

@@ -1,0 +1,114 @@
+"""Which trial a sweep runs next, and the record of them all. Only the driver holds it."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import optuna
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+from ad_ray.errors import UserError
+from ad_ray.recipes.schema import Recipe
+from ad_ray.recipes.search_space import Point, Range, SearchSpace
+from ad_ray.storage import Location, write_json
+
+BASELINE = {"imbalance": "none"}
+_DRAWS_FOR_A_NEW_POINT = 50
+
+
+@dataclass
+class Trial:
+    point: Point
+    key: str  # Names its folder. Points that give the same recipe are one trial.
+    status: Literal["unfinished", "ok", "stopped", "failed"] = "unfinished"
+    fold_scores: list[float] = field(default_factory=list)
+    error: str = ""
+    may_succeed_later: bool = False
+
+    @property
+    def score(self) -> float | None:
+        return sum(self.fold_scores) / len(self.fold_scores) if self.fold_scores else None
+
+
+class Search:
+    """The first trial is the baseline. A rerun goes on from `record`."""
+
+    def __init__(
+        self, space: SearchSpace, recipe_at: Callable[[Point], Recipe], record: Location, seed: int
+    ) -> None:
+        self.space, self.recipe_at, self._record = space, recipe_at, record
+        self.trials = self._read() if record.is_file() else []
+        for point in (BASELINE, *(() if space.trials else space.grid())):
+            self._add(point)
+        self._waiting = [t for t in self.trials if t.status == "unfinished" or t.may_succeed_later]
+        self._asked: dict[str, optuna.Trial] = {}
+        if space.trials:
+            optuna.logging.set_verbosity(optuna.logging.ERROR)
+            # With the same seed, a rerun would draw the points that it already has.
+            sampler = optuna.samplers.TPESampler(seed=(seed + len(self.trials)) % 2**32)
+            self._study = optuna.create_study(direction="maximize", sampler=sampler)
+            for trial in self.trials[1:]:
+                self._study.enqueue_trial(dict(trial.point))
+                self._asked[trial.key] = self._ask()
+                if trial not in self._waiting:
+                    self._tell(trial)
+
+    def _read(self) -> list[Trial]:
+        try:
+            return [Trial(**fields) for fields in json.loads(self._record.read_bytes())]
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{self._record} is damaged; delete it. No fold is lost.") from error
+
+    @property
+    def size(self) -> int:
+        return 1 + self.space.trials if self.space.trials else len(self.trials)
+
+    @property
+    def left(self) -> int:
+        """The trials that `propose` may still give."""
+        return len(self._waiting) + self.size - len(self.trials)
+
+    def propose(self) -> Trial | None:
+        if self._waiting:
+            trial = self._waiting.pop(0)
+            trial.status, trial.error, trial.may_succeed_later = "unfinished", "", False
+            return trial
+        for _ in range(_DRAWS_FOR_A_NEW_POINT if self.left else 0):
+            asked = self._ask()
+            if new := self._add(asked.params):
+                self._asked[new.key] = asked
+                self._save()
+                return new
+            self._study.tell(asked, state=optuna.trial.TrialState.PRUNED)
+        return None
+
+    def finish(self, trial: Trial) -> None:
+        self._save()
+        if trial.key in self._asked:
+            self._tell(trial)
+
+    def _add(self, point: Point) -> Trial | None:
+        key = hashlib.sha256(self.recipe_at(point).model_dump_json().encode()).hexdigest()[:10]
+        if any(trial.key == key or trial.point == point for trial in self.trials):
+            return None
+        self.trials.append(Trial(point, key))
+        return self.trials[-1]
+
+    def _save(self) -> None:
+        write_json(self._record, list(map(asdict, self.trials)))
+
+    def _ask(self) -> optuna.Trial:
+        return self._study.ask({key: _distribution(one) for key, one in self.space.space.items()})
+
+    def _tell(self, trial: Trial) -> None:
+        self._study.tell(self._asked.pop(trial.key), 0 if trial.error else trial.score)
+
+
+def _distribution(values: list[Any] | Range) -> Any:
+    if not isinstance(values, Range):
+        return CategoricalDistribution(values)
+    if isinstance(values.low, int) and isinstance(values.high, int):
+        return IntDistribution(values.low, values.high, values.log)
+    return FloatDistribution(values.low, values.high, values.log)
