@@ -1,0 +1,86 @@
+"""The sweep's baseline: each Tune trial starts a TorchTrainer on a materialized data set.
+
+It is given every advantage that the pattern allows: a trial on each core, one trainer for all of a
+trial's folds, and the product's own loop, fed from memory. It writes no report and no model.
+
+python jobs/benchmarks/stock_sweep.py DATA MANIFEST OUT FOLDS [KEY=VALUE ...]
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from ad_ray.distributed.runtime import ray_session
+
+
+def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]) -> None:
+    import numpy as np
+    import ray.data
+    import torch
+    from ray import tune
+    from ray.train.v2.api.config import RunConfig, ScalingConfig
+
+    from ad_ray.data.manifest import read_source
+    from ad_ray.data.preprocess import preprocess
+    from ad_ray.distributed.private_backend import PrivateTorchConfig
+    from ad_ray.distributed.train import EmbeddableTrainer
+    from ad_ray.errors import UserError
+    from ad_ray.evaluation.arena import Arena
+    from ad_ray.models.pretrained import Pretrained
+    from ad_ray.pipeline.plan import Study
+    from ad_ray.recipes.loading import load_recipes, with_changes
+    from ad_ray.recipes.schema import Task
+    from ad_ray.training.cross_validation import Bench, Job
+    from ad_ray.training.imbalance import STRATEGIES
+
+    (base,), images = load_recipes(["cnn32"], overrides), read_source(data, manifest).images
+    cohort = Study(folds=folds).make_cohort(images, Task.THREE_STAGE).with_ranking_people()
+    row_of = {str(data / path): row for row, path in enumerate(images["path"])}
+
+    def prepare(row: dict[str, Any]) -> dict[str, Any]:
+        return {"row": row_of[row["path"]], "image": preprocess(row["image"], base.preprocessing)}
+
+    files = ray.data.read_images(str(data), mode="L", include_paths=True)
+    dataset = files.map(prepare).materialize()
+
+    def work(config: dict[str, Any]) -> None:
+        (whole,) = ray.train.get_dataset_shard("train").iter_batches(batch_size=len(images))
+        tensors = {base.preprocessing: whole["image"][np.argsort(whole["row"])]}
+        arena, bench = Arena(cohort, tensors, Pretrained(None), out), Bench(torch.device("cpu"))
+        recipe, name = with_changes(base, config), config["imbalance"]
+
+        def train(job: Job) -> None:
+            bench.train(job, min(job.splits), lambda *_: None)
+
+        try:
+            scores = [arena.score(recipe, name, fold, train) for fold in range(folds)]
+        except UserError:
+            return
+        (out / f"{name}.json").write_text(json.dumps(sum(scores) / folds))
+
+    def trial(config: dict[str, Any]) -> None:
+        EmbeddableTrainer(
+            work,
+            train_loop_config=config,
+            torch_config=PrivateTorchConfig(),
+            datasets={"train": dataset},
+            scaling_config=ScalingConfig(num_workers=1),
+            run_config=RunConfig(storage_path=str(out / "train"), name=config["imbalance"]),
+        ).fit()
+
+    results = tune.Tuner(
+        tune.with_resources(trial, tune.PlacementGroupFactory([{"node:__internal_head__": 0.01}])),
+        param_space={"imbalance": tune.grid_search(list(STRATEGIES))},
+        tune_config=tune.TuneConfig(max_concurrent_trials=os.cpu_count()),
+        run_config=tune.RunConfig(storage_path=str(out / "tune")),
+    ).fit()
+    if results.errors:
+        raise results.errors[0]
+
+
+if __name__ == "__main__":
+    data, manifest, out = (Path(argument).absolute() for argument in sys.argv[1:4])
+    with ray_session("local", out / "logs"):
+        main(data, manifest, out, int(sys.argv[4]), sys.argv[5:])
