@@ -23,7 +23,10 @@ def _client() -> Any:
 
     retries = {"mode": "standard", "total_max_attempts": _ATTEMPTS}
     config = Config(connect_timeout=10, retries=retries, max_pool_connections=CONNECTIONS + 1)
-    return boto3.Session().client("s3", config=config)
+    try:
+        return boto3.Session().client("s3", config=config)
+    except ValueError:
+        raise StorageError("S3's endpoint must be a URL, with its http:// or https://.") from None
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ class S3Path:
 
     @contextmanager
     def _explained(self) -> Iterator[Any]:
-        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 
         try:
             yield _client()
@@ -135,4 +138,7 @@ class S3Path:
             advice = " Check the credentials, and what they may do there." * refused
             raise StorageError(f"S3 answered {code} for {self}.{advice}") from None
         except BotoCoreError as error:
-            raise StorageError(f"Cannot use {self}: {' '.join(str(error).split())[:200]}") from None
+            cause = " ".join(str(error).split())[:200]
+            if type(error) is HTTPClientError:  # It quotes the header that could not be sent.
+                cause = "the request cannot be sent. A credential may end in a line break."
+            raise StorageError(f"Cannot use {self}: {cause}") from None

@@ -105,3 +105,10 @@ def test_refused_credentials_are_named_but_not_repeated(s3):
         file.read_bytes()
     assert "InvalidAccessKeyId" in str(caught.value) and "credentials" in str(caught.value)
     assert "test-key-id" not in str(caught.value) and caught.value.__suppress_context__
+
+
+def test_a_credential_that_cannot_be_sent_is_not_printed(s3, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "test-token\n")
+    with scripted_s3([]) as file, pytest.raises(StorageError, match="line break") as caught:
+        file.read_bytes()
+    assert "test-token" not in str(caught.value)

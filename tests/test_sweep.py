@@ -10,8 +10,10 @@ from training_helpers import IMAGES
 from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.errors import UserError
 from ad_ray.inference.bundle import load_bundle
+from ad_ray.pipeline.sweep import Places, Study, run_sweep
 from ad_ray.recipes.loading import with_changes
 from ad_ray.recipes.search_space import parse_search_space
+from ad_ray.storage import write_bytes
 from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.protocols import subject_split
 from ad_ray.training.search import Search
@@ -27,7 +29,9 @@ def test_the_twelve_strategies_are_ranked_and_the_winner_is_scored_on_others(swe
 
     (winner,) = (row for row in rows if row["winner"] == "True")
     assert float(winner["score"]) == pytest.approx(max(float(row["score"]) for row in whole))
-    held_out = metrics["subject"]["balanced_accuracy"]
+    # VeryMildDemented has four people left to score.
+    held_out = np.mean([metrics["subject"][f"recall_{c}"] for c in metrics["classes"][::2]])
+    assert "leave out VeryMildDemented" in Page(out / "report.html").text
     assert float(winner["balanced_accuracy"]) == pytest.approx(held_out)
     gain, low, high = (
         float(winner[f"balanced_accuracy_gain{end}"]) for end in ("", "_low", "_high")
@@ -52,6 +56,7 @@ def test_the_winner_is_a_recipe_and_a_model(sweep):
 def test_a_sweeps_folder_takes_no_other_settings(sweep, phantoms):
     command = "sweep", phantoms[0], "--labels", phantoms[1], *SHORT_SWEEP, "--out", sweep[0]
     assert "seed was 0, now 1" in refusal(*command, "--seed=1")
+    assert "another command's results" in refusal("train", *command[1:])
 
 
 SPACE = """
@@ -102,12 +107,19 @@ def test_a_trial_can_be_data_parallel(sweep, phantoms, tmp_path):
         ("space.epoch = [1]", "no key of cnn32"),
         ('space.imbalance = ["smoot"]', "smoot"),
         ("trials = 2\nspace.dropout = { low = 0, high = 1.5 }", "dropout"),
+        ("trials = 2\nspace.epochs = { low = 4, high = 2e1 }", "epochs"),
     ],
 )
 def test_a_value_that_cannot_train_is_refused_before_any_work(phantoms, tmp_path, space, cause):
     (tmp_path / "space.toml").write_text(space)
-    arguments = "--recipe=cnn32", "--space", tmp_path / "space.toml", "--out", tmp_path / "out"
-    assert cause in refusal("sweep", phantoms[0], *arguments)
+    with pytest.raises(UserError, match=cause):
+        run_sweep(
+            Places(phantoms[0], tmp_path / "out"),
+            Study(["cnn32"]),
+            tmp_path / "space.toml",
+            1,
+            None,
+        )
     assert not (tmp_path / "out").exists()
 
 
@@ -160,6 +172,7 @@ def test_a_resumed_search_keeps_its_trials_repeats_none_and_learns_from_them(tmp
 
     def finish(search, trial):
         trial.status, trial.fold_scores = "ok", [1 - abs(trial.point.get("dropout", 0) - 0.7)]
+        write_bytes(tmp_path / trial.key / "fold-0.safetensors", b"")
         search.finish(trial)
 
     first = resume()
@@ -173,6 +186,8 @@ def test_a_resumed_search_keeps_its_trials_repeats_none_and_learns_from_them(tmp
         later.append(trial.point["dropout"])
     assert later[0] == interrupted.point["dropout"] and len(set(later)) == 21
     assert np.median(np.abs(np.array(later[1:9]) - 0.7)) < 0.1 and resume().left == 0
+    (tmp_path / second.trials[3].key / "fold-0.safetensors").unlink()
+    assert resume().propose().key == second.trials[3].key
 
 
 def test_a_full_disk_ends_the_sweep_with_its_cause_and_keeps_whole_folds(sweep, phantoms, tmp_path):

@@ -217,6 +217,7 @@ def predict(
     for option, place in (("--csv", csv), ("--out", explain and out)):
         if place:
             require_lasting(option, place)
+            place.exists()  # A missing bucket is named before the work, not after it.
     predictor, scans = job.open_predictor(model), job.expand_folders(list(map(locate, files)))
     if not as_json:
         synthetic = " The model was trained on phantoms." * bool(predictor.index.card["synthetic"])

@@ -36,7 +36,7 @@ def _count(number: int, unit: str) -> str:
 class Cluster:
     embedded: bool
     nodes: tuple[Node, ...]
-    can_grow: bool = False
+    autoscaler: int = 0  # Its version.
 
     @classmethod
     def current(cls, embedded: bool) -> "Cluster":
@@ -44,7 +44,11 @@ class Cluster:
 
         alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         nodes = tuple(Node(int(one.get("CPU", 0)), int(one.get("GPU", 0))) for one in alive)
-        return cls(embedded, nodes, not embedded and _has_autoscaler())
+        return cls(embedded, nodes, 0 if embedded else _autoscaler_version())
+
+    @property
+    def can_grow(self) -> bool:
+        return self.autoscaler > 0
 
     @property
     def cpus(self) -> int:
@@ -81,13 +85,15 @@ def autoscaler_status() -> Any:
     return GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status(30))
 
 
-def _has_autoscaler() -> bool:
-    """A cluster that was started by hand runs one too, which can only watch."""
+def _autoscaler_version() -> int:
+    """A cluster that was started by hand runs one too, which can only watch: that gives 0."""
     from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
     from ray.autoscaler.v2.utils import is_autoscaler_v2
     from ray.experimental.internal_kv import _internal_kv_get
 
     if is_autoscaler_v2(fetch_from_server=True):
-        return any(n.instance_id for n in autoscaler_status().cluster_resource_state.node_states)
+        return 2 * any(
+            n.instance_id for n in autoscaler_status().cluster_resource_state.node_states
+        )
     report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report")
-    return any(not kind.startswith("node_") for kind in (report or {}).get("active_nodes", ()))
+    return int(any(not kind.startswith("node_") for kind in (report or {}).get("active_nodes", ())))

@@ -6,9 +6,10 @@ from typing import Any
 import cv2
 import ray.data
 
-from ad_ray.data.cache import Cache, Shard, ShardResult, preprocess_shard
+from ad_ray.data.cache import Cache, Shard, preprocess_shard
 from ad_ray.errors import StorageError, UserError, name_some
 from ad_ray.recipes.schema import Preprocessing
+from ad_ray.storage import require_visible
 
 
 def fill_cache(
@@ -26,9 +27,11 @@ def fill_cache(
     def preprocess_row(row: dict[str, Any]) -> dict[str, Any]:
         cv2.setNumThreads(1)  # Ray already runs a task on each core.
         try:
-            result = preprocess_shard(ray.get(shard_refs[row["id"]]), settings)
+            shard = ray.get(shard_refs[row["id"]])
+            require_visible(shard.files[0].parent)  # This node may have joined since the check.
+            result = preprocess_shard(shard, settings)
         except StorageError as error:
-            result = ShardResult([b""] * len(settings), [str(error)])
+            return {"id": -1, "pixels": [b""] * len(settings), "problems": str(error)}
         # Bytes, not tensor columns, which cannot mix sizes.
         return {"id": row["id"], "pixels": result.pixels, "problems": "\0".join(result.problems)}
 
@@ -37,6 +40,8 @@ def fill_cache(
     rows = ray.data.range(len(missing), override_num_blocks=len(missing)).map(preprocess_row)
     problems = []
     for done, row in enumerate(rows.iter_rows(), start=1):
+        if row["id"] < 0:
+            raise StorageError(row["problems"])
         if row["problems"]:
             problems += row["problems"].split("\0")
         else:

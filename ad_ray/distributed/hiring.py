@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ad_ray.distributed.capacity import Cluster, Crew, autoscaler_status
 from ad_ray.errors import StorageError, UserError
@@ -23,8 +23,9 @@ def hire(
     cluster: Cluster, workers: int | None, gpu: bool | None, needed: Sequence[Location], say: Say
 ) -> Crew:
     """By default on GPUs, if there are or can be any: a worker for each that is running."""
-    if gpu is None and cluster.gpus:
-        gpu = True
+    # Only the second autoscaler says when it cannot start a GPU.
+    if gpu is None and (cluster.gpus or cluster.autoscaler != 2):
+        gpu = cluster.gpus > 0
     for gpus in (1, 0) if gpu is None else (int(gpu),):
         crew = Crew(workers or max(1, cluster.gpus * gpus), 1, gpus)
         if _is_supplied(cluster, crew, needed, say, _SECONDS_TO_BELIEVE_A_REFUSAL):
@@ -41,10 +42,14 @@ def hire(
 def replace_lost(embedded: bool, crew: Crew, say: Say) -> None:
     """A lost node counts against the autoscaler's limit for a while, so no refusal is believed."""
     if not _is_supplied(cluster := Cluster.current(embedded), crew, [], say, math.inf):
-        raise UserError(
-            f"A node was lost, and {cluster}: too little for {crew}. Finished work is kept: "
-            "add a node, and run the same command."
-        )
+        raise too_small(cluster, crew)
+
+
+def too_small(cluster: Cluster, crew: Crew) -> UserError:
+    return UserError(
+        f"A node was lost, and {cluster}: too little for {crew}. Finished work is kept: "
+        "add a node, and run the same command."
+    )
 
 
 def not_supplied(crew: Crew) -> UserError:
@@ -65,8 +70,10 @@ def _is_supplied(
     try:
         if not _wait_for(group, crew, say, patience):
             return False
+        # Any node with a CPU may be given work.
         look = ray.remote(num_cpus=0)(_problem_with)
-        places = [PlacementGroupSchedulingStrategy(group, n) for n in range(crew.workers)]
+        nodes = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
+        places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in nodes if needed]
         problems = ray.get([look.options(scheduling_strategy=p).remote(needed) for p in places])
     finally:
         ray.util.remove_placement_group(group)

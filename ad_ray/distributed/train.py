@@ -17,11 +17,12 @@ from pyarrow.fs import LocalFileSystem
 from ray.experimental import internal_kv
 from ray.train.torch import TorchConfig, get_device
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2.api.config import RunConfig, ScalingConfig
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.exceptions import TrainingFailedError
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from ad_ray.distributed.capacity import Crew
+from ad_ray.distributed.hiring import MOST_MINUTES_TO_WAIT
 from ad_ray.distributed.private_backend import PrivateTorchConfig
 from ad_ray.errors import LostWorkerError, UserError
 from ad_ray.storage import Location, require_visible
@@ -67,6 +68,8 @@ def train(
             run_config=RunConfig(
                 storage_path=folder,
                 storage_filesystem=LocalFileSystem(),
+                # It tries for a minute at a time to start its workers, and by default for ever.
+                failure_config=FailureConfig(controller_failure_limit=MOST_MINUTES_TO_WAIT),
                 worker_runtime_env={"env_vars": _KEEP_FREED_MEMORY},
             ),
         )

@@ -1,6 +1,7 @@
 """The actor that trains a sweep's trials, one after another, and keeps their data."""
 
 import logging
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +9,18 @@ import torch
 from ray import tune
 from threadpoolctl import threadpool_limits
 
-from ad_ray.distributed.capacity import Crew
+from ad_ray.distributed.capacity import Cluster, Crew
+from ad_ray.distributed.hiring import too_small
 from ad_ray.errors import LostWorkerError, StorageError, UserError, describe_os_error
 from ad_ray.evaluation.arena import Arena
 from ad_ray.storage import Location, require_visible
 from ad_ray.training.cross_validation import Bench, Job
+
+RESTARTS_A_TRIAL = 4
+
+
+class _NoRoomError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Setting:
 class TrialActor(tune.Trainable):
     def setup(self, config: dict[str, Any], setting: Setting) -> None:  # type: ignore[override]
         self.setting, self.fold_scores = setting, list[float]()
+        self.is_suspect = False
         threadpool_limits(setting.crew.cpus)
         torch.set_num_threads(setting.crew.cpus)
         self.bench = Bench(torch.device("cuda" if setting.crew.gpus else "cpu"))
@@ -36,6 +45,8 @@ class TrialActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         """An error is a result: raised, it would cost the actor and be tried again."""
+        if self.is_suspect:  # Some CUDA errors outlast their trial. Tune starts a new actor.
+            os._exit(1)
         arena, scores = self.setting.arena, self.fold_scores
         ended = {"fold_scores": scores, "done": True}
         try:
@@ -43,16 +54,17 @@ class TrialActor(tune.Trainable):
             scores.append(
                 arena.score(self.config["recipe"], self.config["key"], len(scores), self._train)
             )
-        except LostWorkerError:
-            raise
-        except StorageError as error:
-            return {**ended, "no_storage": str(error)}
+        except (StorageError, _NoRoomError) as error:
+            return {**ended, "ends_the_sweep": str(error)}
         except OSError as error:
-            return {**ended, "no_storage": describe_os_error(error)}
+            return {**ended, "ends_the_sweep": describe_os_error(error)}
+        except LostWorkerError as error:
+            return {**ended, "error": str(error), "may_succeed_later": True}
         except UserError as error:
             return {**ended, "error": str(error)}
         except Exception as error:
             logging.getLogger(__name__).exception("A trial failed.")
+            self.is_suspect = self.setting.crew.gpus > 0
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             return {**ended, "error": cause, "may_succeed_later": True}
         return {
@@ -63,9 +75,18 @@ class TrialActor(tune.Trainable):
         }
 
     def _train(self, job: Job) -> None:
-        if self.setting.crew.workers == 1:
+        setting = self.setting
+        if setting.crew.workers == 1:
             (fold,) = job.splits
             return self.bench.train(job, fold, lambda *_: None)
         from ad_ray.distributed.train import train
 
-        train([job], self.setting.record, self.setting.embedded, self.setting.crew, lambda *_: None)
+        for restarts_left in reversed(range(1 + RESTARTS_A_TRIAL)):
+            cluster = Cluster.current(setting.embedded)
+            if not (cluster.can_grow or cluster.room_for(setting.crew)):
+                raise _NoRoomError(too_small(cluster, setting.crew))
+            try:
+                return train([job], setting.record, setting.embedded, setting.crew, lambda *_: None)
+            except LostWorkerError:
+                if not restarts_left:
+                    raise

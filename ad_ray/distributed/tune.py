@@ -15,13 +15,12 @@ from ray.tune.search import Searcher
 
 from ad_ray.distributed.capacity import Cluster, Crew
 from ad_ray.distributed.hiring import MOST_MINUTES_TO_WAIT, not_supplied
-from ad_ray.distributed.trial_actor import Setting, TrialActor
-from ad_ray.errors import StorageError
+from ad_ray.distributed.trial_actor import RESTARTS_A_TRIAL, Setting, TrialActor
+from ad_ray.errors import UserError
 from ad_ray.evaluation.arena import Arena
 from ad_ray.storage import Location
 from ad_ray.training.search import Search, Trial
 
-_RESTARTS_A_TRIAL = 4
 _SEARCHING_AT_ONCE = 4  # On a cluster that can grow. Optuna learns only from finished trials.
 _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -64,9 +63,9 @@ class _Sweep(Searcher):
     ) -> None:
         trial = self.running.pop(trial_id)
         if error or not result:
-            lost = f"Its worker died {1 + _RESTARTS_A_TRIAL} times; it may need more memory."
+            lost = f"Its worker died {1 + RESTARTS_A_TRIAL} times; it may need more memory."
             result = {"fold_scores": trial.fold_scores, "error": lost, "may_succeed_later": True}
-        if result.get("no_storage"):
+        if result.get("ends_the_sweep"):
             return
         trial.fold_scores, trial.error = result["fold_scores"], result.get("error", "")
         trial.may_succeed_later = result.get("may_succeed_later", False)
@@ -104,8 +103,8 @@ class _Watch(tune.Callback):
         elif time.monotonic() - self.busy_at > 60 * MOST_MINUTES_TO_WAIT:
             raise not_supplied(self.crew)
         for trial in trials:
-            if trial.status == "TERMINATED" and (cause := trial.last_result.get("no_storage")):
-                raise StorageError(cause)
+            if trial.status == "TERMINATED" and (cause := trial.last_result.get("ends_the_sweep")):
+                raise UserError(cause)
 
 
 def run_trials(
@@ -146,7 +145,7 @@ def run_trials(
             ),
             run_config=tune.RunConfig(
                 storage_path=folder,
-                failure_config=tune.FailureConfig(max_failures=_RESTARTS_A_TRIAL),
+                failure_config=tune.FailureConfig(max_failures=RESTARTS_A_TRIAL),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 callbacks=[_Watch(crew)],
                 verbose=0,

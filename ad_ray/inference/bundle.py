@@ -91,6 +91,7 @@ class Bundle:
 
     def save(self, folder: Location) -> None:
         """Until the index is written, the folder is not a bundle."""
+        (folder / _INDEX).unlink(missing_ok=True)
         for name, content in self.files.items():
             write_bytes(folder / name, content)
 

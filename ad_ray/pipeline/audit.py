@@ -22,7 +22,7 @@ from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import RunFolder, open_run_folder
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Preprocessing
-from ad_ray.storage import Location, write_csv, write_json
+from ad_ray.storage import Location, require_lasting, write_csv, write_json
 
 _MANIFEST_COLUMNS = ["path", "label", "subject", "split", LEFT_OUT_COLUMN]
 
@@ -44,6 +44,8 @@ class Places:
         return read_source(self.data, self.labels)
 
     def open_cache(self) -> Cache:
+        if self.cache:
+            require_lasting("--cache", self.cache)
         # It holds the scans' pixels, so by default it stays with the run.
         return Cache((self.cache or self.out / "cache").absolute())
 
@@ -67,7 +69,7 @@ def run_audit(places: Places, recipes: Sequence[str], reporter: Reporter) -> Non
     settings = [recipe.preprocessing for recipe in load_recipes(recipes)]
     for one in settings:
         check_steps(one)
-    source = places.read_source()
+    source, cache = places.read_source(), places.open_cache()
     with open_run_folder(places.out) as folder:
         if folder.settings:
             raise UserError(f"{places.out} holds a training run; choose another --out.")
@@ -75,7 +77,7 @@ def run_audit(places: Places, recipes: Sequence[str], reporter: Reporter) -> Non
             from ad_ray.distributed.hiring import hire
 
             hire(cluster, 1, False, [source.root], reporter.say)
-            audit = audit_source(source, places.open_cache(), settings, reporter)
+            audit = audit_source(source, cache, settings, reporter)
         audit.write(folder)
     reporter.say(f"Manifest: {places.out / 'manifest.csv'}")
 

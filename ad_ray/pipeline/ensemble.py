@@ -94,7 +94,9 @@ def _require_comparable(first: _Run, other: _Run) -> None:
         return np.array_equal(pd.factorize(ours[column])[0], pd.factorize(theirs[column])[0])
 
     classes = [", ".join(run.held_out.scored.classes) for run in (first, other)]
-    if not ours["digest"].equals(theirs["digest"]):
+    if ("sweep" in first.metrics) != ("sweep" in other.metrics):
+        problem = "differ in their folds, as a sweep sets people aside. Train its winner.toml first"
+    elif not ours["digest"].equals(theirs["digest"]):
         problem = "were trained on different data. Give both the same images"
     elif classes[0] != classes[1]:
         problem = f"have different classes ({'; '.join(classes)}). Give both the same --task"

@@ -65,11 +65,16 @@ class _Lease:
 
     def _renew(self) -> None:
         while not self._released.wait(RENEWAL_SECONDS):
-            with suppress(StorageError):  # The command's own writes will report it.
-                self._write()
+            try:
+                self._write(IfMatch=self._etag)
+            except (FileExistsError, FileNotFoundError):
+                return  # Another command took over during an outage. Its settings must be ours.
+            except StorageError:
+                continue  # The command's own writes will report it.
 
     def release(self) -> None:
         self._released.set()
         self._renewing.join()
-        with suppress(StorageError):
-            self._file.unlink()
+        with suppress(StorageError, FileNotFoundError):
+            if self._file.etag() == self._etag:
+                self._file.unlink()

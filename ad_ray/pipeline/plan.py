@@ -36,10 +36,12 @@ class Study:
     protocol: Protocol = Protocol.SUBJECT
     gpu: bool | None = None
     shuffled: bool = False  # The control: diagnoses dealt out again between the people.
+    command: str | None = None  # For those whose folder is not an ordinary run's.
 
     def settings(self, images: pd.DataFrame) -> dict[str, Any]:
         """What a rerun must repeat, as far as is known before any image is decoded."""
         return {
+            "command": self.command,
             "data": fingerprint(images),
             "seed": self.seed,
             "folds": self.folds,

@@ -45,6 +45,7 @@ def publish(
     illustrations: Illustrations | None,
 ) -> str:
     """Returns the verdict. The report is written last, so a folder that has it is whole."""
+    (out / "report.html").unlink(missing_ok=True)
     scored, levels, facts = held_out.scored, held_out.levels, {**background.facts, **held_out.facts}
     recipes, seed = [member.recipe for member in members], facts["seed"]
     own = [scored.member(index).summarize(levels, seed) for index in range(len(members))]

@@ -42,7 +42,7 @@ def run_reproduction(
     runs = _select([run for row in rows for run in _runs(row, study, comparisons)], only)
     source, weights = check_before_ray(places, study, list(dict.fromkeys(r.recipe for r in runs)))
     with open_run_folder(out) as folder, ExitStack() as locks:
-        settings = {"command": "reproduce", **study.settings(source.images), "task": study.task}
+        settings = {**study.settings(source.images), "command": "reproduce", "task": study.task}
         folder.require_same(settings)
         folders = [locks.enter_context(open_run_folder(run.path)) for run in runs]
         for run, own in zip(runs, folders, strict=True):

@@ -44,6 +44,8 @@ class RunFolder:
     def require_same(self, settings: dict[str, Any]) -> None:
         """Compares only the given keys, so that those known early are refused early."""
         stored = self.settings
+        if stored and stored.get("command") != settings.get("command", stored.get("command")):
+            raise UserError(f"{self.path} holds another command's results; choose another --out.")
         if stored and (changes := list(_changes({k: stored.get(k) for k in settings}, settings))):
             raise UserError(
                 f"{self.path} holds a run with other settings: {name_some(changes, 3, '; ')}. "

@@ -61,16 +61,15 @@ def run_sweep(
     parallel: int | None,
     reporter: Reporter,
 ) -> None:
+    study = replace(study, command="sweep")
     space = SearchSpace(space={"imbalance": list(STRATEGIES)})
     if space_file:
         space = parse_search_space(str(space_file), space_file.read_bytes())
-    if fixed := {change.partition("=")[0].strip() for change in study.overrides} & {
-        "imbalance",
-        *space.space,
-    }:
-        raise UserError(
-            f"The sweep sets {min(fixed)} itself; give its values in --space, not --set."
-        )
+    fixed = {change.partition("=")[0].strip() for change in study.overrides}
+    if varied := fixed & {"imbalance", *space.space}:
+        raise UserError(f"The sweep sets {min(varied)} itself; give its values in --space.")
+    if "validation_share" in {*fixed, *space.space}:
+        raise UserError("A sweep validates on its ranking people; leave out validation_share.")
     names = list(
         dict.fromkeys([*study.recipes, *(str(v) for k, v in space.extremes() if k == RECIPE_KEY)])
     )
@@ -79,7 +78,7 @@ def run_sweep(
     source, weights = check_before_ray(places, study, variants.extremes(space))
 
     with open_run_folder(places.out) as folder:
-        own = {"command": "sweep", "search": space.model_dump(mode="json")}
+        own = {"search": space.model_dump(mode="json")}
         folder.require_same({**own, **study.settings(source.images), **describe_recipes(recipes)})
         cache = places.open_cache()
         with ray_session(places.address, folder.path / "logs") as cluster:

@@ -60,17 +60,14 @@ def write_sweep(search: Search, plan: Plan, workshop: Workshop, notes: list[str]
     if not winner:
         raise UserError(f"Every trial failed; trials.csv has the causes. {trials[0].error}")
 
-    if few := [
-        name for name in plan.cohort.classes if name not in _comparable_classes(plan.cohort)
-    ]:
-        notes = [
-            *notes,
-            f"The trials' balanced accuracies leave out {', '.join(few)}, for too few people.",
-        ]
+    classes, comparable = plan.cohort.classes, _comparable_classes(plan.cohort)
+    if comparable and (few := ", ".join(name for name in classes if name not in comparable)):
+        notes = [*notes, f"The trials' balanced accuracies leave out {few}, for too few people."]
     best = plan_of(winner)
     write_bytes(out / "winner.toml", _as_toml(best.recipes[0], plan))
     sweep = {
         "ranking_people": len(np.unique(plan.cohort.person[plan.cohort.ranking_rows])),
+        "has_enough_people": bool(comparable),
         "winner": trials.index(winner),
         "names": [name_of(trial, search) for trial in trials],
         "trials": rows,
@@ -83,7 +80,7 @@ def _resample(plan: Plan, workshop: Workshop) -> Resampled:
     results = {recipe: [f.load_result() for f in plan.files(recipe)] for recipe in plan.recipes}
     scored = collect_held_out(plan, workshop, results).scored
     resampled = Resampled.of(scored.classes, *scored.at("subject"), plan.cohort.seed)
-    recalls = [f"recall_{name}" for name in _comparable_classes(plan.cohort)]
+    recalls = [f"recall_{name}" for name in _comparable_classes(plan.cohort) or scored.classes]
     for values in (resampled.scores, resampled.resamples):
         values["balanced_accuracy"] = sum(values[key] for key in recalls) / len(recalls)  # type: ignore[assignment]
     return resampled
@@ -91,9 +88,10 @@ def _resample(plan: Plan, workshop: Workshop) -> Resampled:
 
 def _comparable_classes(cohort: Cohort) -> list[str]:
     """Resampling two people finds no noise in them, so one lucky hit would look like a gain."""
-    counts = np.bincount(cohort.person_label)
-    enough = min(_FEWEST_TO_COMPARE, np.sort(counts)[-2])
-    return [name for name, count in zip(cohort.classes, counts, strict=True) if count >= enough]
+    scored = np.setdiff1d(cohort.person, cohort.person[cohort.ranking_rows])
+    counts = zip(cohort.classes, np.bincount(cohort.person_label[scored]), strict=True)
+    enough = [name for name, count in counts if count >= _FEWEST_TO_COMPARE]
+    return enough if len(enough) > 1 else []
 
 
 def _settings(trial: Trial, search: Search) -> dict[str, Any]:

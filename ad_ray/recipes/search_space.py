@@ -25,6 +25,10 @@ class Range(Strict):
     high: int | float
     log: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
         if self.low >= self.high or (self.log and self.low <= 0):
@@ -52,14 +56,22 @@ class SearchSpace(Strict):
     def _lists(self) -> list[list[Any]]:
         return [[v.low, v.high] if isinstance(v, Range) else v for v in self.space.values()]
 
+    @property
+    def size(self) -> int:
+        """The most points that it can give."""
+        has_range = any(isinstance(values, Range) for values in self.space.values())
+        return MOST_TRIALS if has_range else math.prod(map(len, self._lists()))
+
     def grid(self) -> Iterator[Point]:
         for values in itertools.product(*self._lists()):
             yield dict(zip(self.space, values, strict=True))
 
     def extremes(self) -> Iterator[tuple[str, Any]]:
-        """Each listed value, and each end of a range."""
-        for key, values in zip(self.space, self._lists(), strict=True):
+        """Each listed value, each end of a range, and a fraction if it can give one."""
+        for (key, given), values in zip(self.space.items(), self._lists(), strict=True):
             yield from ((key, value) for value in values)
+            if isinstance(given, Range) and not given.is_whole:
+                yield key, given.low + (given.high - given.low) / math.pi
 
 
 def parse_search_space(name: str, content: bytes) -> SearchSpace:

@@ -50,6 +50,8 @@ def _on_a_sweep(sweep: dict[str, Any]) -> str:
     if not sweep["winner"]:
         return f"{ranked}: no change to the recipe is shown to be better than noise."
     text = f"{ranked}. On the others its balanced accuracy is {winner['balanced_accuracy']:.1%}"
+    if not sweep["has_enough_people"]:
+        return f"{text}, but there are too few people to tell a gain from noise."
     if gain is None:
         return f"{text}; the trial with no strategy failed, so there is no comparison."
     judgement = "better than noise" if low > 0 else "worse" if high < 0 else "no better than noise"

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn, optim
 
-from ad_ray.errors import UserError
+from ad_ray.errors import StorageError
 from ad_ray.models.layers import trainable
 from ad_ray.storage import Location, metadata_of, write_bytes
 
@@ -112,4 +112,4 @@ def _read(path: Location) -> tuple[dict[str, Weights], History]:
             groups[group][name] = tensor
         return groups, History(**json.loads(metadata_of(content)["history"]))
     except SafetensorError as error:
-        raise UserError(f"{path} is damaged; delete it to train that fold again.") from error
+        raise StorageError(f"{path} is damaged; delete it to train that fold again.") from error

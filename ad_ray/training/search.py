@@ -13,6 +13,7 @@ from ad_ray.errors import UserError
 from ad_ray.recipes.schema import Recipe
 from ad_ray.recipes.search_space import Point, Range, SearchSpace
 from ad_ray.storage import Location, write_json
+from ad_ray.training.checkpoints import FoldFiles
 
 BASELINE = {"imbalance": "none"}
 _DRAWS_FOR_A_NEW_POINT = 50
@@ -42,7 +43,12 @@ class Search:
         self.trials = self._read() if record.is_file() else []
         for point in (BASELINE, *(() if space.trials else space.grid())):
             self._add(point)
+        for trial in self.trials:  # A damaged fold is trained again once it has been deleted.
+            folds = range(len(trial.fold_scores) if trial.status == "ok" else 0)
+            if not all(FoldFiles(record.parent / trial.key, n).result.is_file() for n in folds):
+                trial.status = "unfinished"
         self._waiting = [t for t in self.trials if t.status == "unfinished" or t.may_succeed_later]
+        self._most = space.size + 1
         self._asked: dict[str, optuna.Trial] = {}
         if space.trials:
             optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -63,7 +69,7 @@ class Search:
 
     @property
     def size(self) -> int:
-        return 1 + self.space.trials if self.space.trials else len(self.trials)
+        return min(1 + self.space.trials, self._most) if self.space.trials else len(self.trials)
 
     @property
     def left(self) -> int:
@@ -109,6 +115,6 @@ class Search:
 def _distribution(values: list[Any] | Range) -> Any:
     if not isinstance(values, Range):
         return CategoricalDistribution(values)
-    if isinstance(values.low, int) and isinstance(values.high, int):
-        return IntDistribution(values.low, values.high, values.log)
+    if values.is_whole:
+        return IntDistribution(int(values.low), int(values.high), values.log)
     return FloatDistribution(values.low, values.high, values.log)
