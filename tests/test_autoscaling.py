@@ -173,7 +173,7 @@ def test_a_folder_on_the_drivers_own_disk_is_refused(cluster, data, tmp_path):
         tmp_path / "out",
         check=False,
         prefix=on_own_disk(tmp_path, "10m"),
-        env=cluster.env,
+        env={**cluster.env, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"},
     )
     assert result.returncode == 1 and "node cannot see" in result.stderr
     assert "Found" not in result.stderr

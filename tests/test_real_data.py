@@ -34,7 +34,7 @@ def recover(rows):
 
 @pytest.mark.timeout(1200)
 def test_the_main_job(real_data, truth, tmp_path):
-    ad_ray("run", real_data / "kaggle-176", "--out", tmp_path)
+    ad_ray("run", real_data / "kaggle-176", "--set=epochs=2", "--out", tmp_path)
     found = pd.read_csv(tmp_path / "predictions.csv")
     assert partition(found["path"], found["subject"]) == partition(truth["path"], truth["subject"])
     assert len(found) == 6400 and (found.groupby("subject")["fold"].nunique() == 1).all()

@@ -1,5 +1,7 @@
 """`ad-ray sweep` on this machine, and the search behind it."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import SHORT_SWEEP, Page, ad_ray, metrics_of, on_own_disk, read_csv, recipe, refusal
@@ -10,10 +12,12 @@ from training_helpers import IMAGES
 from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.errors import UserError
 from ad_ray.inference.bundle import load_bundle
+from ad_ray.pipeline.run_folder import open_run_folder
 from ad_ray.pipeline.sweep import Places, Study, run_sweep
 from ad_ray.recipes.loading import with_changes
 from ad_ray.recipes.search_space import parse_search_space
 from ad_ray.storage import write_bytes
+from ad_ray.training.checkpoints import FoldFiles
 from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.protocols import subject_split
 from ad_ray.training.search import Search
@@ -95,9 +99,17 @@ def test_a_trial_can_be_data_parallel(sweep, phantoms, tmp_path):
     (tmp_path / "space.toml").write_text('space.imbalance = ["none"]')
     data = phantoms[0], "--labels", phantoms[1], "--cache", sweep[0] / "cache"
     search = "--space", tmp_path / "space.toml", "--workers=2", "--no-gpu"
+    # Ray Train starts for each fold, so the first comes from the sweep with one worker.
+    first = Path(read_csv(sweep[0] / "trials.csv")[0]["folder"], "fold-0.safetensors")
+    with open_run_folder(tmp_path / "out"):
+        write_bytes(tmp_path / "out" / first, (sweep[0] / first).read_bytes())
     ad_ray("sweep", *data, *SHORT_SWEEP, *search, "--out", tmp_path / "out")
     (two,), one = read_csv(tmp_path / "out" / "trials.csv"), read_csv(sweep[0] / "trials.csv")[0]
-    assert float(two["auc"]) == pytest.approx(float(one["auc"]), abs=0.03)
+    assert two["folder"] == one["folder"]
+    ours, theirs = (
+        FoldFiles(out / one["folder"], 1).load_result() for out in (tmp_path / "out", sweep[0])
+    )
+    np.testing.assert_allclose(ours.logits.softmax(1), theirs.logits.softmax(1), atol=0.05)
     assert "size 2" in (tmp_path / "out" / "logs" / "driver.log").read_text()
 
 

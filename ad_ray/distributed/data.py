@@ -1,10 +1,11 @@
 """Decode and preprocess shards with Ray Data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
-import ray.data
+import ray
 
 from ad_ray.data.cache import Cache, Shard, preprocess_shard
 from ad_ray.errors import StorageError, UserError, name_some
@@ -35,11 +36,17 @@ def fill_cache(
         # Bytes, not tensor columns, which cannot mix sizes.
         return {"id": row["id"], "pixels": result.pixels, "problems": "\0".join(result.problems)}
 
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = False
-    rows = ray.data.range(len(missing), override_num_blocks=len(missing)).map(preprocess_row)
+    rows: Iterable[dict[str, Any]]
+    if len(missing) == 1 and isinstance(missing[0].files[0], Path):
+        rows = [preprocess_row({"id": 0})]  # Done before Ray Data would have started.
+    else:
+        from ray import data
+
+        data.DataContext.get_current().enable_progress_bars = False
+        numbers = data.range(len(missing), override_num_blocks=len(missing))
+        rows = numbers.map(preprocess_row).iter_rows()
     problems = []
-    for done, row in enumerate(rows.iter_rows(), start=1):
+    for done, row in enumerate(rows, start=1):
         if row["id"] < 0:
             raise StorageError(row["problems"])
         if row["problems"]:
