@@ -9,6 +9,7 @@ from ad_ray.s3 import S3Path
 from ad_ray.storage import Location
 
 MAX_IMAGES = 100_000
+MAX_FILES = 500_000  # A DICOM series has a file for each of its slices.
 AUGMENTED = "augmented"
 _SUFFIXES = {".jpg", ".jpeg", ".png"}
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
@@ -22,7 +23,7 @@ _SPLITS = {
 }
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in _CLUTTER
 
 
@@ -32,7 +33,7 @@ def _fail(error: OSError) -> None:
 
 def _walk(root: Location) -> Iterator[str]:
     if isinstance(root, S3Path):
-        yield from (path for path in root.walk() if not any(map(_is_clutter, path.split("/"))))
+        yield from (path for path in root.walk() if not any(map(is_clutter, path.split("/"))))
         return
     visited = set()
     for folder, subfolders, names in os.walk(root, onerror=_fail, followlinks=True):
@@ -41,9 +42,9 @@ def _walk(root: Location) -> Iterator[str]:
         subfolders[:] = sorted(
             name
             for name in subfolders
-            if not _is_clutter(name) and (here / name).resolve() not in visited
+            if not is_clutter(name) and (here / name).resolve() not in visited
         )
-        yield from ((here.relative_to(root) / n).as_posix() for n in names if not _is_clutter(n))
+        yield from ((here.relative_to(root) / n).as_posix() for n in names if not is_clutter(n))
 
 
 def list_files(root: Location) -> tuple[list[str], list[str]]:
