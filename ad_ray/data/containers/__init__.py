@@ -1,0 +1,1 @@
+"""Archives, parquet and Hugging Face data sets, turned into plain folders."""

@@ -1,0 +1,155 @@
+"""Write the images of a parquet data set as files, and its other columns as a table."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ad_ray.data.containers.budget import Budget
+from ad_ray.data.containers.cards import class_names
+from ad_ray.data.folders import MAX_IMAGES, split_of
+from ad_ray.errors import UserError, name_some
+from ad_ray.storage import write_csv
+
+TABLE = ".table.csv"
+_BATCH_ROWS = 32
+_SPLITS = ("train", "validation", "test")
+_SIGNATURES = {
+    "jpg": rb"\xff\xd8\xff",
+    "png": rb"\x89PNG",
+    "dcm": rb".{128}DICM",
+    "tif": rb"II\*\0|MM\0\*",
+    "webp": rb"RIFF....WEBP",
+    "gif": rb"GIF8",
+    "bmp": rb"BM",
+}
+
+
+class Shard(NamedTuple):
+    name: str  # As the user knows it; `file` may be a temporary copy.
+    file: Path
+
+
+def split_in(name: str) -> str:
+    """From the words of a file's or folder's name."""
+    splits = (split_of(f"{word}/file") for word in re.split(r"[\W_]+", name))
+    return next((split for split in splits if split in _SPLITS), "")
+
+
+def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: object) -> None:
+    import pyarrow.parquet as pq
+
+    budget = Budget(shown_as, sum(shard.file.stat().st_size for shard in shards), folder)
+    footers = []
+    for shard in shards:
+        with _explained(shard):
+            footers.append(pq.read_metadata(shard.file))
+    if (count := sum(footer.num_rows for footer in footers)) > MAX_IMAGES:
+        raise UserError(f"{shown_as} holds more than {MAX_IMAGES:,} images, which is the limit.")
+    if not count:
+        raise UserError(f"{shown_as} holds no rows.")
+    groups = (footer.row_group(n) for footer in footers for n in range(footer.num_row_groups))
+    budget.require_room(sum(group.total_byte_size for group in groups))
+
+    rows = []
+    written: Counter[str] = Counter()
+    for shard in shards:
+        split = split_in(Path(shard.name).name) or split_in(Path(shard.name).parent.name)
+        (folder / split).mkdir(exist_ok=True)
+        for image, cells in _rows(shard, cards):
+            budget.spend(len(image) + len(str(cells)))
+            path = Path(split, f"{written[split]:06}.{_suffix(image)}")
+            (folder / path).write_bytes(image)
+            written[split] += 1
+            rows.append({"path": path.as_posix(), **cells})
+    header = list(dict.fromkeys(column for row in rows for column in row))
+    write_csv(folder / TABLE, header, ([row.get(column) for column in header] for row in rows))
+
+
+@contextmanager
+def _explained(shard: Shard) -> Iterator[None]:
+    from pyarrow import ArrowException
+
+    try:
+        yield
+    except (ArrowException, OSError, ValueError, OverflowError) as error:
+        raise UserError(
+            f"{shard.name} is damaged or truncated, or is not parquet. Download it again; "
+            "in a git clone, run `git lfs pull`."
+        ) from error
+
+
+def _suffix(image: bytes) -> str:
+    found = (suffix for suffix, start in _SIGNATURES.items() if re.match(start, image, re.DOTALL))
+    return next(found, "bin")
+
+
+def _rows(shard: Shard, cards: dict[str, str]) -> Iterator[tuple[bytes, dict[str, object]]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with (
+        _explained(shard),
+        pq.ParquetFile(
+            shard.file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+        ) as file,
+    ):
+        schema = file.schema_arrow
+        image_column = _image_column(shard, schema)
+        scalars = [f.name for f in schema if not pa.types.is_nested(f.type) and not _is_bytes(f)]
+        label_column = next((c for c in scalars if c.casefold() in ("label", "labels")), "")
+        others = {c: "source_path" if c.casefold() == "path" else c for c in scalars}
+        others.pop(label_column, None)
+        folders = list(reversed(Path(shard.name).parent.parts))
+        names = class_names(label_column, schema.metadata or {}, cards, folders)
+        for batch in file.iter_batches(_BATCH_ROWS, columns=[image_column, *scalars]):
+            for row in batch.to_pylist():
+                image = row[image_column]
+                if not (content := image["bytes"] if isinstance(image, dict) else image):
+                    raise UserError(
+                        f"{shard.name} has a row with no image bytes. Save the data set with its "
+                        "images embedded, or give the folder of images."
+                    )
+                label = _label(shard, row.get(label_column), names)
+                yield content, {"label": label, **{new: row[old] for old, new in others.items()}}
+
+
+def _is_bytes(field: Any) -> bool:
+    return str(field.type) in ("binary", "large_binary", "binary_view")
+
+
+def _image_column(shard: Shard, schema: Any) -> str:
+    found = [
+        field.name
+        for field in schema
+        if _is_bytes(field)
+        or any(part.name == f"{field.name}.bytes" and _is_bytes(part) for part in field.flatten())
+    ]
+    if "image" in found:
+        return "image"
+    if len(found) != 1:
+        raise UserError(
+            f"{shard.name} needs one column of encoded images, named 'image'. "
+            f"It has {name_some(schema.names, 6)}."
+        )
+    return found[0]
+
+
+def _label(shard: Shard, value: object, names: dict[int, str]) -> object:
+    if isinstance(value, float):  # pandas stores whole numbers so once one is missing.
+        value = None if value != value else int(value) if value.is_integer() else value
+    if value is None or value == -1:
+        return ""
+    if type(value) is not int:
+        return value
+    if not names:
+        raise UserError(
+            f"{shard.name} has numbers for labels, and no class names. Store the labels as text, "
+            'or put a dataset_infos.json beside it: {"default": {"features": {"label": '
+            '{"names": ["name of 0", "name of 1"]}}}}'
+        )
+    if value not in names:
+        raise UserError(f"{shard.name} has the label {value}, which its metadata does not name.")
+    return names[value]

@@ -1,0 +1,89 @@
+"""Keep unpacked folders in the cache. A folder is whole once its receipt describes it."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ad_ray.s3 import S3Path
+from ad_ray.storage import Location, for_each, write_bytes, write_json
+
+_RECEIPT = ".receipt.json"
+_DRAFT = ".draft-"
+_FORMAT = 1  # Raise it when the same input would be unpacked differently.
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def fingerprint(file: Location) -> str:
+    if isinstance(file, S3Path):
+        return file.etag()
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def local_copy(file: Location, scratch: Path) -> Path:
+    if isinstance(file, Path):
+        return file
+    copy = scratch / uuid.uuid4().hex
+    with file._explained() as client:
+        client.download_file(file.bucket, file.key, str(copy))
+    return copy
+
+
+def stored(cache: Location, identity: Iterable[object], fill: Callable[[Path], Path]) -> Location:
+    """The folder for `identity`. If it is missing, `fill` makes it inside a scratch folder."""
+    key = hashlib.sha256(json.dumps([_FORMAT, *identity]).encode()).hexdigest()[:24]
+    target = cache / "unpacked" / key
+    if _is_whole(target):
+        return target
+    drafts = target.parent if isinstance(target, Path) else None
+    if drafts:
+        drafts.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(drafts)
+    with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=drafts) as scratch:
+        _publish(fill(Path(scratch)), target)
+    return target
+
+
+def _is_whole(folder: Location) -> bool:
+    if not (receipt := folder / _RECEIPT).is_file():
+        return False
+    if isinstance(folder, S3Path):
+        return True
+    # Files are not synced one by one, so a power cut can leave some of them short.
+    with suppress(OSError, ValueError):
+        sizes = json.loads(receipt.read_bytes())
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    return False
+
+
+def _publish(draft: Path, target: Location) -> None:
+    files = (path for path in draft.rglob("*") if path.is_file())
+    sizes = {path.relative_to(draft).as_posix(): path.stat().st_size for path in files}
+    write_json(draft / _RECEIPT, sizes)
+    if isinstance(target, Path):
+        with suppress(OSError):  # Another command was first, or a damaged folder is in the way.
+            draft.rename(target)
+            return
+    if _is_whole(target):
+        return
+    # Every writer writes the same bytes atomically, so none can harm another.
+    for names in (sizes, [_RECEIPT]):
+        _copy({target / name: draft / name for name in names})
+
+
+def _copy(sources: dict[Location, Path]) -> None:
+    for_each(list(sources), lambda path: write_bytes(path, sources[path].read_bytes()))
+
+
+def _remove_abandoned(drafts: Path) -> None:
+    """A killed command cannot remove its own."""
+    for draft in drafts.glob(f"{_DRAFT}*"):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(draft)

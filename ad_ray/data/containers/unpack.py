@@ -1,0 +1,110 @@
+"""Turn a packed DATA argument into a plain folder."""
+
+import re
+import shutil
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from ad_ray.data.containers.archives import ARCHIVE_SUFFIXES, extract
+from ad_ray.data.containers.cards import read_cards
+from ad_ray.data.containers.hub import HUB_SCHEME, download
+from ad_ray.data.containers.parquet import TABLE, Shard, convert, split_in
+from ad_ray.data.containers.store import fingerprint, local_copy, stored
+from ad_ray.data.folders import _walk as walk
+from ad_ray.errors import UserError, name_some
+from ad_ray.storage import Location, for_each, locate
+
+_PARQUET = ".parquet"
+_PAPERWORK = {"", ".md", ".txt", ".json", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".pdf", ".py"}
+_HUB_SHARD = re.compile(r"-\d{5}-of-\d{5}")
+_MAX_PARQUET_DEPTH = 3  # As in wrapper/config/train/.
+_MAX_BYSTANDERS = 20  # Files beside packed data; a folder with more is plain.
+
+
+class Unpacked(NamedTuple):
+    root: Location  # A folder of ordinary files.
+    table: Location | None  # For parquet, a CSV: path, label and the other columns.
+
+
+def unpack(data: Location | str, cache: Location) -> Unpacked:
+    """A plain folder, or a path that does not exist, comes back unchanged."""
+    from_hub = str(data).startswith(HUB_SCHEME)
+    source = download(str(data)) if from_hub else locate(data)
+    if shards := _shards(source):
+        cards = read_cards(shards[0])
+        names = [(shard.parent.name, shard.name) for shard in shards]
+        identity = [names, for_each(shards, fingerprint), cards]
+        root = stored(cache, identity, partial(_from_parquet, shards, cards, data, source))
+    elif archive := _archive(source):
+        shown_as = f"{data}{str(archive).removeprefix(str(source))}"
+        root = stored(cache, [fingerprint(archive)], partial(_from_archive, archive, shown_as))
+    elif from_hub and isinstance(source, Path) and source.is_dir():
+        # The hub's cache holds links, on a disk that other nodes may not see.
+        files = {name: fingerprint(source / name) for name in sorted(walk(source))}
+        root = stored(cache, [files], lambda scratch: shutil.copytree(source, scratch / "files"))
+    else:
+        return Unpacked(source, None)
+    return Unpacked(root, root / TABLE if (root / TABLE).is_file() else None)
+
+
+def _packed_files(source: Location, suffixes: tuple[str, ...]) -> list[str]:
+    """Relative paths, or none for a folder of scans, of which only the start is listed."""
+    packed: list[str] = []
+    bystanders: list[str] = []
+    for path in walk(source) if source.is_dir() else ():
+        (packed if path.lower().endswith(suffixes) else bystanders).append(path)
+        if len(bystanders) > _MAX_BYSTANDERS:
+            return []
+    if any(PurePosixPath(path).suffix.lower() not in _PAPERWORK for path in bystanders):
+        # Beside pictures, such as a README's, only the hub's own naming marks the data.
+        packed = [path for path in packed if _HUB_SHARD.search(path)]
+    return sorted(packed)
+
+
+def _is_file_of(source: Location, suffixes: tuple[str, ...]) -> bool:
+    return source.name.lower().endswith(suffixes) and source.is_file()
+
+
+def _shards(source: Location) -> list[Location]:
+    if _is_file_of(source, (_PARQUET,)):
+        return [source]
+    paths = [p for p in _packed_files(source, (_PARQUET,)) if p.count("/") <= _MAX_PARQUET_DEPTH]
+    folders = (PurePosixPath(path).parent for path in paths)
+    configs = {f.parent if split_in(f.name) == f.name.casefold() else f for f in folders}
+    if len(configs) > 1:  # They often hold the same images, which would then count twice.
+        raise UserError(
+            f"There are parquet files in several folders: {name_some(sorted(configs))}. "
+            "Give the one to use."
+        )
+    return [source / path for path in paths]
+
+
+def _archive(source: Location) -> Location | None:
+    if _is_file_of(source, ARCHIVE_SUFFIXES):
+        return source
+    paths = _packed_files(source, ARCHIVE_SUFFIXES)
+    if len(paths) > 1:
+        raise UserError(
+            f"There are several archives: {name_some(paths)}. Give the one to use, "
+            "or unpack them into one folder."
+        )
+    return source / paths[0] if paths else None
+
+
+def _from_archive(archive: Location, shown_as: str, scratch: Path) -> Path:
+    (folder := scratch / "members").mkdir()
+    extract(local_copy(archive, scratch), folder, shown_as)
+    if shards := _shards(folder):
+        return _from_parquet(shards, read_cards(shards[0]), shown_as, folder, scratch)
+    return folder
+
+
+def _from_parquet(
+    shards: list[Location], cards: dict[str, str], shown_as: object, source: Location, scratch: Path
+) -> Path:
+    (folder := scratch / "images").mkdir()
+    names = (f"{shown_as}{str(shard).removeprefix(str(source))}" for shard in shards)
+    copies = (local_copy(shard, scratch) for shard in shards)
+    convert(list(map(Shard, names, copies)), cards, folder, shown_as)
+    return folder
