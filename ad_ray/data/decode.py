@@ -1,19 +1,26 @@
-"""File bytes to one grey uint8 slice, or a refusal. Training and serving both call this."""
+"""A picture's bytes to one grey uint8 slice, or a refusal; and the limits on reading files."""
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 from ad_ray.storage import Location, read_within
 
 MAX_FILE_BYTES = 32 * 2**20
+MAX_VOLUME_BYTES = 256 * 2**20
 MAX_PIXELS = 4096 * 4096
 MIN_SIDE = 16
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
+_JPEG_SIGNATURE = b"\xff\xd8"
+PICTURE_SIGNATURES = (_JPEG_SIGNATURE, b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_HEADER_BYTES = 2**21
 _TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS:,} pixels"
 
@@ -30,34 +37,64 @@ _UPRIGHT = {
 
 
 def read_scan(path: Location) -> bytes:
+    # DICOM files often have no suffix, so it is pictures that are told by theirs.
+    limit = MAX_FILE_BYTES if path.name.lower().endswith(PICTURE_SUFFIXES) else MAX_VOLUME_BYTES
     try:
         if isinstance(path, Path) and not path.is_file():
             raise BadImageError("there is no such file")
-        if (content := read_within(path, MAX_FILE_BYTES)) is None:
-            raise TooLargeError(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
+        if (content := read_within(path, limit)) is None:
+            raise TooLargeError(f"the file is larger than {limit >> 20} MiB")
     except OSError as error:
         raise BadImageError(f"the file cannot be read ({error.strerror})") from error
     return content
 
 
+@contextmanager
+def refusing_damage() -> Iterator[None]:
+    """Parsers meet bad bytes with warnings and every kind of exception; callers get one."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except BadImageError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise TooLargeError(_TOO_MANY_PIXELS) from error
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise BadImageError(f"the file is damaged ({cause})") from error
+
+
+def require_usable_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise TooLargeError(_TOO_MANY_PIXELS)
+    if min(height, width) < MIN_SIDE:
+        raise BadImageError(f"the image is smaller than {MIN_SIDE}×{MIN_SIDE} pixels")
+
+
+def picture_shape(content: bytes) -> tuple[int, int]:
+    """Height and width as stored, from the header."""
+    if content.startswith(_JPEG_SIGNATURE):  # Several times as fast as Pillow.
+        return simplejpeg.decode_jpeg_header(content)[:2]
+    with refusing_damage():
+        return _open(content).size[::-1]
+
+
+@refusing_damage()
 def decode(content: bytes) -> np.ndarray:
     if not content:
         raise BadImageError("the file is empty")
-    try:
-        image = _open(content)
-        if image.format == "PNG":
-            _open(content).verify()  # Loading alone skips the pixel data's checksums.
-            pixels = _png_pixels(image)
-        else:
-            # Pillow and OpenCV fill in a JPEG's missing bytes without a word.
-            pixels = simplejpeg.decode_jpeg(content, colorspace="GRAY", strict=True)[..., 0]
-        mirror, turns = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (False, 0))
-    except UnidentifiedImageError as error:
-        raise UnsupportedFormatError("the file is not a readable JPEG or PNG") from error
-    except Image.DecompressionBombError as error:
-        raise TooLargeError(_TOO_MANY_PIXELS) from error
-    except (OSError, ValueError, SyntaxError, IndexError) as error:
-        raise BadImageError(f"the file is damaged ({error})") from error
+    image = _open(content)
+    require_usable_size(*image.size)
+    if image.format == "PNG":
+        _open(content).verify()  # Loading alone skips the pixel data's checksums.
+        pixels = _grey_pixels(image)
+    elif isinstance(image, TiffImageFile):
+        pixels = _tiff_pixels(image)
+    else:
+        # Pillow and OpenCV fill in a JPEG's missing bytes without a word.
+        pixels = simplejpeg.decode_jpeg(content, colorspace="GRAY", strict=True)[..., 0]
+    # Pillow turns a TIFF as it loads, and drops the tag.
+    mirror, turns = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (False, 0))
     if pixels.min() == pixels.max():
         raise BadImageError("the image is blank")
     return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, turns))
@@ -65,24 +102,53 @@ def decode(content: bytes) -> np.ndarray:
 
 def _open(content: bytes) -> Image.Image:
     """Reads the header only, so that a huge image is refused before it takes memory."""
-    if content.startswith(b"\xff\xd8"):  # Pillow steps through a JPEG's padding a byte at a time.
+    if content.startswith(_JPEG_SIGNATURE):  # Pillow steps through padding a byte at a time.
         content = content[:_JPEG_HEADER_BYTES]
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        image = Image.open(io.BytesIO(content), formats=["JPEG", "PNG"])
-    if image.width * image.height > MAX_PIXELS:
+    try:
+        return Image.open(io.BytesIO(content), formats=["JPEG", "PNG", "TIFF"])
+    except UnidentifiedImageError as error:
+        raise UnsupportedFormatError("the file is not a readable JPEG, PNG or TIFF") from error
+
+
+def _tiff_pixels(image: TiffImageFile) -> np.ndarray:
+    if image.is_animated:
+        raise UnsupportedFormatError(
+            "the TIFF has several pages and no orientation; save it as NIfTI, or one file a slice"
+        )
+    tags = image.tag_v2
+    if tags.get(ExifTags.Base.TileWidth, 0) * tags.get(ExifTags.Base.TileLength, 0) > MAX_PIXELS:
         raise TooLargeError(_TOO_MANY_PIXELS)
-    if min(image.size) < MIN_SIDE:
-        raise BadImageError(f"the image is smaller than {MIN_SIDE}×{MIN_SIDE} pixels")
-    return image
+    pixels = _grey_pixels(image)
+    # Pillow inverts a white-is-zero file only up to 8 bits.
+    inverted = _is_deep(image) and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return 255 - pixels if inverted else pixels
 
 
-def _png_pixels(image: Image.Image) -> np.ndarray:
-    if image.mode == "I;16":
-        # Scanners keep 10 or 12 bits in 16: scale by the bits in use, not by the container.
-        deep = np.asarray(image)
-        full_scale = 2 ** max(8, int(deep.max()).bit_length()) - 1
-        return np.rint(deep * (255 / full_scale)).astype(np.uint8)
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _grey_pixels(image: Image.Image) -> np.ndarray:
+    if _is_deep(image):
+        return _to_eight_bits(np.asarray(image))
     if image.has_transparency_data:
         black = Image.new("RGBA", image.size, "black")
         image = Image.alpha_composite(black, image.convert("RGBA"))
     return np.asarray(image.convert("L"))
+
+
+def _to_eight_bits(deep: np.ndarray) -> np.ndarray:
+    if deep.dtype.kind == "f" or deep.min() < 0:
+        deep = without_gaps(deep).astype(np.float64)
+        deep -= deep.min()
+        full_scale = deep.max() or 1
+    else:
+        # Scanners keep 10 or 12 bits in 16: scale by the bits in use, not by the container.
+        full_scale = 2 ** max(8, int(deep.max()).bit_length()) - 1
+    return np.rint(deep * (255 / full_scale)).astype(np.uint8)
+
+
+def without_gaps(values: np.ndarray) -> np.ndarray:
+    """NaN and infinities become background: zero, or the lowest value if that is lower."""
+    finite = np.isfinite(values)
+    return values if finite.all() else np.where(finite, values, values.min(where=finite, initial=0))

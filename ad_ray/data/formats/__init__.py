@@ -1,0 +1,1 @@
+"""Which files make a scan, and how each format becomes axial slices."""

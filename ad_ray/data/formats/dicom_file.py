@@ -1,0 +1,101 @@
+"""One DICOM file's tags and pixels, within limits that pydicom does not set."""
+
+import io
+import zlib
+
+import numpy as np
+from PIL import Image
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.encaps import generate_frames
+from pydicom.filereader import read_dataset
+from pydicom.pixels import get_decoder
+
+from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
+
+_PREAMBLE_BYTES = 132
+_MAX_HEADER_BYTES = 2**23
+_MAX_READS = 500_000
+_FIRST_PIXEL_TAG, _LAST_PIXEL_TAG = 0x7FE00008, 0x7FE00010
+_READ_BY_PILLOW = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEG2000Lossless, uid.JPEG2000)
+_HOW_TO_CONVERT = "convert it with dcm2niix or gdcmconv --raw"
+
+
+class _RationedBytes(io.BytesIO):
+    """Millions of empty tags fit in a small file, and would keep pydicom busy for minutes."""
+
+    reads = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self.reads += 1
+        if self.reads > _MAX_READS:
+            raise TooLargeError("the DICOM header has too many tags")
+        return super().read(size)
+
+
+def read_tags(content: bytes, pixel_bytes: int = 0) -> Dataset:
+    """The header, and the pixel data too if given room for it."""
+    file = _RationedBytes(content)
+    file.seek(_PREAMBLE_BYTES)
+    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
+    syntax = meta.TransferSyntaxUID
+    if not syntax.is_transfer_syntax:
+        raise UnsupportedFormatError(f"the DICOM encoding is a private one; {_HOW_TO_CONVERT}")
+    body, limit = memoryview(content)[file.tell() :], _MAX_HEADER_BYTES + pixel_bytes
+    if syntax.is_deflated:  # dcmread would inflate all of it.
+        body = memoryview(zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limit))
+    end = _LAST_PIXEL_TAG + 1 if pixel_bytes else _FIRST_PIXEL_TAG
+    file = _RationedBytes(body[:limit])
+    tags = read_dataset(
+        file, syntax.is_implicit_VR, syntax.is_little_endian, stop_when=lambda tag, *_: tag >= end
+    )
+    if file.tell() >= limit:
+        raise TooLargeError("the DICOM file holds far more data than its image needs")
+    tags.file_meta = FileMetaDataset(meta)
+    return tags
+
+
+def shape_of(tags: Dataset) -> tuple[int, int, int]:
+    """Frames, rows and columns."""
+    if not (tags.get("Rows") and tags.get("Columns")):
+        raise UnsupportedFormatError("the DICOM file holds no image")
+    return max(1, int(tags.get("NumberOfFrames") or 1)), int(tags.Rows), int(tags.Columns)
+
+
+def read_frames(content: bytes, shape: tuple[int, int, int]) -> np.ndarray:
+    """The stored values, given a shape that is already known to be within the limits."""
+    frames, rows, columns = shape
+    tags = read_tags(content, 4 * frames * rows * columns)
+    if tags.get("PhotometricInterpretation") not in ("MONOCHROME1", "MONOCHROME2"):
+        raise UnsupportedFormatError("the DICOM image is in colour, not grey")
+    if tags.SamplesPerPixel != 1 or tags.BitsAllocated > 32 or shape_of(tags) != shape:
+        raise BadImageError("the DICOM header contradicts itself")
+    syntax = tags.file_meta.TransferSyntaxUID
+    if syntax.is_compressed:
+        _require_safe_to_expand(tags, shape)
+    decoder = get_decoder(syntax)
+    # Named, so that another installed plugin cannot change the pixels.
+    plugin = "pillow" if syntax in _READ_BY_PILLOW else "pydicom" if syntax.is_compressed else ""
+    return decoder.as_array(tags, decoding_plugin=plugin)[0].reshape(shape)
+
+
+def _require_safe_to_expand(tags: Dataset, shape: tuple[int, int, int]) -> None:
+    """Decoders trust the size in each compressed frame, and the frames' count, not the header."""
+    frames, rows, columns = shape
+    syntax = tags.file_meta.TransferSyntaxUID
+    deep_jpeg = syntax == uid.JPEGExtended12Bit and tags.BitsStored > 8
+    if deep_jpeg or syntax not in (*_READ_BY_PILLOW, uid.RLELossless):
+        raise UnsupportedFormatError(
+            f"the DICOM compression ({syntax.name}) needs another library, such as GDCM; "
+            + _HOW_TO_CONVERT
+        )
+    tags.pop("ExtendedOffsetTable", None)  # The decoder must find the frames that are checked here.
+    for count, frame in enumerate(generate_frames(tags.PixelData, number_of_frames=frames), 1):
+        if syntax == uid.RLELossless:
+            fits = len(frame) <= 64 + 2 * rows * columns * tags.BitsAllocated // 8
+        else:
+            fits = Image.open(io.BytesIO(frame), formats=["JPEG", "JPEG2000"]).size == (
+                columns,
+                rows,
+            )
+        if not fits or count > frames:
+            raise BadImageError("the compressed pixels do not match the DICOM header's size")

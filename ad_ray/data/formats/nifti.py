@@ -1,0 +1,103 @@
+"""NIfTI-1, NIfTI-2 and Analyze: single files and pairs, plain or gzipped."""
+
+import gzip
+import io
+import logging
+import math
+from typing import Any
+
+import numpy as np
+
+from ad_ray.data.formats.part import Part, require_few_voxels
+from ad_ray.data.formats.volume import Volume
+from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
+
+_GZIP_SIGNATURE = b"\x1f\x8b\x08"
+_FIRST_BYTES, _SECOND_BYTES = 348, 540  # The header of each version, which starts with its size.
+_HEADER_SIZES = {
+    size.to_bytes(4, order): size
+    for size in (_FIRST_BYTES, _SECOND_BYTES)
+    for order in ("little", "big")
+}
+_MAX_EXTENSION_BYTES = 2**24
+_MAX_PADDING_BYTES = 4096
+_NO_ORIENTATION = (
+    "its header gives no orientation, so it is taken as stored right to left, back to front "
+    "and bottom to top (the Analyze convention)"
+)
+# Outside the logging tree: nibabel reports each header field that it mends.
+_SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
+
+
+def kind_of(content: bytes) -> str:
+    """From the signature alone."""
+    if not (block := _header_block(content)):
+        return "other"
+    magic = block[4:7] if len(block) == _SECOND_BYTES else block[344:347]
+    return "nifti" if magic in (b"n+1", b"n+2") else "header"
+
+
+def peek(content: bytes) -> Part:
+    header = _header(content)
+    oriented = header.get("sform_code") or header.get("qform_code")
+    return Part(kind_of(content), _shape(header), note="" if oriented else _NO_ORIENTATION)
+
+
+def read(content: bytes, image: bytes | None = None) -> Volume:
+    """A single file, or a pair's header and its .img."""
+    header = _header(content)
+    shape, dtype, offset = _shape(header), header.get_data_dtype(), header.get_data_offset()
+    if min(shape) < 1 or offset < 0:
+        raise BadImageError("the header declares an impossible size")
+    if len(shape) > 3:
+        raise UnsupportedFormatError(
+            f"the file holds {math.prod(shape[3:]):,} volumes (4D); save the one to use by itself"
+        )
+    require_few_voxels(shape)
+    if offset > _MAX_EXTENSION_BYTES:
+        raise TooLargeError(f"the header is larger than {_MAX_EXTENSION_BYTES >> 20} MiB")
+    if dtype.kind not in "iuf" or dtype.itemsize > 8:
+        label = header.get_value_label("datatype")
+        raise UnsupportedFormatError(f"the voxels are {label}, not grey values of up to 64 bits")
+    if image is None:
+        image, offset = content, max(offset, header.single_vox_offset)
+
+    size = offset + math.prod(shape) * dtype.itemsize
+    # Asking for more than is due makes gzip reach its checksum.
+    stored = _first_bytes(image, size + _MAX_PADDING_BYTES + 1)
+    if not size <= len(stored) <= size + _MAX_PADDING_BYTES:
+        amount = "fewer" if len(stored) < size else "more"
+        raise BadImageError(f"the file holds {amount} voxels than its header declares")
+    voxels = np.ndarray((*shape, 1, 1)[:3], dtype, stored, offset, order="F")
+    slope, intercept = header.get_slope_inter()
+    if slope is not None and (slope, intercept) != (1, 0):
+        voxels = voxels.astype(np.float32) * slope + intercept
+    return Volume(voxels, header.get_best_affine()[:3, :3])
+
+
+def _first_bytes(content: bytes, count: int) -> bytes:
+    if not content.startswith(_GZIP_SIGNATURE):
+        return content[:count]
+    with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
+        return file.read(count)
+
+
+def _header_block(content: bytes) -> bytes:
+    return _first_bytes(content, _HEADER_SIZES.get(_first_bytes(content, 4), 0))
+
+
+def _header(content: bytes) -> Any:
+    """Without its extensions, which nibabel's own loading would read however large."""
+    import nibabel
+
+    block = _header_block(content)
+    versions = (nibabel.Nifti2Header, nibabel.Nifti1Header)
+    version = next((v for v in versions if v.may_contain_header(block)), nibabel.AnalyzeHeader)
+    header = version(block, check=False)
+    header.check_fix(_SILENT)
+    return header
+
+
+def _shape(header: Any) -> tuple[int, ...]:
+    shape = tuple(header.get_data_shape())
+    return shape[:3] + tuple(side for side in shape[3:] if side != 1)
