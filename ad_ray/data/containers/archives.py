@@ -31,7 +31,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError)
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _DISK_BLOCK = 4096  # What even an empty member costs.
-_MAX_NAME_LENGTH = 900  # S3 keys end at 1,024 bytes.
+_MAX_NAME, _MAX_PATH = 255, 800  # Bytes; S3's keys end at 1,024.
 _MAX_DEPTH = 64
 _ZIP_ENCRYPTED, _ZIP_UTF8, _ZIP_UNICODE_FIELD = 0x1, 0x800, 0x7075
 
@@ -55,7 +55,7 @@ def extract(archive: Path, folder: Path, shown_as: object) -> None:
             _write(member, folder)
     except _Refusal as refusal:
         raise UserError(f"{shown_as} {refusal}") from None
-    except (*_DAMAGE, NotImplementedError, OSError) as error:
+    except (*_DAMAGE, NotImplementedError, RecursionError, OSError) as error:
         # Decompressors raise OSError too, and a damaged offset makes a seek invalid.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
@@ -74,7 +74,8 @@ def _parts(name: str) -> list[str]:
         raise _Refusal(
             f"has a member that escapes its folder: {name[:200]!r}. Pack it with relative paths."
         )
-    if len(path) > _MAX_NAME_LENGTH or len(parts) > _MAX_DEPTH:
+    sizes = [len(part.encode()) for part in parts]
+    if len(sizes) > _MAX_DEPTH or sum(sizes) > _MAX_PATH or max(sizes, default=0) > _MAX_NAME:
         raise _Refusal(f"has a member whose name is too long: {name[:60]!r}…")
     return parts
 

@@ -30,10 +30,8 @@ def class_names(
     column: str, schema_metadata: dict[bytes, bytes], cards: dict[str, str], folders: list[str]
 ) -> dict[int, str]:
     """Empty if no source names them. `folders` tell which of several configurations is meant."""
-    from yaml import YAMLError
-
     for source in (schema_metadata.get(b"huggingface"), *cards.values()):
-        with suppress(ValueError, LookupError, TypeError, AttributeError, YAMLError):
+        with suppress(Exception):  # Free-form YAML or JSON, of which any part may be absent or odd.
             configs = dict(_configs(source or ""))
             meant = [configs[name] for name in (*folders, "default") if name in configs][:1]
             first, *others = (_names(info, column) for info in meant or configs.values())

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ad_ray.data.containers.budget import Budget
 from ad_ray.data.containers.cards import class_names
-from ad_ray.data.folders import MAX_IMAGES, split_of
+from ad_ray.data.folders import require_few_enough, split_of
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import write_csv
 
@@ -30,15 +30,16 @@ _SIGNATURES = {
 class Shard(NamedTuple):
     name: str  # As the user knows it; `file` may be a temporary copy.
     file: Path
+    split: str
 
 
-def split_in(name: str) -> str:
-    """From the words of a file's or folder's name."""
-    splits = (split_of(f"{word}/file") for word in re.split(r"[\W_]+", name))
+def split_named(*names: str) -> str:
+    """The first that names a split, in our spelling, else empty."""
+    splits = (split_of(f"{name}/file") for name in names)
     return next((split for split in splits if split in _SPLITS), "")
 
 
-def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: object) -> None:
+def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: Any) -> None:
     import pyarrow.parquet as pq
 
     budget = Budget(shown_as, sum(shard.file.stat().st_size for shard in shards), folder)
@@ -46,8 +47,8 @@ def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: 
     for shard in shards:
         with _explained(shard):
             footers.append(pq.read_metadata(shard.file))
-    if (count := sum(footer.num_rows for footer in footers)) > MAX_IMAGES:
-        raise UserError(f"{shown_as} holds more than {MAX_IMAGES:,} images, which is the limit.")
+    count = sum(footer.num_rows for footer in footers)
+    require_few_enough(shown_as, count)
     if not count:
         raise UserError(f"{shown_as} holds no rows.")
     groups = (footer.row_group(n) for footer in footers for n in range(footer.num_row_groups))
@@ -56,7 +57,7 @@ def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: 
     rows = []
     written: Counter[str] = Counter()
     for shard in shards:
-        split = split_in(Path(shard.name).name) or split_in(Path(shard.name).parent.name)
+        split = shard.split
         (folder / split).mkdir(exist_ok=True)
         for image, cells in _rows(shard, cards):
             budget.spend(len(image) + len(str(cells)))

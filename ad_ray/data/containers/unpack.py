@@ -9,14 +9,15 @@ from typing import NamedTuple
 from ad_ray.data.containers.archives import ARCHIVE_SUFFIXES, extract
 from ad_ray.data.containers.cards import read_cards
 from ad_ray.data.containers.hub import HUB_SCHEME, download
-from ad_ray.data.containers.parquet import TABLE, Shard, convert, split_in
+from ad_ray.data.containers.parquet import TABLE, Shard, convert, split_named
 from ad_ray.data.containers.store import fingerprint, local_copy, stored
 from ad_ray.data.folders import _walk as walk
+from ad_ray.data.folders import is_clutter
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location, for_each, locate
 
 _PARQUET = ".parquet"
-_PAPERWORK = {"", ".md", ".txt", ".json", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".pdf", ".py"}
+_PAPERWORK = re.compile(r"(\.(md|txt|json|ya?ml|[ct]sv|xlsx|pdf|py)|licen[cs]e|readme)$", re.I)
 _HUB_SHARD = re.compile(r"-\d{5}-of-\d{5}")
 _MAX_PARQUET_DEPTH = 3  # As in wrapper/config/train/.
 _MAX_BYSTANDERS = 20  # Files beside packed data; a folder with more is plain.
@@ -33,16 +34,17 @@ def unpack(data: Location | str, cache: Location) -> Unpacked:
     source = download(str(data)) if from_hub else locate(data)
     if shards := _shards(source):
         cards = read_cards(shards[0])
-        names = [(shard.parent.name, shard.name) for shard in shards]
-        identity = [names, for_each(shards, fingerprint), cards]
+        # A card may give each folder its own class names.
+        folders = str(shards[0]).split("/")[-3:-1] if cards else []
+        identity = [list(map(_split, shards)), for_each(shards, fingerprint), cards, folders]
         root = stored(cache, identity, partial(_from_parquet, shards, cards, data, source))
     elif archive := _archive(source):
-        shown_as = f"{data}{str(archive).removeprefix(str(source))}"
+        shown_as = _name(archive, source, data)
         root = stored(cache, [fingerprint(archive)], partial(_from_archive, archive, shown_as))
     elif from_hub and isinstance(source, Path) and source.is_dir():
         # The hub's cache holds links, on a disk that other nodes may not see.
         files = {name: fingerprint(source / name) for name in sorted(walk(source))}
-        root = stored(cache, [files], lambda scratch: shutil.copytree(source, scratch / "files"))
+        root = stored(cache, [files], partial(_from_folder, source))
     else:
         return Unpacked(source, None)
     return Unpacked(root, root / TABLE if (root / TABLE).is_file() else None)
@@ -56,7 +58,7 @@ def _packed_files(source: Location, suffixes: tuple[str, ...]) -> list[str]:
         (packed if path.lower().endswith(suffixes) else bystanders).append(path)
         if len(bystanders) > _MAX_BYSTANDERS:
             return []
-    if any(PurePosixPath(path).suffix.lower() not in _PAPERWORK for path in bystanders):
+    if not all(map(_PAPERWORK.search, bystanders)):
         # Beside pictures, such as a README's, only the hub's own naming marks the data.
         packed = [path for path in packed if _HUB_SHARD.search(path)]
     return sorted(packed)
@@ -71,13 +73,17 @@ def _shards(source: Location) -> list[Location]:
         return [source]
     paths = [p for p in _packed_files(source, (_PARQUET,)) if p.count("/") <= _MAX_PARQUET_DEPTH]
     folders = (PurePosixPath(path).parent for path in paths)
-    configs = {f.parent if split_in(f.name) == f.name.casefold() else f for f in folders}
+    configs = {f.parent if split_named(f.name) else f for f in folders}
     if len(configs) > 1:  # They often hold the same images, which would then count twice.
         raise UserError(
             f"There are parquet files in several folders: {name_some(sorted(configs))}. "
             "Give the one to use."
         )
     return [source / path for path in paths]
+
+
+def _split(shard: Location) -> str:
+    return split_named(*re.split(r"[\W_]+", shard.name), shard.absolute().parent.name)
 
 
 def _archive(source: Location) -> Location | None:
@@ -92,6 +98,13 @@ def _archive(source: Location) -> Location | None:
     return source / paths[0] if paths else None
 
 
+def _name(file: Location, source: Location, shown_as: object) -> str:
+    """For messages: `file`, below what the user gave and not below our copy of it."""
+    if str(source) == str(shown_as):
+        return str(file)
+    return f"{shown_as}{str(file).removeprefix(str(source))}"
+
+
 def _from_archive(archive: Location, shown_as: str, scratch: Path) -> Path:
     (folder := scratch / "members").mkdir()
     extract(local_copy(archive, scratch), folder, shown_as)
@@ -100,11 +113,15 @@ def _from_archive(archive: Location, shown_as: str, scratch: Path) -> Path:
     return folder
 
 
+def _from_folder(source: Path, scratch: Path) -> Path:
+    return shutil.copytree(source, scratch / "files", ignore=lambda _, n: [*filter(is_clutter, n)])
+
+
 def _from_parquet(
     shards: list[Location], cards: dict[str, str], shown_as: object, source: Location, scratch: Path
 ) -> Path:
     (folder := scratch / "images").mkdir()
-    names = (f"{shown_as}{str(shard).removeprefix(str(source))}" for shard in shards)
+    names = (_name(shard, source, shown_as) for shard in shards)
     copies = (local_copy(shard, scratch) for shard in shards)
-    convert(list(map(Shard, names, copies)), cards, folder, shown_as)
+    convert(list(map(Shard, names, copies, map(_split, shards))), cards, folder, shown_as)
     return folder
