@@ -183,9 +183,9 @@ def zip_with_link():
     return zipped({info: b"a"})
 
 
-def encrypted_zip():
+def zip_with_entry_byte(offset, value):
     content = bytearray(zipped(FILES))
-    content[content.index(b"PK\1\2") + 8] |= 1
+    content[content.index(b"PK\1\2") + offset] = value
     return content
 
 
@@ -199,7 +199,8 @@ BAD_FILES = {
     "file-and-folder.tar": (tarred({"a": b"1", "a/b/c": b"2"}), "two members with one name"),
     "long.zip": (zipped({"a" * 300: b""}), "too long"),
     "deep.zip": (zipped({"a/" * 100 + "b": b""}), "too long"),
-    "secret.zip": (encrypted_zip(), "encrypted"),
+    "secret.zip": (zip_with_entry_byte(8, 1), "encrypted"),
+    "long-comment.zip": (zip_with_entry_byte(32, 255), "damaged"),
     "bzip.zip": (zipped(FILES, zipfile.ZIP_BZIP2), "unsupported compression"),
     "empty.zip": (zipped(CLUTTER), "holds no files"),
     "between-members.tar": (tarred({"a": PNG, "b": PNG})[:1024], "truncated"),

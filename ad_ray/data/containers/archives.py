@@ -125,6 +125,8 @@ def _zip_members(archive: Path, budget: Budget) -> Iterator[_Member]:
     with zipfile.ZipFile(archive) as zipped:
         infos = zipped.infolist()
         _require_few(len(infos))
+        if any(b"PK\1\2" in info.comment for info in infos):  # They would be dropped in silence.
+            raise zipfile.BadZipFile("an entry's length covers the entries after it")
         budget.spend(sum(info.file_size + _DISK_BLOCK for info in infos))
         if any(info.flag_bits & _ZIP_ENCRYPTED for info in infos):
             raise _Refusal("is encrypted. Unpack it yourself and give the folder.")
