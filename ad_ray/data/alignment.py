@@ -82,7 +82,7 @@ def warped_onto(target: np.ndarray, moving: np.ndarray) -> np.ndarray:
     search.setPatchStride(6)
     search.setGradientDescentIterations(8)
     flow = _blur(search.calc(target, moving, None), _WARP_SIGMA)  # type: ignore[call-overload]
-    return cv2.remap(moving, _GRID + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(moving, _GRID + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
 
 
 def _blur(image: np.ndarray, sigma: float) -> np.ndarray:
