@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from ad_ray.data.decode import decode
+from ad_ray.data.decode import MAX_FILE_BYTES, MAX_VOLUME_BYTES, decode, read_scan
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 
 SLICE = phantom_head("NonDemented", 1, np.random.default_rng(0))[0]
 JPEG, PNG = encode(SLICE, "JPEG", quality=95), encode(SLICE)
+TIFF = encode(SLICE.astype(np.uint16), "TIFF")
 
 
 @pytest.mark.parametrize(
@@ -26,8 +27,47 @@ JPEG, PNG = encode(SLICE, "JPEG", quality=95), encode(SLICE)
     ],
     ids=["grey", "rgb", "rgba", "grey-alpha", "palette", "16-bit", "12-in-16", "8-in-16"],
 )
-def test_lossless_copies_give_the_same_pixels(copy):
-    np.testing.assert_array_equal(decode(encode(copy)), SLICE)
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_lossless_copies_give_the_same_pixels(copy, kind):
+    np.testing.assert_array_equal(decode(encode(copy, kind)), SLICE)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "options"),
+    [
+        (SLICE.astype(">u2"), {}),
+        (SLICE.astype(np.int32), {"compression": "tiff_lzw"}),
+        (SLICE, {"big_tiff": True}),
+        (65535 - SLICE.astype(np.uint16) * 257, {"tiffinfo": {262: 0}}),
+    ],
+    ids=["big-endian", "32-bit-lzw", "bigtiff", "white-is-zero"],
+)
+def test_tiff_flavours(pixels, options):
+    np.testing.assert_array_equal(decode(encode(pixels, "TIFF", **options)), SLICE)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1 / 255, 0), (0.02, -2), (1000, 0)])
+def test_a_float_tiff_is_stretched_to_the_full_range(scale, shift):
+    pixels = SLICE.astype(np.float32) * scale + shift
+    pixels[0, 0] = np.nan
+    stretched = SLICE * (255 / SLICE.max())
+    np.testing.assert_allclose(decode(encode(pixels, "TIFF")), stretched, atol=0.51)
+
+
+def test_a_tiff_of_several_pages_is_refused():
+    content = encode(SLICE, "TIFF", save_all=True, append_images=[Image.fromarray(SLICE)])
+    with pytest.raises(UnsupportedFormatError, match="several pages"):
+        decode(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"), [("a.JPG", MAX_FILE_BYTES), ("a.nii.gz", MAX_VOLUME_BYTES)]
+)
+def test_the_limit_on_a_file_follows_its_suffix(tmp_path, name, limit):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(limit + 1)
+    with pytest.raises(TooLargeError, match=f"{limit >> 20} MiB"):
+        read_scan(tmp_path / name)
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
@@ -45,10 +85,11 @@ def test_a_transparent_background_is_black():
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_orientation_is_applied_as_viewers_do(orientation):
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_exif_orientation_is_applied_as_viewers_do(orientation, kind):
     image = Image.fromarray(SLICE)
     image.getexif()[0x0112] = orientation
-    content = encode(image, exif=image.getexif())
+    content = encode(image, kind, exif=image.getexif())
     np.testing.assert_array_equal(decode(content), np.asarray(ImageOps.exif_transpose(image)))
 
 
@@ -60,10 +101,11 @@ def test_exif_orientation_is_applied_as_viewers_do(orientation):
         (JPEG[:1500] + JPEG[2200:], "damaged"),
         (PNG[:1500], "damaged"),
         (PNG[:900] + bytes([PNG[900] ^ 1]) + PNG[901:], "damaged"),
+        (TIFF[:1500], "damaged"),
         (encode(SLICE * 0), "blank"),
         (encode(SLICE[50:54]), "smaller"),
     ],
-    ids=["empty", "cut", "hole", "cut-png", "flipped-bit", "blank", "tiny"],
+    ids=["empty", "cut", "hole", "cut-png", "flipped-bit", "cut-tiff", "blank", "tiny"],
 )
 def test_bad_files_are_refused(content, cause):
     with pytest.raises(BadImageError, match=cause):
@@ -82,7 +124,12 @@ def test_a_huge_image_is_refused_from_its_header(side):
         decode(PNG[:12] + header + struct.pack(">I", zlib.crc32(header)) + PNG[33:])
 
 
-@given(st.sampled_from([JPEG, PNG]), st.integers(0, 700), st.binary(max_size=6), st.integers(0, 6))
+@given(
+    st.sampled_from([JPEG, PNG, TIFF]),
+    st.integers(0, 700),
+    st.binary(max_size=6),
+    st.integers(0, 6),
+)
 def test_any_damage_gives_pixels_or_a_refusal(content, position, inserted, removed):
     try:
         pixels = decode(content[:position] + inserted + content[position + removed :])

@@ -20,7 +20,7 @@ def phantom_volume(label, rng):
     """88×104×80 voxels in RAS order. The slicing rule cuts it where the ventricles are."""
     stack = phantom_head(label, 24, rng)
     levels = np.arange(80)
-    stack = stack[np.abs(levels - 26).clip(0, 46) - 2 * (np.abs(levels - 26) - 23).clip(0, 23)]
+    stack = np.pad(stack, [(26, 30), (0, 0), (0, 0)], "reflect")
     # Rounded off above and below, by shrinking each slice about its centre.
     size = np.sqrt(1 - (np.abs(levels - 38) / 36).clip(0, 0.999) ** 4)[:, None, None]
     rows, columns = (
@@ -29,7 +29,7 @@ def phantom_volume(label, rng):
     )
     head = stack[levels[:, None, None], rows.astype(int), columns.astype(int)]
     head[np.abs(levels - 38) >= 36] = 0
-    return np.ascontiguousarray(head[:, ::-1, ::-1].T)
+    return np.ascontiguousarray(head[:, :, ::-1].T)
 
 
 def reoriented(volume, axes, voxel_mm=VOXEL_MM):

@@ -18,9 +18,9 @@ MAX_FRAMES = 2048
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
 _AXIAL = (1, 0, 0, 0, 1, 0)
 _UNEVENNESS = 0.2  # Of a step: above rounding in the tags, below a missing slice.
-_NO_ORIENTATION = "its header gives no orientation, so it is taken as axial, front at the top"
+_NO_ORIENTATION = "its header gives no orientation, so it is taken as axial, stored front first"
 _NO_GEOMETRY = (
-    "its header does not place its frames, so they are taken as axial, front at the top, "
+    "its header does not place its frames, so they are taken as axial, stored front first, "
     "from bottom to top"
 )
 
@@ -62,7 +62,10 @@ class _Frame:
 
 
 def peek(content: bytes) -> Part:
-    tags = read_tags(content)
+    return _describe(read_tags(content))
+
+
+def _describe(tags: Dataset) -> Part:
     shape, first = shape_of(tags), _Frame(tags)
     patient = sys.intern(str(tags.get("PatientID") or "").strip())
     if shape[0] > 1:
@@ -79,7 +82,7 @@ def read(contents: Sequence[bytes]) -> Volume:
     """One file, or the files of one series in any order."""
     _require_few_frames(len(contents))
     frames: list[_Frame] = []
-    shapes = []
+    shapes, series = [], set()
     for content in contents:
         tags = read_tags(content)
         shapes.append(shape := shape_of(tags))
@@ -90,6 +93,9 @@ def read(contents: Sequence[bytes]) -> Volume:
             raise UnsupportedFormatError("the file is a Siemens mosaic; convert it with dcm2niix")
         if shape != shapes[0]:
             raise BadImageError("the series' slices differ in size")
+        series.add(_describe(tags).series)
+        if len(series) > 1:
+            raise BadImageError("the files are not one series")
         frames += [_Frame(tags, index) for index in range(shape[0])]
 
     order, steps = _stack(frames)

@@ -14,7 +14,9 @@ from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 
 _PREAMBLE_BYTES = 132
 _MAX_HEADER_BYTES = 2**23
-_MAX_READS = 500_000
+_MAX_READS, _MAX_ITEMS = 500_000, 100_000
+_ITEM_TAGS = (b"\xfe\xff\x00\xe0", b"\xff\xfe\xe0\x00")  # In either byte order.
+_TOO_MANY_TAGS = "the DICOM header has too many tags"
 _FIRST_PIXEL_TAG, _LAST_PIXEL_TAG = 0x7FE00008, 0x7FE00010
 _READ_BY_PILLOW = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEG2000Lossless, uid.JPEG2000)
 _HOW_TO_CONVERT = "convert it with dcm2niix or gdcmconv --raw"
@@ -28,7 +30,7 @@ class _RationedBytes(io.BytesIO):
     def read(self, size: int | None = -1, /) -> bytes:
         self.reads += 1
         if self.reads > _MAX_READS:
-            raise TooLargeError("the DICOM header has too many tags")
+            raise TooLargeError(_TOO_MANY_TAGS)
         return super().read(size)
 
 
@@ -40,7 +42,9 @@ def read_tags(content: bytes, pixel_bytes: int = 0) -> Dataset:
     syntax = meta.TransferSyntaxUID
     if not syntax.is_transfer_syntax:
         raise UnsupportedFormatError(f"the DICOM encoding is a private one; {_HOW_TO_CONVERT}")
-    body, limit = memoryview(content)[file.tell() :], _MAX_HEADER_BYTES + pixel_bytes
+    # In proportion to the file, so that many small deflated files cost no more than a large one.
+    limit = min(_MAX_HEADER_BYTES, 2**16 + 4 * len(content)) + pixel_bytes
+    body = memoryview(content)[file.tell() :]
     if syntax.is_deflated:  # dcmread would inflate all of it.
         body = memoryview(zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limit))
     end = _LAST_PIXEL_TAG + 1 if pixel_bytes else _FIRST_PIXEL_TAG
@@ -50,6 +54,9 @@ def read_tags(content: bytes, pixel_bytes: int = 0) -> Dataset:
     )
     if file.tell() >= limit:
         raise TooLargeError("the DICOM file holds far more data than its image needs")
+    # Most sequences are parsed later, on use, out of the ration's sight.
+    if not pixel_bytes and sum(map(file.getvalue()[: file.tell()].count, _ITEM_TAGS)) > _MAX_ITEMS:
+        raise TooLargeError(_TOO_MANY_TAGS)
     tags.file_meta = FileMetaDataset(meta)
     return tags
 

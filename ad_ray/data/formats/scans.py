@@ -40,7 +40,7 @@ def peek(content: bytes) -> Part:
 
                 return dicom.peek(content)
             return Part(kind) if kind == "other" else nifti.peek(content)
-    except (BadImageError, ValueError):
+    except Exception:
         return Part(kind)
 
 

@@ -13,7 +13,7 @@ SLICES_A_VOLUME = 32
 _HEIGHT, _WIDTH = 208, 176
 
 # Fitted so that the ICBM152 template's slices match the Kaggle set's. Distances are in pixels.
-_HEAD_LENGTH = 172
+_HEAD_LENGTH = 170
 _LOWEST_DEPTH = 82
 _CENTRE_ROW, _CENTRE_COLUMN = 103, 86.5
 _WHITE_PERCENTILE, _WHITE_LEVEL = 90, 222
@@ -31,20 +31,21 @@ class Volume:
 
 
 def axial_slices(volume: Volume) -> list[np.ndarray]:
-    """Bottom to top, with the front at the top and the patient's right on the left."""
+    """Bottom to top, as the Kaggle set lies: the back at the top, the patient's right on the left."""
     volume = _in_ras_order(volume)
     survey, strides = _survey(volume.voxels)
     background, threshold = _levels(survey)
+    foreground = survey > background + threshold
+    volume = Volume(volume.voxels - background, volume.steps)
     if is_volume(volume.voxels.shape):
-        head = _head_points(survey > threshold, volume.steps * strides)
-        slices = _cut(volume, head, background)
+        slices = _cut(volume, _head_points(foreground, volume.steps * strides))
     else:
         slices = _single_slice(volume)
     tissue = slices[slices > threshold]
     if not tissue.size:
         raise BadImageError("the volume is blank at the level of the slices")
-    gain = _WHITE_LEVEL / (np.percentile(tissue, _WHITE_PERCENTILE) - background)
-    grey = np.rint((slices - background) * gain).clip(0, 255).astype(np.uint8)
+    gain = _WHITE_LEVEL / np.percentile(tissue, _WHITE_PERCENTILE)
+    grey = np.rint(slices * gain).clip(0, 255).astype(np.uint8)
     if not np.ptp(grey, axis=(1, 2)).all():
         raise BadImageError("the volume is blank at the level of some slices")
     return list(grey)
@@ -73,13 +74,13 @@ def _survey(voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _levels(survey: np.ndarray) -> tuple[float, float]:
-    """The background's value, and the value above which a voxel is foreground."""
+    """The background's value, and how far above it the foreground starts."""
     background = float(np.percentile(survey, 2))
     above = survey[survey > background]
     if not above.size:
         raise BadImageError("the image is blank")
     bright = float(np.percentile(above, 98))
-    return background, background + _FOREGROUND_SHARE * (bright - background)
+    return background, _FOREGROUND_SHARE * (bright - background)
 
 
 def _head_points(foreground: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -93,7 +94,7 @@ def _head_points(foreground: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return steps @ np.array(np.nonzero((sizes >= 0.05 * sizes.max())[pieces]))
 
 
-def _cut(volume: Volume, head: np.ndarray, background: float) -> np.ndarray:
+def _cut(volume: Volume, head: np.ndarray) -> np.ndarray:
     if min(volume.voxels.shape) < MIN_PLANES:
         raise BadImageError(f"the volume is under {MIN_PLANES} voxels thick")
     top, bottom = head[2].max(), head[2].min()
@@ -108,10 +109,10 @@ def _cut(volume: Volume, head: np.ndarray, background: float) -> np.ndarray:
         lowest = (top + bottom - spacing * (SLICES_A_VOLUME - 1)) / 2
     corner = [
         (x.min() + x.max()) / 2 + _CENTRE_COLUMN * pixel,
-        (y.min() + y.max()) / 2 + _CENTRE_ROW * pixel,
+        (y.min() + y.max()) / 2 - _CENTRE_ROW * pixel,
         lowest,
     ]
-    output_steps = [[0, 0, -pixel], [0, -pixel, 0], [spacing, 0, 0]]
+    output_steps = [[0, 0, -pixel], [0, pixel, 0], [spacing, 0, 0]]
     to_voxels = np.linalg.inv(volume.steps)
     return ndimage.affine_transform(
         volume.voxels,
@@ -119,7 +120,6 @@ def _cut(volume: Volume, head: np.ndarray, background: float) -> np.ndarray:
         to_voxels @ corner,
         (SLICES_A_VOLUME, _HEIGHT, _WIDTH),
         order=1,
-        cval=background,
     )
 
 
@@ -127,7 +127,7 @@ def _single_slice(volume: Volume) -> np.ndarray:
     """Turned and given square pixels, but not framed: one slice does not show the head's size."""
     if (plane := _PLANES[int(np.argmin(volume.voxels.shape))]) != "axial":
         raise BadImageError(f"the slice is {plane}, not axial; give its whole series or volume")
-    pixels = volume.voxels[::-1, ::-1, 0].T
+    pixels = volume.voxels[::-1, :, 0].T
     sizes = np.linalg.norm(volume.steps, axis=0)[1::-1]
     zoom = sizes / sizes.min()
     require_usable_size(*np.rint(pixels.shape * zoom))
