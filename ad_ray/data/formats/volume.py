@@ -31,7 +31,7 @@ class Volume:
 
 
 def axial_slices(volume: Volume) -> list[np.ndarray]:
-    """Bottom to top, as the Kaggle set lies: the back at the top, the patient's right on the left."""
+    """Bottom to top, laid as the Kaggle set is: back at the top, the right side on the left."""
     volume = _in_ras_order(volume)
     survey, strides = _survey(volume.voxels)
     background, threshold = _levels(survey)
