@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ad_ray.errors import StorageError
@@ -104,6 +105,10 @@ class S3Path:
                         raise
                 finally:
                     reply["Body"].close()
+
+    def download(self, file: Path) -> None:
+        with self._explained() as client:
+            client.download_file(self.bucket, self.key, str(file))
 
     def put(self, content: bytes, **conditions: str) -> str:
         """Atomic. Returns the ETag; raises FileExistsError if an `If…` condition fails."""

@@ -14,6 +14,8 @@ from typing import TypeVar
 from ad_ray.errors import StorageError, UserError
 from ad_ray.s3 import CONNECTIONS, SCHEME, S3Path
 
+HUB_SCHEME = "hf://"
+
 Location = Path | S3Path
 Result = TypeVar("Result")
 

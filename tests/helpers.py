@@ -24,7 +24,6 @@ from PIL import Image
 from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.data.preprocess import THUMBNAIL, preprocess
-from ad_ray.errors import ForeignImageError
 from ad_ray.recipes.loading import load_recipes
 
 AD_RAY = [sys.executable, "-m", "ad_ray"]
@@ -176,13 +175,8 @@ def tensor_for(images, settings):
 
 
 def share_accepted(check, images):
-    verdicts = []
-    for image in images:
-        verdicts.append(False)
-        with suppress(ForeignImageError):
-            check.require_familiar(preprocess(np.ascontiguousarray(image), THUMBNAIL))
-            verdicts[-1] = True
-    return np.mean(verdicts)
+    thumbnails = (preprocess(np.ascontiguousarray(image), THUMBNAIL) for image in images)
+    return np.mean([not check.objection(thumbnail) for thumbnail in thumbnails])
 
 
 def is_serving(port, route="/healthz"):

@@ -42,7 +42,7 @@ def test_runs_combine_into_a_model_and_a_report(demo, another, person, tmp_path)
 
     predictor = Predictor(load_bundle(tmp_path))
     assert predictor.bundle.card["subject"] == metrics["subject"]
-    answer = predictor.predict([predictor.prepare(file.read_bytes()) for file in person])
+    answer = predictor.predict([predictor.prepare_scan([file.read_bytes()])[0] for file in person])
     weights = {vote.name: vote.weight for vote in answer.members}
     assert weights == metrics["ensemble"]["subject"]["weights"]
     assert "other settings" in refusal("ensemble", another, "--out", tmp_path)

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -57,10 +58,18 @@ def test_the_scores_follow_from_the_predictions(demo):
 
 
 def test_the_report_is_whole_and_self_contained(demo):
-    page = Page(demo[0] / "report.html")
-    assert page.tags.count("svg") >= 5 and page.tags.count("img") == 6
+    page, figures = Page(demo[0] / "report.html"), list((demo[0] / "figures").iterdir())
+    assert page.tags.count("svg") == len(figures) >= 6 and page.tags.count("img") > 12
+    assert all(ElementTree.parse(file).getroot().tag.endswith("svg") for file in figures)
+    assert f"ad-ray demo --out {demo[0]}" in page.text
     assert all(link.startswith(("#", "data:image/png")) for link in page.links)
-    for text in ("Synthetic data", "60 of the 60 people in test/", "Always NonDemented", "t-SNE"):
+    for text in (
+        "Synthetic data",
+        "60 of the 60 people in test/",
+        "Always NonDemented",
+        "t-SNE",
+        "worst mistakes",
+    ):
         assert text in page.text
 
 
@@ -139,7 +148,7 @@ def test_half_the_slices_missing_stops_training(demo, tmp_path):
 
 def test_bad_input_is_refused_before_any_work(phantoms, tmp_path):
     folder, out = phantoms[0], tmp_path / "out"
-    assert "holds no JPEG or PNG" in refusal("run", tmp_path, "--out", out)
+    assert "holds no JPEG, PNG" in refusal("run", tmp_path, "--out", out)
     shutil.copytree(folder / "train" / "MildDemented", tmp_path / "one" / "MildDemented")
     assert "only one class, MildDemented" in refusal("run", tmp_path / "one", "--out", out)
     assert "'epoch'" in refusal("train", folder, "--recipe=cnn32", "--set=epoch=1", "--out", out)

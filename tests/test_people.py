@@ -5,6 +5,7 @@ from helpers import partition, phantom_cohort, tensor_for
 
 from ad_ray.data.people import UnclearPeopleError, recover_people
 from ad_ray.data.preprocess import THUMBNAIL
+from ad_ray.data.similarity import Likeness
 
 SLICES = 24
 
@@ -17,7 +18,7 @@ def heads():
 
 def recover(heads, rows):
     images, person, label, _ = heads
-    return recover_people(tensor_for(images[rows], THUMBNAIL), label[rows]), person[rows]
+    return recover_people(Likeness(tensor_for(images[rows], THUMBNAIL)), label[rows]), person[rows]
 
 
 def assert_exact(people, truth):
@@ -36,7 +37,7 @@ def test_the_order_of_files_changes_nothing(heads):
 def test_resized_copies(heads):
     images, person, label, _ = heads
     resized = [cv2.resize(image, (128, 128)) for image in images]
-    assert_exact(recover_people(tensor_for(resized, THUMBNAIL), label), person)
+    assert_exact(recover_people(Likeness(tensor_for(resized, THUMBNAIL)), label), person)
 
 
 def test_few_people_and_few_slices(heads):

@@ -34,7 +34,7 @@ def predictor(demo):
 
 @pytest.fixture(scope="module")
 def slices(predictor, person):
-    return [predictor.prepare(file.read_bytes()) for file in person]
+    return [predictor.prepare_scan([file.read_bytes()])[0] for file in person]
 
 
 def test_a_file_gives_the_tensor_that_it_had_in_training(demo, predictor):
@@ -42,7 +42,9 @@ def test_a_file_gives_the_tensor_that_it_had_in_training(demo, predictor):
     source = read_source(out / "phantoms", None)
     images = source.images[::97]
     for row, path in enumerate(images["path"]):
-        for settings, tensor in predictor.prepare((source.root / path).read_bytes()).items():
+        for settings, tensor in predictor.prepare_scan([(source.root / path).read_bytes()])[
+            0
+        ].items():
             trained = Cache(out / "cache").tensor(make_shards(source), settings, images["digest"])
             np.testing.assert_array_equal(tensor, trained[row])
 
@@ -50,7 +52,7 @@ def test_a_file_gives_the_tensor_that_it_had_in_training(demo, predictor):
 def test_the_bundled_fold_models_give_the_logits_that_were_scored(demo, predictor):
     held_out = HeldOut.load(demo[0])
     for row in held_out.table[::97].itertuples():
-        tensors = predictor.prepare((demo[0] / "phantoms" / row.path).read_bytes())
+        tensors = predictor.prepare_scan([(demo[0] / "phantoms" / row.path).read_bytes()])[0]
         for number, member in enumerate(predictor.index.members):
             logits = predictor.runners[number](tensors[member.recipe.preprocessing][None])
             scored = held_out.scored.logits[number, row.Index]
@@ -66,7 +68,9 @@ def test_answers_follow_the_calibration_that_was_scored(demo, predictor):
     gaps = []
     for subject, scored in people.items():
         files = [demo[0] / "phantoms" / row["path"] for row in rows if row["subject"] == subject]
-        answer = predictor.predict([predictor.prepare(file.read_bytes()) for file in files])
+        answer = predictor.predict(
+            [predictor.prepare_scan([file.read_bytes()])[0] for file in files]
+        )
         gaps += [abs(p - float(scored[f"p_{name}"])) for name, p in answer.probabilities.items()]
         assert answer.label in answer.plausible
         assert answer.decision.positive == (1 - answer.probabilities["NonDemented"] > 0.5)
@@ -106,7 +110,7 @@ def test_onnx_gives_each_fold_the_logits_of_its_own_network(name):
         for parameter in trainable(network).values():
             parameter.data += torch.randn_like(parameter) * 0.01
         weights.append(serialize(network.state_dict()))
-    graphs = export_graphs(make_bundle(["a", "b"], {chosen: weights}, {}, None, b""))[chosen]
+    graphs = export_graphs(make_bundle(["a", "b"], {chosen: weights}, {}, None, b"", b""))[chosen]
     assert (graphs.shared is not None) == (name == "bio-ad")
 
     size = chosen.preprocessing.height, chosen.preprocessing.width
@@ -175,7 +179,7 @@ def test_weights_that_answer_nan_and_an_unreadable_check_are_refused(predictor):
     for check, cause in ((b"junk", "input check"), (predictor.bundle.input_check, "NaN")):
         weights = serialize({key: t * np.nan for key, t in network.state_dict().items()})
         with pytest.raises(UserError, match=cause):
-            Predictor(make_bundle(["a", "b"], {chosen: [weights]}, {}, None, check))
+            Predictor(make_bundle(["a", "b"], {chosen: [weights]}, {}, None, check, b""))
 
 
 def test_a_bundle_on_s3(demo, person, predictor, s3):

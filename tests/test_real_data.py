@@ -17,6 +17,7 @@ from helpers import (
 from ad_ray.data.decode import decode
 from ad_ray.data.people import UnclearPeopleError, recover_people
 from ad_ray.data.preprocess import THUMBNAIL
+from ad_ray.data.similarity import Likeness
 from ad_ray.inference.input_check import InputCheck
 
 
@@ -28,7 +29,9 @@ def truth(real_data):
 
 
 def recover(rows):
-    people = recover_people(tensor_for(rows["image"], THUMBNAIL), pd.factorize(rows["label"])[0])
+    people = recover_people(
+        Likeness(tensor_for(rows["image"], THUMBNAIL)), pd.factorize(rows["label"])[0]
+    )
     return rows.assign(found=people.person, is_piece=people.is_piece)
 
 
@@ -104,7 +107,9 @@ def test_sets_without_neighbouring_slices_are_refused(real_data, name):
     files = sorted((real_data / name).rglob("*.jpg"))
     images = [decode(file.read_bytes()) for file in files]
     with pytest.raises(UnclearPeopleError):
-        recover_people(tensor_for(images, THUMBNAIL), np.array([f.parent.name for f in files]))
+        recover_people(
+            Likeness(tensor_for(images, THUMBNAIL)), np.array([f.parent.name for f in files])
+        )
 
 
 def test_the_input_check_takes_unseen_people_and_refuses_scans_with_skulls(real_data, truth):

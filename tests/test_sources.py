@@ -3,12 +3,12 @@
 import unicodedata
 
 import pytest
+from ad_ray.data.label_table import read_label_table
 from helpers import read_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ad_ray.data import classes, folders
-from ad_ray.data.label_table import read_label_table
 from ad_ray.data.manifest import read_source
 from ad_ray.errors import UserError
 from ad_ray.recipes.schema import Task

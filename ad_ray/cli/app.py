@@ -1,16 +1,18 @@
 """The `ad-ray` command."""
 
 import json
+import shlex
 import signal
 import sys
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from ad_ray import api
 from ad_ray.cli import options
-from ad_ray.cli.console import ConsoleReporter
 from ad_ray.errors import UserError, describe_os_error, name_some
+from ad_ray.pipeline.console import ConsoleReporter
 from ad_ray.recipes.schema import Protocol
 from ad_ray.storage import locate, require_lasting
 
@@ -23,8 +25,14 @@ app = typer.Typer(
 )
 
 
+def _shared(context: Context) -> Any:
+    """The values of those of the command's options that every training command has."""
+    return {k: v for k, v in context.params.items() if k in api.Training.__optional_keys__}
+
+
 @app.command()
 def run(
+    context: Context,
     data: options.Data,
     out: options.Out,
     labels: options.Labels = None,
@@ -34,6 +42,7 @@ def run(
     task: options.TaskName = None,
     overrides: options.Overrides = None,
     folds: options.Folds = 5,
+    splits: options.Splits = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     gpu: options.Gpu = None,
@@ -42,16 +51,12 @@ def run(
     address: options.Address = None,
 ) -> None:
     """Find the people, cross-validate the default recipes, and write a model and a report."""
-    from ad_ray.pipeline.study import Places, Study, run_study
-
-    study = Study(
-        recipe or [], overrides or [], task, folds=folds, seed=seed, workers=workers, gpu=gpu
-    )
-    run_study(Places(data, out, labels, cache, address, weights), study, ConsoleReporter())
+    api.run(data, out, recipe or [], **_shared(context))
 
 
 @app.command()
 def demo(
+    context: Context,
     out: options.Out,
     task: options.TaskName = None,
     overrides: options.Overrides = None,
@@ -61,10 +66,10 @@ def demo(
     address: options.Address = None,
 ) -> None:
     """The same as run, on generated phantom scans. Needs no data and no network."""
-    from ad_ray.pipeline.demo import Places, Study, run_demo
+    from ad_ray.pipeline.demo import run_demo
 
-    study = Study(overrides=overrides or [], task=task, seed=seed, workers=workers, gpu=gpu)
-    run_demo(Places(out / "phantoms", out, address=address), study, ConsoleReporter())
+    places = api.places_for(["demo"], out / "phantoms", out, api.Training, _shared(context))
+    run_demo(places, api.study_for(_shared(context), []), ConsoleReporter())
 
 
 @app.command()
@@ -78,14 +83,13 @@ def audit(
     cache: options.CacheFolder = None,
     address: options.Address = None,
 ) -> None:
-    """Find the labels, the people and any train/test overlap, and write manifest.csv."""
-    from ad_ray.pipeline.audit import Places, run_audit
-
-    run_audit(Places(data, out, labels, cache, address), recipe or [], ConsoleReporter())
+    """Find the labels, people, duplicates, leaks and shortcuts, and write a report."""
+    api.audit(data, out, recipe or [], labels=labels, cache=cache, address=address)
 
 
 @app.command()
 def train(
+    context: Context,
     data: options.Data,
     recipe: options.Recipe,
     out: options.Out,
@@ -96,6 +100,7 @@ def train(
     task: options.TaskName = None,
     overrides: options.Overrides = None,
     folds: options.Folds = 5,
+    splits: options.Splits = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     gpu: options.Gpu = None,
@@ -104,14 +109,31 @@ def train(
     address: options.Address = None,
 ) -> None:
     """Cross-validate one recipe over people, or repeat its paper's protocol."""
-    from ad_ray.pipeline.study import Places, Study, run_study
+    api.train(data, recipe, out, protocol, **_shared(context))
 
-    study = Study([recipe], overrides or [], task, True, folds, seed, workers, protocol, gpu)
-    run_study(Places(data, out, labels, cache, address, weights), study, ConsoleReporter())
+
+@app.command()
+def evaluate(
+    model: options.Model,
+    data: options.Data,
+    out: options.Out,
+    labels: options.Labels = None,
+    ids_coincide: Annotated[
+        bool,
+        Option(
+            "--ids-coincide", help="An ID that both cohorts use, such as sub-01, is two people."
+        ),
+    ] = False,
+    cache: options.CacheFolder = None,
+    address: options.Address = None,
+) -> None:
+    """Score a model on another labelled cohort. People that it trained on are an error."""
+    api.evaluate(model, data, out, ids_coincide, labels=labels, cache=cache, address=address)
 
 
 @app.command()
 def sweep(
+    context: Context,
     data: options.Data,
     out: options.Out,
     recipe: options.Recipe = "small-cnn",
@@ -127,6 +149,7 @@ def sweep(
     task: options.TaskName = None,
     overrides: options.Overrides = None,
     folds: options.Folds = 5,
+    splits: options.Splits = None,
     seed: options.Seed = 0,
     workers: Annotated[int, Option(min=1, help="Data-parallel workers in each trial.")] = 1,
     parallel: Annotated[
@@ -138,15 +161,16 @@ def sweep(
     address: options.Address = None,
 ) -> None:
     """Compare imbalance strategies or hyperparameters, and score the winner on other people."""
-    from ad_ray.pipeline.sweep import Places, Study, run_sweep
+    from ad_ray.pipeline.sweep import run_sweep
 
-    study = Study([recipe], overrides or [], task, folds=folds, seed=seed, workers=workers, gpu=gpu)
-    places = Places(data, out, labels, cache, address, weights)
-    run_sweep(places, study, space, parallel, ConsoleReporter())
+    shared = _shared(context)
+    places = api.places_for(["sweep"], data, out, api.Training, shared, recipe=recipe, space=space)
+    run_sweep(places, api.study_for(shared, [recipe]), space, parallel, ConsoleReporter())
 
 
 @app.command()
 def reproduce(
+    context: Context,
     data: options.Data,
     out: options.Out,
     labels: options.Labels = None,
@@ -160,6 +184,7 @@ def reproduce(
     task: options.TaskName = None,
     overrides: options.Overrides = None,
     folds: options.Folds = 5,
+    splits: options.Splits = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     gpu: options.Gpu = None,
@@ -168,10 +193,11 @@ def reproduce(
     address: options.Address = None,
 ) -> None:
     """Put each paper's claim beside its own protocol, unseen people and two controls."""
-    from ad_ray.pipeline.reproduce import Places, Study, run_reproduction
+    from ad_ray.pipeline.reproduce import run_reproduction
 
-    study = Study([], overrides or [], task, True, folds, seed, workers, gpu=gpu)
-    places = Places(data, out, labels, cache, address, weights)
+    shared, own = _shared(context), {"comparisons": comparisons, "only": only}
+    places = api.places_for(["reproduce"], data, out, api.Training, shared, **own)
+    study = api.study_for(shared, [], prefer_recipe_task=True)
     run_reproduction(places, study, comparisons, only or [], ConsoleReporter())
 
 
@@ -185,7 +211,8 @@ def ensemble(
     """Combine finished runs into one calibrated model, and score it beside its best member."""
     from ad_ray.pipeline.ensemble import run_ensemble
 
-    run_ensemble(list(map(locate, runs)), out, ConsoleReporter())
+    command = shlex.join(["ad-ray", "ensemble", *runs, "--out", str(out)])
+    run_ensemble(list(map(locate, runs)), out, command, ConsoleReporter())
 
 
 @app.command()
@@ -200,8 +227,10 @@ def recipes() -> None:
 @app.command()
 def predict(
     model: options.Model,
-    files: Annotated[list[str], Argument(metavar="FILE...", help="Slices, or folders of them.")],
-    as_json: Annotated[bool, Option("--json", help="One JSON line a file, as over HTTP.")] = False,
+    files: Annotated[
+        list[str], Argument(metavar="FILE...", help="Slices, volumes, or folders of them.")
+    ],
+    as_json: Annotated[bool, Option("--json", help="One JSON line a scan, as over HTTP.")] = False,
     person: Annotated[bool, Option("--person", help="The files are one person's slices.")] = False,
     csv: Annotated[
         Any, Option(metavar="FILE", parser=locate, help="Also write a CSV file.")
@@ -211,23 +240,19 @@ def predict(
         Any, Option(metavar="DIR", parser=locate, help="Where overlays go.")
     ] = "explanations",
 ) -> None:
-    """Classify slices with a trained model."""
+    """Classify slices or volumes with a trained model."""
     from ad_ray.pipeline import predict as job
 
     for option, place in (("--csv", csv), ("--out", explain and out)):
         if place:
             require_lasting(option, place)
             place.exists()  # A missing bucket is named before the work, not after it.
-    predictor, scans = job.open_predictor(model), job.expand_folders(list(map(locate, files)))
+    predictor, scans = api.load(model).predictor, job.find_scans(list(map(locate, files)))
     if not as_json:
         synthetic = " The model was trained on phantoms." * bool(predictor.index.card["synthetic"])
         print(predictor.jury.notice + synthetic, file=sys.stderr)
-    rows = []
-    for row in (
-        [job.predict_person(predictor, scans)] if person else job.predict_each(predictor, scans)
-    ):
-        if explain:
-            row = job.explain(predictor, row, out)
+    rows, task = [], (predictor, scans, out if explain else None)
+    for row in [job.predict_person(*task)] if person else job.predict_each(*task):
         rows.append(row)
         if as_json:
             print(json.dumps(row))

@@ -8,13 +8,11 @@ from typer import Argument, Option
 from ad_ray.recipes.schema import Task
 from ad_ray.storage import locate
 
-# Typer takes no union as a type, so these are Any: a Path or an S3Path.
 Data = Annotated[
-    Any,
+    str,
     Argument(
         metavar="DATA",
-        parser=locate,
-        help="Class folders of JPEG or PNG slices, here or on s3://.",
+        help="A folder or archive of scans, here or on s3://, or hf://datasets/OWNER/NAME.",
         show_default=False,
     ),
 ]
@@ -22,12 +20,16 @@ Model = Annotated[
     str,
     Argument(metavar="MODEL", help="A run's model/ folder, here or on s3://.", show_default=False),
 ]
+# Typer takes no union as a type, so these are Any: a Path or an S3Path.
 Out = Annotated[
     Any, Option(metavar="DIR", parser=locate, help="Where results go. Rerun with it to resume.")
 ]
 Labels = Annotated[
     Any,
-    Option(metavar="TABLE", parser=locate, help="A CSV file with path, label and subject columns."),
+    Option(metavar="TABLE", parser=locate, help="CSV, TSV or Excel: label, and path or subject."),
+]
+Splits = Annotated[
+    Any, Option(metavar="TABLE", parser=locate, help="Your own folds: subject and fold columns.")
 ]
 CacheFolder = Annotated[
     Any,

@@ -2,26 +2,31 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ad_ray.data.decode import decode, read_scan
+from ad_ray.data.inventory import StoredScan, read_slices
 from ad_ray.data.manifest import Source
 from ad_ray.data.preprocess import PIXELS_VERSION, preprocess
 from ad_ray.errors import BadImageError
 from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import Location, for_each, write_bytes
 
-_FILES_A_SHARD = 256
+_SLICES_A_SHARD = 256
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 @dataclass(frozen=True)
 class Shard:
-    digests: tuple[str, ...]
-    files: tuple[Location, ...]
+    root: Location
+    scans: tuple[StoredScan, ...]
+
+    @cached_property
+    def digests(self) -> list[str]:
+        return [digest for scan in self.scans for digest in scan.slice_digests]
 
 
 @dataclass(frozen=True)
@@ -31,30 +36,27 @@ class ShardResult:
 
 
 def make_shards(source: Source) -> list[Shard]:
-    """A file's content picks its shard, so adding or renaming one leaves the others cached."""
-    unique = source.images.drop_duplicates("digest")
-    count = 2 ** (len(unique) // (2 * _FILES_A_SHARD)).bit_length()
-    members: dict[int, dict[str, Location]] = defaultdict(dict)
-    for digest, path in zip(unique["digest"], unique["path"], strict=True):
-        members[int(digest[:8], 16) % count][digest] = source.root / path
-    return [Shard(tuple(files), tuple(files.values())) for files in members.values()]
+    """A scan's content picks its shard, so adding or renaming one leaves the others cached."""
+    paths = source.images.drop_duplicates("digest")["path"].tolist()
+    count = 2 ** (len(paths) // (2 * _SLICES_A_SHARD)).bit_length()
+    members = defaultdict(list)
+    for scan in map(source.scans.__getitem__, dict.fromkeys(paths)):
+        members[int(scan.digest[:8], 16) % count].append(scan)
+    return [Shard(source.root, tuple(scans)) for scans in members.values()]
 
 
 def preprocess_shard(shard: Shard, settings: Sequence[Preprocessing]) -> ShardResult:
-    """Decodes each file once, however many settings want it."""
-    digests = dict(zip(shard.files, shard.digests, strict=True))
+    """Decodes each scan once, however many settings want it."""
+    scans = {shard.root / scan.path: scan for scan in shard.scans}
 
-    def prepare(file: Location) -> list[bytes] | str:
+    def prepare(place: Location) -> list[bytes] | str:
         try:
-            content = read_scan(file)
-            if hashlib.sha256(content).hexdigest() != digests[file]:
-                raise BadImageError("the file changed while it was being read")
-            image = decode(content)
+            slices = read_slices(shard.root, scans[place])
         except BadImageError as error:
-            return f"{file}: {error}"
-        return [preprocess(image, setting).tobytes() for setting in settings]
+            return f"{place}: {error}"
+        return [b"".join(preprocess(image, one).tobytes() for image in slices) for one in settings]
 
-    results = for_each(shard.files, prepare)
+    results = for_each(list(scans), prepare)
     problems = [result for result in results if isinstance(result, str)]
     images = [result for result in results if isinstance(result, list)]
     return ShardResult([b"".join(one[n] for one in images) for n in range(len(settings))], problems)
@@ -64,22 +66,33 @@ def preprocess_shard(shard: Shard, settings: Sequence[Preprocessing]) -> ShardRe
 class Cache:
     folder: Location
 
-    def _path(self, shard: Shard, settings: Preprocessing) -> Location:
-        key = f"{PIXELS_VERSION} {settings.model_dump_json()} {' '.join(shard.digests)}"
-        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.shard"
+    def _path(self, key: str) -> Location:
+        name = hashlib.sha256(f"{PIXELS_VERSION} {key}".encode()).hexdigest()
+        return self.folder / f"{name}.shard"
 
-    def _read(self, shard: Shard, settings: Preprocessing) -> bytes:
-        return self._path(shard, settings).read_bytes()
+    def _get(self, key: str) -> memoryview | None:
+        """A damaged entry counts as missing, and so is made again."""
+        if not self._path(key).is_file():
+            return None
+        entry = memoryview(self._path(key).read_bytes())
+        checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+        return content if hashlib.sha256(content).digest() == checksum else None
+
+    def _put(self, key: str, content: bytes) -> None:
+        write_bytes(self._path(key), hashlib.sha256(content).digest() + content)
 
     def has(self, shard: Shard, settings: Preprocessing) -> bool:
-        """A damaged entry counts as missing, and so is made again."""
-        if not self._path(shard, settings).is_file():
-            return False
-        entry = self._read(shard, settings)
-        return hashlib.sha256(entry[_CHECKSUM_BYTES:]).digest() == entry[:_CHECKSUM_BYTES]
+        return self._get(_key(shard, settings)) is not None
 
     def put(self, shard: Shard, settings: Preprocessing, pixels: bytes) -> None:
-        write_bytes(self._path(shard, settings), hashlib.sha256(pixels).digest() + pixels)
+        self._put(_key(shard, settings), pixels)
+
+    def numbers(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Whole numbers that follow from the pixels, computed once for each `key`."""
+        if (content := self._get(key)) is not None:
+            return np.frombuffer(content, "<i8")
+        self._put(key, (values := compute()).astype("<i8").tobytes())
+        return values
 
     def tensor(
         self, shards: Sequence[Shard], settings: Preprocessing, digests: Iterable[str]
@@ -91,7 +104,12 @@ class Cache:
         shape = settings.height, settings.width
         tensor = np.empty((sum(map(len, rows_of.values())), *shape), np.uint8)
         for shard in shards:
-            pixels = np.frombuffer(self._read(shard, settings), np.uint8, offset=_CHECKSUM_BYTES)
+            entry = self._path(_key(shard, settings)).read_bytes()
+            pixels = np.frombuffer(entry, np.uint8, offset=_CHECKSUM_BYTES)
             for digest, image in zip(shard.digests, pixels.reshape(-1, *shape), strict=True):
                 tensor[rows_of.get(digest, [])] = image
         return tensor
+
+
+def _key(shard: Shard, settings: Preprocessing) -> str:
+    return f"{settings.model_dump_json()} {' '.join(shard.digests)}"

@@ -4,6 +4,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from ad_ray.errors import UserError, name_some
 from ad_ray.recipes.schema import Task
@@ -49,6 +52,12 @@ def standard_names(labels: Sequence[str]) -> list[str]:
         else:
             standard[label] = fixed.get(letters) or others.setdefault(_plain(label), label)
     return [standard[label] for label in labels]
+
+
+def class_of_rating(rating: float) -> str:
+    """For a Clinical Dementia Rating; empty for any other number."""
+    names = HEALTHY, *_STAGES, "SevereDemented"
+    return dict(zip((0, 0.5, 1, 2, 3), names, strict=True)).get(rating, "")
 
 
 def is_control(name: str) -> bool:
@@ -108,3 +117,41 @@ def finest_task(person_labels: Sequence[str], folds: int) -> Task | None:
         if min(Counter(apply_task(person_labels, task)).values()) >= folds:
             return task
     return tasks[-1] if tasks else None
+
+
+class Relation(NamedTuple):
+    """How a model is scored on another cohort's labels."""
+
+    classes: list[str]
+    of_label: dict[str, int]
+    of_answer: np.ndarray  # A row for each of the model's classes, with a 1 where it counts.
+    notes: list[str]
+
+
+def relate_classes(model: list[str], labels: Iterable[str]) -> Relation:
+    """In the model's own classes, or else the finest task that both allow, or else two."""
+    theirs = ordered(labels)
+    if len(theirs) < 2:
+        raise UserError(f"There is only one class, {theirs[0]}; scores need two or more.")
+    merges = [{name: name for name in model}, *_MERGES.values()]
+    if None not in (control_class(model), control_class(theirs)):
+        merges.append({n: "Controls" if is_control(n) else "Patients" for n in (*model, *theirs)})
+    for merge in merges:
+        if not {*model, *theirs} <= merge.keys():
+            continue
+        classes, wanted = (
+            [*dict.fromkeys(map(merge.__getitem__, model))],
+            {merge[n] for n in theirs},
+        )
+        if len(wanted) > 1 and wanted <= set(classes):
+            of_label = {name: classes.index(merge[name]) for name in theirs}
+            of_answer = np.eye(len(classes))[[classes.index(merge[name]) for name in model]]
+            note = (
+                f"The model tells {', '.join(model)} apart, and the cohort has "
+                f"{', '.join(theirs)}; both are scored as {', '.join(classes)}."
+            )
+            return Relation(classes, of_label, of_answer, [note] * (classes != model))
+    raise UserError(
+        f"The model tells {', '.join(model)} apart, but the cohort has {name_some(theirs, 6)}. "
+        "Give --labels with the model's names."
+    )

@@ -1,9 +1,12 @@
-"""Find image files, and read their class and the data's own split from the folders."""
+"""Find scans, and read their class and the data's own split from the folders."""
 
 import os
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from pathlib import Path
 
+from ad_ray.data.studies import person_in
 from ad_ray.errors import UserError, name_some
 from ad_ray.s3 import S3Path
 from ad_ray.storage import Location
@@ -11,7 +14,10 @@ from ad_ray.storage import Location
 MAX_IMAGES = 100_000
 MAX_FILES = 500_000  # A DICOM series has a file for each of its slices.
 AUGMENTED = "augmented"
-_SUFFIXES = {".jpg", ".jpeg", ".png"}
+_PICTURE = re.compile(r"\.(jpe?g|png|tiff?)$", re.IGNORECASE)
+_SCAN = re.compile(rf"{_PICTURE.pattern}|\.(dcm|dicom|ima|(nii|hdr|img)(\.gz)?)$", re.IGNORECASE)
+_UNTYPED = re.compile(r"(^|/)[^./]+$|\.\d+$")
+_COPIES = re.compile(r"^(?!.*(non?|not|un)[ _-]?augmented).*augmented", re.IGNORECASE)
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -23,6 +29,10 @@ _SPLITS = {
 }
 
 
+class NoLabelsError(UserError):
+    """The folders do not say which class an image has."""
+
+
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in _CLUTTER
 
@@ -31,7 +41,7 @@ def _fail(error: OSError) -> None:
     raise error
 
 
-def _walk(root: Location) -> Iterator[str]:
+def walk(root: Location) -> Iterator[str]:
     if isinstance(root, S3Path):
         yield from (path for path in root.walk() if not any(map(is_clutter, path.split("/"))))
         return
@@ -44,50 +54,90 @@ def _walk(root: Location) -> Iterator[str]:
             for name in subfolders
             if not is_clutter(name) and (here / name).resolve() not in visited
         )
-        yield from ((here.relative_to(root) / n).as_posix() for n in names if not is_clutter(n))
+        prefix = "".join(f"{name}/" for name in here.relative_to(root).parts)
+        yield from (prefix + name for name in names if not is_clutter(name))
 
 
 def list_files(root: Location) -> tuple[list[str], list[str]]:
-    """The images below `root`, and the other files, as sorted relative paths."""
+    """The files below `root` that may be scans, and the others, as sorted relative paths."""
     if not root.is_dir():
-        problem = "is not a folder" if root.exists() else "does not exist"
-        raise UserError(f"{root} {problem}. Give a folder of JPEG or PNG slices.")
-    images: list[str] = []
+        problem = "is not a folder or an archive" if root.exists() else "does not exist"
+        raise UserError(f"{root} {problem}. Give a folder of scans.")
+    scans: list[str] = []
     others: list[str] = []
-    for path in _walk(root):
-        (images if PurePosixPath(path).suffix.lower() in _SUFFIXES else others).append(path)
-        if len(images) > MAX_IMAGES:
-            raise UserError(f"{root} holds more than {MAX_IMAGES:,} images, which is the limit.")
-    if not images:
-        raise UserError(f"{root} holds no JPEG or PNG files.")
-    if garbled := [
-        ascii(path) for path in images if path != path.encode(errors="replace").decode()
-    ]:
+    for path in walk(root):
+        (scans if _SCAN.search(path) or may_be_dicom(path) else others).append(path)
+        if len(scans) + len(others) > MAX_FILES:
+            raise UserError(f"{root} holds more than {MAX_FILES:,} files, which is the limit.")
+    if not scans:
+        raise no_scans(root)
+    require_few_enough(root, sum(1 for path in scans if _PICTURE.search(path)))
+    if garbled := [ascii(path) for path in scans if path != path.encode(errors="replace").decode()]:
         raise UserError(f"These file names are not UTF-8; rename them: {name_some(garbled)}.")
-    return sorted(images), sorted(others)
+    return sorted(scans), sorted(others)
+
+
+def may_be_dicom(path: str) -> bool:
+    """Scanners write names such as IM0001 or 1.2.840.5, so only the content can tell."""
+    return bool(_UNTYPED.search(path)) and not path.upper().endswith("DICOMDIR")
+
+
+def no_scans(root: object) -> UserError:
+    return UserError(f"{root} holds no JPEG, PNG, TIFF, NIfTI, Analyze or DICOM files.")
+
+
+def require_few_enough(root: Location, images: int) -> None:
+    if images > MAX_IMAGES:
+        raise UserError(f"{root} holds more than {MAX_IMAGES:,} slices, which is the limit.")
 
 
 def split_of(path: str) -> str:
     """Such as `train` or `test`, where the data has such folders, else empty."""
-    folders = PurePosixPath(path).parts[:-1]
-    splits = [_SPLITS[name.casefold()] for name in folders if name.casefold() in _SPLITS]
+    splits = [_SPLITS[n] for n in path.casefold().split("/")[:-1] if n in _SPLITS]
     return AUGMENTED if AUGMENTED in splits else next(iter(splits), "")
 
 
-def folder_labels(paths: list[str]) -> list[str]:
-    """Each image's class: its folder, not counting `train/` and `test/`."""
-    folders = [
-        [name for name in PurePosixPath(path).parts[:-1] if name.casefold() not in _SPLITS]
+def find_copies(paths: Sequence[str]) -> set[str]:
+    """The files in a folder that is called augmented, unless it wraps all the data."""
+    wrapping = _wrapping([path.split("/")[:-1] for path in paths])
+    return {
+        path
         for path in paths
-    ]
+        if split_of(path) == AUGMENTED
+        or (split_of(path) != "original" and any(map(_COPIES.search, path.split("/")[wrapping:-1])))
+    }
+
+
+def _wrapping(folders: Sequence[Sequence[str]]) -> int:
+    """How many folders they all begin with."""
+    levels = zip(*folders, strict=False)
+    return len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+
+
+def _named_folders(path: str) -> list[str]:
+    """Those above any person's own, not counting `train/` and `test/`."""
+    above = takewhile(lambda name: not person_in(name), path.split("/")[:-1])
+    return [name for name in above if name.casefold() not in _SPLITS]
+
+
+def folder_label(path: str) -> str:
+    return next(reversed(_named_folders(path)), "")
+
+
+def folder_labels(paths: Sequence[str], nested: bool) -> list[str]:
+    """Each scan's class. With `nested`, as for volumes, a class may hold folders of its own."""
+    folders = list(map(_named_folders, paths))
+    if nested and len(set(map(tuple, folders))) > 1:
+        wrapping = _wrapping(folders)
+        folders = [names[wrapping : wrapping + 1] for names in folders]
     if loose := [path for path, names in zip(paths, folders, strict=True) if not names]:
-        raise UserError(
+        raise NoLabelsError(
             f"These images are in no class folder: {name_some(loose)}. "
             "Put each class in its own folder, or give --labels."
         )
     parents = sorted({"/".join(names[:-1]) or "." for names in folders})
     if len(parents) > 1:
-        raise UserError(
+        raise NoLabelsError(
             f"It is unclear which folders are classes: there are image folders in "
             f"{name_some(parents)}. Name the one folder that holds the classes, or give --labels."
         )

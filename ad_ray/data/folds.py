@@ -6,9 +6,8 @@ import numpy as np
 
 from ad_ray.errors import UserError
 
-_RANKING = (
-    -1
-)  # In place of a fold: a sweep ranks its trials on these people, and never scores them.
+# In place of a fold: a sweep ranks its trials on these people, and never scores them.
+_RANKING = -1
 _RANKING_SHARE = 0.2
 
 
@@ -21,6 +20,7 @@ class Cohort:
     person_label: np.ndarray  # A person's class number.
     person_fold: np.ndarray
     seed: int
+    fold_names: list[str] | None = None  # Where the user gave the folds.
 
     @property
     def label(self) -> np.ndarray:
@@ -29,6 +29,9 @@ class Cohort:
     @property
     def folds(self) -> int:
         return int(self.person_fold.max()) + 1
+
+    def fold_number(self, name: str | int) -> int:
+        return self.fold_names.index(str(name)) if self.fold_names else int(name)
 
     def rows_of(self, people: np.ndarray) -> np.ndarray:
         return np.flatnonzero(np.isin(self.person, people))
@@ -60,10 +63,26 @@ class Cohort:
         if len(set(label[ranking])) < 2:
             raise UserError("There are too few people to rank trials: two classes need 3 or more.")
         others = np.setdiff1d(np.arange(len(label)), ranking)
-        require_enough_people(self.classes, label[others], self.folds)
         person_fold = np.full(len(label), _RANKING)
+        if self.fold_names:
+            person_fold[others] = self.person_fold[others]
+            return replace(self, person_fold=person_fold).with_usable_folds()
+        require_enough_people(self.classes, label[others], self.folds)
         person_fold[others] = assign_folds(label[others], self.folds, self.seed)
         return replace(self, person_fold=person_fold)
+
+    def with_usable_folds(self) -> "Cohort":
+        """Refuses folds of the user's that cannot be trained or scored."""
+        for fold, name in enumerate(self.fold_names or ()):
+            counts = np.bincount(self.person_label[self.training_people(fold)])
+            if np.count_nonzero(counts) < 2 or counts.max() < 2:
+                raise UserError(
+                    f"Holding out fold {name} of --splits leaves too few people to train on: "
+                    "that takes two classes, and two people in one."
+                )
+            if fold not in self.person_fold:
+                raise UserError(f"Fold {name} of --splits has nobody left to score; merge it.")
+        return self
 
 
 def set_aside(

@@ -1,97 +1,137 @@
-"""The manifest: a row an image, with `path`, `label`, `split`, `digest` and `subject`."""
+"""The manifest: a row a slice, with `path`, `label`, `split`, `digest` and `subject`."""
 
 import hashlib
-from dataclasses import dataclass
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
+import numpy as np
 import pandas as pd
 
+from ad_ray.data import folders
 from ad_ray.data.classes import standard_names
-from ad_ray.data.decode import read_scan
-from ad_ray.data.folders import AUGMENTED, folder_labels, list_files, split_of
-from ad_ray.data.label_table import path_key, read_label_table
+from ad_ray.data.inventory import StoredScan, read_slices, take_inventory
+from ad_ray.data.labelling import Labelled, LeftOut, label_scans
+from ad_ray.data.studies import select_scans
+from ad_ray.data.tables.cells import NoHeaderError
+from ad_ray.data.tables.labels import LabelTable, read_label_table
 from ad_ray.errors import BadImageError, UserError, name_some
-from ad_ray.storage import Location, for_each
+from ad_ray.storage import Location
+
+COVARIATES = ["age", "sex", "site"]
+_DETAILS = ["slice", *COVARIATES]  # `slice` is a place in a volume, from the bottom, or else -1.
+_PAPERWORK = {"", ".csv", ".tsv", ".xlsx", ".txt", ".md", ".json", ".xml", ".lst"}
+_PARTICIPANTS = "participants.tsv"
 
 
 @dataclass(frozen=True)
 class Source:
-    """`images` has no `subject` column yet unless a table named the people.
+    """`images` has no `subject` column yet unless something named the people.
 
-    `copies` are the files of an augmented set, which have no person.
+    `copies` are the files of an augmented set; `named_copies` has the people of any in a table.
     """
 
     root: Location
+    scans: Mapping[str, StoredScan]  # By path.
     images: pd.DataFrame
     copies: pd.DataFrame
+    named_copies: Mapping[str, str]
+    people_from: str
+    left_out: list[LeftOut]
     notes: list[str]
 
     def of_copies(self) -> "Source":
-        return Source(self.root, self.copies, self.copies[:0], [])
+        return replace(self, images=self.copies, copies=self.copies[:0])
+
+    def read_slices(self, rows: pd.DataFrame) -> list[np.ndarray]:
+        """These rows' slices as decoded, for showing."""
+        slices = {}
+        for path in set(rows["path"]):
+            try:
+                slices[path] = read_slices(self.root, self.scans[path])
+            except BadImageError as error:
+                raise UserError(f"{self.root / path}: {error}.") from error
+        return [slices[p][max(0, n)] for p, n in zip(rows["path"], rows["slice"], strict=True)]
 
 
-def read_source(root: Location, table: Location | None) -> Source:
-    paths, others = list_files(root)
-    copies = [path for path in paths if split_of(path) == AUGMENTED]
-    if not (paths := sorted(set(paths) - set(copies))):
+def read_source(root: Location, table: Location | None, needs_labels: bool = True) -> Source:
+    paths, others = folders.list_files(root)
+    labels = read_label_table(table) if table else _participants(root, others)
+    paths, skipped = (paths, []) if labels and labels.has_paths else select_scans(paths)
+    if not (scans := take_inventory(root, paths)):
+        raise folders.no_scans(root)
+    copy_paths = folders.find_copies([scan.path for scan in scans])
+    copies = [scan for scan in scans if scan.path in copy_paths]
+    if not (originals := [scan for scan in scans if scan.path not in copy_paths]):
         raise UserError(f"{root} holds only augmented copies; put OriginalDataset/ beside them.")
-    notes = []
-    if others := [path for path in others if Path(path).suffix.lower() not in _PAPERWORK]:
-        notes.append(f"Not read, being neither JPEG nor PNG: {name_some(others)}.")
-    if copies:
-        notes.append(
-            f"{len(copies):,} augmented copies have no known person, so only tinynet's "
-            "--protocol paper uses them."
+
+    found = label_scans(root, originals, copies, labels, needs_labels)
+    used = [*(one.scan for one in found.scans), *copies]
+    folders.require_few_enough(root, sum(scan.slices for scan in used))
+    if unread := next((scan for scan in used if scan.problem), None):
+        raise UserError(f"{root / unread.path}: {unread.problem}.")
+    images = _frame(found.scans, named=found.people_from != "pixels")
+    if (
+        "subject" in images
+        and (pair := first_disagreement(images, "digest", "subject")) is not None
+    ):
+        raise UserError(
+            f"{' and '.join(pair['path'])} are the same file, but belong to "
+            f"{' and '.join(pair['subject'])}. Remove the copy, or give --labels that agree."
         )
-    images = _from_folders(paths) if table is None else _match_table(root, paths, table, notes)
-    images = _complete(root, images)
-    if table is not None:
-        _check_named_people(images, table)
-    return Source(root.absolute(), images, _complete(root, _from_folders(copies)), notes)
+    copy_labels = standard_names([folders.folder_label(scan.path) for scan in copies])
+    copy_rows = _frame(list(map(Labelled, copies, copy_labels)), named=False)
+    unknown = [path for path in others if PurePosixPath(path).suffix.lower() not in _PAPERWORK]
+    skipped += [(path, "being in no format that is read") for path in unknown]
+    return Source(
+        root.absolute(),
+        {scan.path: scan for scan in used},
+        images,
+        copy_rows.assign(split=folders.AUGMENTED),
+        found.copies,
+        found.people_from,
+        [*dict.fromkeys(found.left_out), *(LeftOut("file", *one) for one in skipped)],
+        [*found.notes, *_format_notes(used)],
+    )
+
+
+def _participants(root: Location, paths: Sequence[str]) -> LabelTable | None:
+    """BIDS's own table, if it can give the labels."""
+    tables = [path for path in paths if PurePosixPath(path).name == _PARTICIPANTS]
+    try:
+        return read_label_table(root / min(tables, key=len)) if tables else None
+    except NoHeaderError:
+        return None
+
+
+def _frame(scans: Sequence[Labelled], named: bool) -> pd.DataFrame:
+    rows = [
+        (
+            *(one.scan.path, one.label, one.subject, folders.split_of(one.scan.files[0]), digest),
+            *(number if one.scan.slices > 1 else -1, one.age, one.sex, one.site),
+        )
+        for one in scans
+        for number, digest in enumerate(one.scan.slice_digests)
+    ]
+    images = pd.DataFrame(rows, columns=["path", "label", "subject", "split", "digest", *_DETAILS])
+    # Ordered by content, so that renaming files changes no result.
+    images = images.sort_values(["digest", "path"], ignore_index=True)
+    return images if named else images.drop(columns="subject")
+
+
+def _format_notes(scans: Sequence[StoredScan]) -> Iterator[str]:
+    paths = defaultdict(list)
+    for scan in scans:
+        if scan.note:
+            paths[scan.note].append(scan.path)
+    return (f"{name_some(names, 2)}: {note}." for note, names in paths.items())
 
 
 def fingerprint(images: pd.DataFrame) -> str:
-    return hashlib.sha256(images.to_csv(index=False, lineterminator="\n").encode()).hexdigest()
-
-
-def _from_folders(paths: list[str]) -> pd.DataFrame:
-    return pd.DataFrame({"path": paths, "label": folder_labels(paths)})
-
-
-def _complete(root: Location, images: pd.DataFrame) -> pd.DataFrame:
-    images["label"] = standard_names(images["label"].tolist())
-    images["split"] = images["path"].map(split_of)
-    images["digest"] = for_each([root / path for path in images["path"]], _digest)
-    # Ordered by content, so that renaming files changes no result.
-    return images.sort_values(["digest", "path"], ignore_index=True)
-
-
-_PAPERWORK = {".csv", ".tsv", ".txt", ".md", ".json"}
-
-
-def _match_table(
-    root: Location, paths: list[str], table: Location, notes: list[str]
-) -> pd.DataFrame:
-    entries = read_label_table(table, root)
-    keys = {path: path_key(path) for path in paths}
-    rows = [(path, *entries[key]) for path, key in keys.items() if key in entries]
-    if not rows:
-        raise UserError(
-            f"No path in {table} names an image in {root}. "
-            f"Paths are relative to that folder, like {paths[0]}."
-        )
-    if unlisted := [path for path, key in keys.items() if key not in entries]:
-        notes.append(f"Left out, having no row in {table.name}: {name_some(unlisted)}.")
-    if absent := sorted(entries.keys() - keys.values()):
-        notes.append(f"In {table.name} but not among the images: {name_some(absent)}.")
-    return pd.DataFrame(rows, columns=["path", "label", "subject"])
-
-
-def _digest(file: Location) -> str:
-    try:
-        return hashlib.sha256(read_scan(file)).hexdigest()
-    except BadImageError as error:
-        raise UserError(f"{file}: {error}.") from error
+    """Run folders store this, so it must stay the same for the same images."""
+    text = images.drop(columns=_DETAILS).to_csv(index=False, lineterminator="\n")
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def first_disagreement(images: pd.DataFrame, within: str, about: str) -> pd.DataFrame | None:
@@ -99,16 +139,3 @@ def first_disagreement(images: pd.DataFrame, within: str, about: str) -> pd.Data
     distinct = images.drop_duplicates([within, about])
     clashes = distinct[distinct.duplicated(within, keep=False)]
     return None if clashes.empty else clashes[clashes[within] == clashes[within].iloc[0]].head(2)
-
-
-def _check_named_people(images: pd.DataFrame, table: Location) -> None:
-    if (pair := first_disagreement(images, "subject", "label")) is not None:
-        raise UserError(
-            f"{table} gives subject {pair['subject'].iloc[0]} two labels, "
-            f"{' and '.join(pair['label'])} ({', '.join(pair['path'])}). A person needs one."
-        )
-    if (pair := first_disagreement(images, "digest", "subject")) is not None:
-        raise UserError(
-            f"{' and '.join(pair['path'])} are the same file, but {table} gives them to "
-            f"{' and '.join(pair['subject'])}. Correct the table or remove the copy."
-        )

@@ -11,11 +11,10 @@ from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from sklearn.preprocessing import normalize
 
 from ad_ray.data.pieces import find_pieces, in_separate_bands
-from ad_ray.data.similarity import nearest, probe_rows, signatures, similarities_to_others
+from ad_ray.data.similarity import Likeness, best_of_other_groups, nearest
 from ad_ray.errors import UserError
 
 _MIN_IMAGES = 8
-_LINKS_A_SLICE = 16
 _MIN_CONTRAST = 0.4  # Between a slice's typical neighbour and its typical closest stranger.
 _MAX_PIECE_SHARE = 0.05
 _TIP_REACH = 0.8
@@ -39,16 +38,11 @@ class People:
     threshold: float
 
 
-def recover_people(thumbnails: np.ndarray, labels: np.ndarray) -> People:
-    # Sorting by content drops exact copies and makes the numbering independent of file order.
-    as_bytes = thumbnails.reshape(len(thumbnails), -1).view(f"V{thumbnails[0].size}").ravel()
-    _, first, original = np.unique(as_bytes, return_index=True, return_inverse=True)
-    if len(first) < _MIN_IMAGES:
-        raise UnclearPeopleError(f"there are only {len(first)} different images")
-    labels = labels[first]
-    slices = signatures(thumbnails[first])
-
-    links = nearest(slices.individual, np.arange(len(first)), _LINKS_A_SLICE)
+def recover_people(likeness: Likeness, labels: np.ndarray) -> People:
+    labels = labels[likeness.first]
+    if len(labels) < _MIN_IMAGES:
+        raise UnclearPeopleError(f"there are only {len(labels)} different images")
+    slices, links = likeness.signatures, likeness.links
     neighbour = float(np.median(links.max(axis=1).toarray()))
     stranger, stranger_spread = _stranger_level(slices.individual, _chains(links, 0.6 * neighbour))
     contrast = neighbour - stranger
@@ -69,7 +63,7 @@ def recover_people(thumbnails: np.ndarray, labels: np.ndarray) -> People:
         )
     if in_separate_bands(slices.shared, person, labels):
         raise UnclearPeopleError("the groups cover separate levels of the brain")
-    person = person[original]
+    person = person[likeness.distinct]
     return People(person, is_piece[person], neighbour, stranger, threshold)
 
 
@@ -89,8 +83,7 @@ def _groups(graph: coo_array) -> np.ndarray:
 
 def _stranger_level(vectors: np.ndarray, rough_chains: coo_array) -> tuple[float, float]:
     """The median and spread of a slice's best match outside its own chain."""
-    blocks = similarities_to_others(vectors, _groups(rough_chains), probe_rows(len(vectors)))
-    best = np.concatenate([block.max(axis=1) for block in blocks])
+    best = best_of_other_groups(vectors, _groups(rough_chains))
     # The lower side gives the spread: the upper one also holds the ends of broken chains.
     one_sigma_below, median = np.quantile(best, [0.159, 0.5])
     return float(median), float(median - one_sigma_below)

@@ -1,7 +1,8 @@
 """How alike two slices are, once the anatomy that everyone shares is taken out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,36 +11,77 @@ from scipy.stats import median_abs_deviation
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
+from ad_ray.data.neighbours import search
+
 _BAND_SIGMAS = (0.5, 1.5)
 _COMPONENT_CHOICES = (0, 2, 5, 10, 20, 40)
 _PROBES = 600
-_BLOCK_ROWS = 512
+_LINKS_A_SLICE = 16
+
+
+class Basis(NamedTuple):
+    """What a set of slices have in common. With it, any other slice can be compared to them."""
+
+    varies: np.ndarray  # Which pixels count.
+    mean: np.ndarray
+    components: np.ndarray
+
+    def individual(self, thumbnails: np.ndarray) -> np.ndarray:
+        detail = _fine_detail(thumbnails)[:, self.varies] - self.mean
+        return normalize(detail - detail @ self.components.T @ self.components, copy=False)
 
 
 @dataclass(frozen=True)
 class Signatures:
     individual: np.ndarray  # Unit rows: a dot product of two is their similarity.
     shared: np.ndarray  # Each slice's place on the leading components, which follow its level.
+    basis: Basis
 
 
-def signatures(thumbnails: np.ndarray) -> Signatures:
+class Likeness:
+    """How some slices compare, worked out when first needed. Exact copies count once."""
+
+    def __init__(self, thumbnails: np.ndarray) -> None:
+        # Sorting by content makes everything that follows independent of file order.
+        as_bytes = thumbnails.reshape(len(thumbnails), -1).view(f"V{thumbnails[0].size}").ravel()
+        # Each distinct slice's first row, and each row's distinct slice.
+        _, self.first, self.distinct = np.unique(as_bytes, return_index=True, return_inverse=True)
+        self._thumbnails = thumbnails
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        return _signatures(self._thumbnails[self.first])
+
+    @cached_property
+    def links(self) -> coo_array:
+        """Each distinct slice's similarity to its closest others."""
+        return nearest(self.signatures.individual, np.arange(len(self.first)), _LINKS_A_SLICE)
+
+
+def _fine_detail(thumbnails: np.ndarray) -> np.ndarray:
     detail = np.empty((len(thumbnails), thumbnails[0].size), np.float32)
     for row, thumbnail in enumerate(thumbnails):
         fine, coarse = (
             cv2.GaussianBlur(thumbnail.astype(np.float32), (0, 0), sigma) for sigma in _BAND_SIGMAS
         )
         detail[row] = (fine - coarse).ravel()
-    detail = normalize(detail, copy=False)
-    detail -= detail.mean(axis=0)
+    return normalize(detail, copy=False)
+
+
+def _signatures(thumbnails: np.ndarray) -> Signatures:
+    detail = _fine_detail(thumbnails)
+    detail -= (mean := detail.mean(axis=0))
     spread = np.sqrt(np.einsum("ij,ij->j", detail, detail))
-    detail = detail[:, spread >= 0.1 * spread.max()]  # The background only costs time.
+    varies = spread >= 0.1 * spread.max()  # The background only costs time.
+    detail = np.compress(varies, detail, axis=1)
 
     most = min(_COMPONENT_CHOICES[-1], max(1, len(detail) // 4))
     components = randomized_svd(detail, most, random_state=0)[2]
     shared = detail @ components.T
     count = _components_to_remove(detail, shared)
     detail -= shared[:, :count] @ components[:count]
-    return Signatures(normalize(detail, copy=False), shared)
+    basis = Basis(varies, mean[varies], components[:count])
+    return Signatures(normalize(detail, copy=False), shared, basis)
 
 
 def probe_rows(count: int) -> np.ndarray:
@@ -65,25 +107,19 @@ def _components_to_remove(detail: np.ndarray, shared: np.ndarray) -> int:
     return max((c for c in _COMPONENT_CHOICES if c <= shared.shape[1]), key=separation)
 
 
-def similarities_to_others(
-    vectors: np.ndarray, groups: np.ndarray, rows: np.ndarray
-) -> Iterator[np.ndarray]:
-    """`rows` against all vectors, with -1 inside a group; in blocks, to keep memory linear."""
-    for start in range(0, len(rows), _BLOCK_ROWS):
-        block = rows[start : start + _BLOCK_ROWS]
-        similarity = vectors[block] @ vectors.T
-        similarity[groups[block, None] == groups] = -1
-        yield similarity
+def best_of_other_groups(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For a sample of the rows, the highest similarity outside their own group, or else -1."""
+    probes = probe_rows(len(vectors))
+    similarity = vectors[probes] @ vectors.T
+    similarity[groups[probes, None] == groups] = -1
+    return similarity.max(axis=1)
 
 
 def nearest(vectors: np.ndarray, groups: np.ndarray, count: int) -> coo_array:
-    """Each row's `count` most similar rows of other groups."""
-    rows = np.arange(len(vectors))
-    count = min(count, len(rows) - 1)
-    columns, values = [], []
-    for similarity in similarities_to_others(vectors, groups, rows):
-        best = np.argpartition(similarity, -count, axis=1)[:, -count:].copy()
-        columns.append(best)
-        values.append(np.take_along_axis(similarity, best, axis=1))
-    positions = rows.repeat(count), np.concatenate(columns).ravel()
-    return coo_array((np.concatenate(values).ravel(), positions), shape=(len(rows), len(rows)))
+    """Each row's `count` most similar rows of other groups, with -1 where there are too few."""
+    rows, count = np.arange(len(vectors)), min(count, len(vectors) - 1)
+    values, columns = search(vectors, vectors, count + np.bincount(groups).max())
+    values[groups[columns] == groups[:, None]] = -1
+    best = np.argsort(-values, axis=1, kind="stable")[:, :count]
+    values, columns = (np.take_along_axis(found, best, 1).ravel() for found in (values, columns))
+    return coo_array((values, (rows.repeat(count), columns)), shape=(len(rows), len(rows)))

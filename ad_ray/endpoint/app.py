@@ -2,9 +2,10 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Request, Response, Security
+from fastapi import FastAPI, Query, Request, Response, Security
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
@@ -40,7 +41,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         401: "No API key, or a wrong one, where the server has one",
         408: "The upload took too long",
         413: "Too many bytes or pixels",
-        415: "Not a JPEG or PNG",
+        415: "Not a JPEG, PNG, TIFF, NIfTI, Analyze or DICOM file",
         422: "Damaged, blank, or unlike the training slices",
         429: "The server is full; see `Retry-After`",
         504: "The answer took too long",
@@ -69,19 +70,31 @@ def create_app(
     async def refuse(request: Request, error: HTTPException) -> Response:
         return as_json(error)
 
+    @app.exception_handler(RequestValidationError)
+    async def refuse_query(request: Request, error: RequestValidationError) -> Response:
+        problem = error.errors()[0]
+        return as_json(HTTPException(422, f"{problem['loc'][-1]}: {problem['msg']}."))
+
     @app.post(
         "/v1/predict", response_model=Answer, openapi_extra=describe_body(limits.files), **guarded
     )
     async def predict(request: Request) -> Response:
-        """One file, as the raw body or the field `file`; several are slices of one person."""
+        """One file, as the raw body or the field `file`; several are scans of one person."""
         answer = await work.predict(await read_uploads(request, limits.files))
         return Response(answer.model_dump_json(), headers=_PRIVATE, media_type="application/json")
 
-    @app.post("/v1/explain", response_class=_Png, openapi_extra=describe_body(1), **guarded)
-    async def explain(request: Request, label: str | None = None) -> Response:
-        """One slice under its Grad-CAM map, for `label` or else for the slice's own answer."""
-        (upload,) = await read_uploads(request, 1)
-        return _Png(await work.explain(upload, label), headers=_PRIVATE)
+    @app.post(
+        "/v1/explain", response_class=_Png, openapi_extra=describe_body(limits.files), **guarded
+    )
+    async def explain(
+        request: Request,
+        label: str | None = None,
+        number: Annotated[int | None, Query(alias="slice", ge=0)] = None,
+        overlay: bool = True,
+    ) -> Response:
+        """A slice, by default a volume's middle one, under the map for `label` or its answer."""
+        uploads = await read_uploads(request, limits.files)
+        return _Png(await work.explain(uploads, label, number, overlay), headers=_PRIVATE)
 
     @app.get("/v1/model", dependencies=keyed)
     async def model_card() -> dict[str, Any]:

@@ -37,8 +37,9 @@ async def read_uploads(request: Request, most: int) -> list[bytes]:
 
 def describe_body(most: int) -> dict[str, object]:
     """For OpenAPI, which cannot see a body that is read by hand."""
-    field = {"type": "array", "items": _FILE, "maxItems": most} if most > 1 else _FILE
+    field = {"type": "array", "items": _FILE, "maxItems": most}
     form = {"type": "object", "properties": {"file": field}, "required": ["file"]}
-    kinds = {"multipart/form-data": form, "image/jpeg": _FILE, "image/png": _FILE}
+    raw = dict.fromkeys(("image/jpeg", "image/png", "application/octet-stream"), _FILE)
+    kinds = {"multipart/form-data": form, **raw}
     content = {kind: {"schema": schema} for kind, schema in kinds.items()}
     return {"requestBody": {"required": True, "content": content}}

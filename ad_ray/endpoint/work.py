@@ -1,15 +1,17 @@
 """A request's computing, off the event loop and within its time."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
+import cv2
 from starlette.exceptions import HTTPException
 
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.scans import Scan, decode_scan, group, peek
 from ad_ray.endpoint.gate import Limits, busy
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError, UserError
 from ad_ray.inference.answer import Answer
@@ -29,21 +31,45 @@ class Work:
         self._predicting, self._explaining = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
 
     async def predict(self, uploads: list[bytes]) -> Answer:
-        async with self._in_time():
-            if not self._batched:
-                return await self._run(self._predicting, uploads, self._predictor.predict)
-            # Only sound slices join a batch, so a bad file fails no other request.
-            return await self._batched(await self._run(self._predicting, uploads, list))
+        def prepare() -> tuple[list[Slice], list[str], Answer | None]:
+            scans = self._group(uploads)
+            slices = [one for scan in scans for one in self._prepare(uploads, scan)]
+            answer = None if self._batched else self._predictor.predict(slices)
+            return slices, [scan.note for scan in scans], answer
 
-    async def explain(self, upload: bytes, label: str | None) -> bytes:
-        def explain(_: list[Slice]) -> bytes:
+        async with self._in_time():
+            slices, notes, answer = await self._run(self._predicting, prepare)
+            if self._batched:  # Only sound slices join a batch, so a bad file fails no other.
+                answer = await self._batched(slices)
+        assert answer
+        return answer.noting(notes)
+
+    async def explain(
+        self, uploads: list[bytes], label: str | None, number: int | None, overlay: bool
+    ) -> bytes:
+        """Of the slice with this `number` among all the uploads', or else of one scan's middle."""
+
+        def explain() -> bytes:
+            scans = self._group(uploads)
+            places = [(scan, n) for scan in scans for n in range(scan.slices)]
+            if number is None and len(scans) > 1:
+                raise HTTPException(400, "Send one scan, or choose among the slices with ?slice=.")
+            if (chosen := len(places) // 2 if number is None else number) >= len(places):
+                raise HTTPException(422, f"The slices are numbered 0 to {len(places) - 1}.")
+            scan, level = places[chosen]
+            slices = self._prepare(uploads, scan)
+            image = decode_scan([uploads[file] for file in scan.files])[level]
+            if not overlay:
+                return cv2.imencode(".png", image)[1].tobytes()
             try:
-                return self._predictor.explain(upload, label)
+                return self._predictor.explain(
+                    image, label or self._predictor.predict(slices).label
+                )
             except UserError as error:
                 raise HTTPException(422, str(error)) from error
 
         async with self._in_time():
-            return await self._run(self._explaining, [upload], explain)
+            return await self._run(self._explaining, explain)
 
     @asynccontextmanager
     async def _in_time(self) -> AsyncIterator[None]:
@@ -53,29 +79,29 @@ class Work:
         except TimeoutError as error:
             raise HTTPException(504, f"The answer took more than {limit:g} seconds.") from error
 
-    async def _run(
-        self, pool: ThreadPoolExecutor, uploads: list[bytes], use: Callable[[list[Slice]], Result]
-    ) -> Result:
+    async def _run(self, pool: ThreadPoolExecutor, compute: Callable[[], Result]) -> Result:
         start_by = time.monotonic() + self._limits.queue_seconds
 
         def job() -> Result:
             if time.monotonic() > start_by:
                 raise busy()
-            return use(self._prepare(uploads))
+            return compute()
 
         return await asyncio.get_running_loop().run_in_executor(pool, job)
 
-    def _prepare(self, uploads: list[bytes]) -> list[Slice]:
-        slices, pixels = [], 0
-        for number, content in enumerate(uploads, start=1):
-            try:
-                image = decode(content)
-                if (pixels := pixels + image.size) > self._limits.pixels:
-                    raise TooLargeError(
-                        f"the files have over {self._limits.pixels:,} pixels in all"
-                    )
-                slices.append(self._predictor.prepare_image(image))
-            except BadImageError as error:
-                status = _STATUS.get(type(error), 422)
-                raise HTTPException(status, f"File {number}: {error}.") from error
-        return slices
+    def _group(self, uploads: list[bytes]) -> list[Scan]:
+        """Sizes come from the headers, so that too much is refused before any is decoded."""
+        parts, most = list(map(peek, uploads)), self._limits
+        scans = group(parts)
+        if len(parts) > 1 and sum(math.prod(part.shape) for part in parts) > most.pixels:
+            raise HTTPException(413, f"The files have over {most.pixels:,} pixels in all.")
+        if sum(scan.slices for scan in scans) > most.files:
+            raise HTTPException(413, f"The files make over {most.files:,} slices in all.")
+        return scans
+
+    def _prepare(self, uploads: list[bytes], scan: Scan) -> list[Slice]:
+        try:
+            return self._predictor.prepare_scan([uploads[file] for file in scan.files])
+        except BadImageError as error:
+            status = _STATUS.get(type(error), 422)
+            raise HTTPException(status, f"File {scan.files[0] + 1}: {error}.") from error

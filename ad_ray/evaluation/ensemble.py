@@ -24,7 +24,7 @@ class Answers:
     probabilities: np.ndarray
     plausible: np.ndarray
     positive: np.ndarray
-    of_everyone: Calibration  # For the bundle. Nothing is scored with it.
+    of_everyone: Calibration | None  # For the bundle. Nothing is scored with it.
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Ensemble(Scored):
 
     def _describe(self, answers: Answers) -> dict[str, Any]:
         label, fitted = answers.label, answers.of_everyone
+        assert fitted
         covered = answers.plausible[np.arange(len(label)), label]
         facts = {
             "weights": {

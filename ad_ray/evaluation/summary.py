@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
-from ad_ray.evaluation.intervals import Resampled
-from ad_ray.evaluation.metrics import score
+from ad_ray.evaluation.intervals import CONFIDENCE, RESAMPLES, Resampled
+from ad_ray.evaluation.metrics import auc_classes, score
 from ad_ray.evaluation.pooling import person_probabilities, slice_probabilities
 
 
@@ -55,3 +55,14 @@ class Scored:
             "confusion": confusion_matrix(label, answers, labels=every_class).tolist(),
             "count": len(label),
         }
+
+
+def describe_scoring(classes: list[str], seed: int) -> dict[str, Any]:
+    controls = auc_classes(classes)
+    scored = f"{classes[controls[0]]} against the rest"
+    return {
+        "classes": classes,
+        "seed": seed,
+        "auc_of": scored if len(controls) == 1 else "each class against the rest, averaged",
+        "intervals": {"confidence": CONFIDENCE, "resamples": RESAMPLES, "over": "people"},
+    }

@@ -1,6 +1,6 @@
 """What a prediction says, and how it follows from the members' logits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import numpy as np
@@ -36,7 +36,7 @@ class Answer(BaseModel):
     plausible: list[str] | None = Field(description="The conformal set of classes.")
     coverage: float | None = Field(description="How often such a set holds the true class.")
     decision: Decision | None
-    level: Level = Field(description="`person` for several files.")
+    level: Level = Field(description="`person` for several slices or a volume.")
     slices: int
     calibrated_for: Level | None = Field(
         description="`person` only for a whole person's slices; null if the model is uncalibrated."
@@ -46,6 +46,11 @@ class Answer(BaseModel):
     model: str = Field(description="The bundle's ID.")
     synthetic_model: bool
     notice: str
+    notes: list[str] = Field([], description="What had to be assumed, such as an orientation.")
+
+    def noting(self, clauses: Iterable[str]) -> "Answer":
+        self.notes = [f"About a scan: {clause}." for clause in dict.fromkeys(clauses) if clause]
+        return self
 
 
 class Jury:

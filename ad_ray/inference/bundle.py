@@ -37,7 +37,7 @@ class Calibrations(Strict):
 
 
 class Index(Strict):
-    """Format 1 had no calibration and no input check, and opens as a bundle without them."""
+    """Format 1 had no calibration, input check or roster, and opens as a bundle without them."""
 
     format_version: int
     classes: list[str] = Field(min_length=2)
@@ -45,6 +45,7 @@ class Index(Strict):
     card: dict[str, Any]
     calibration: Calibrations | None = None
     input_check: StoredFile | None = None
+    roster: StoredFile | None = None
 
     @field_validator("card")
     @classmethod
@@ -89,6 +90,10 @@ class Bundle:
     def input_check(self) -> bytes | None:
         return self.files[self.index.input_check.file] if self.index.input_check else None
 
+    @property
+    def roster(self) -> bytes | None:
+        return self.files[self.index.roster.file] if self.index.roster else None
+
     def save(self, folder: Location) -> None:
         """Until the index is written, the folder is not a bundle."""
         (folder / _INDEX).unlink(missing_ok=True)
@@ -107,6 +112,7 @@ def make_bundle(
     card: dict[str, Any],
     calibration: Calibrations | None,
     input_check: bytes,
+    roster: bytes,
 ) -> Bundle:
     files = {}
 
@@ -128,6 +134,7 @@ def make_bundle(
         card=card,
         calibration=calibration,
         input_check=store("input-check.safetensors", input_check),
+        roster=store("roster.safetensors", roster),
     )
     return Bundle(index, {**files, _INDEX: encode_json(index.model_dump(mode="json"))})
 
@@ -153,7 +160,7 @@ def load_bundle(model: Location | str) -> Bundle:
         raise UserError(f"{path} is damaged: {describe_invalid(error)}.") from error
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}.") from error
-    stored = [index.input_check] if index.input_check else []
+    stored = [one for one in (index.input_check, index.roster) if one]
     for member in index.members:
         check_steps(member.recipe.preprocessing)
         stored += member.folds

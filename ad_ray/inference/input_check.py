@@ -11,7 +11,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from ad_ray.errors import ForeignImageError, UserError
+from ad_ray.errors import UserError
 
 _SIDE = 32
 _COMPONENTS = 20
@@ -88,10 +88,11 @@ class InputCheck:
             float(np.quantile(brightness, _ODDEST)) / _DARKNESS_MARGIN,
         )
 
-    def require_familiar(self, thumbnail: np.ndarray) -> None:
+    def objection(self, thumbnail: np.ndarray) -> str:
+        """Empty for a familiar image."""
         layout, (roughness,), (brightness,) = _measure(thumbnail[None])
         if self.layouts.distance(layout)[0] > self.farthest:
-            raise ForeignImageError(
+            return (
                 "the image is unlike the slices that this model was trained on. It needs the same "
                 "plane, orientation, framing and contrast, and the skull removed if theirs was"
             )
@@ -101,9 +102,8 @@ class InputCheck:
             ("noisier", roughness > self.roughest),
         ):
             if is_so:
-                raise ForeignImageError(
-                    f"the image is far {how} than the slices that this model was trained on"
-                )
+                return f"the image is far {how} than the slices that this model was trained on"
+        return ""
 
     def to_bytes(self) -> bytes:
         arrays = asdict(self)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.scans import decode_scan
 from ad_ray.data.preprocess import THUMBNAIL, preprocess
-from ad_ray.errors import UserError
+from ad_ray.errors import ForeignImageError, UserError
 from ad_ray.inference.answer import Answer, Jury
 from ad_ray.inference.bundle import Bundle, Member
 from ad_ray.inference.input_check import InputCheck
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ad_ray.inference.torch_member import TorchMember
 
 Slice = dict[Preprocessing, np.ndarray]
+
+_MOST_FOREIGN_SHARE = 0.25
 
 
 def count_different(slices: Sequence[Slice]) -> int:
@@ -59,18 +61,21 @@ class Predictor:
             member.recipe, classes, self.bundle.weights(member), device, self._threads
         )
 
-    def prepare(self, content: bytes) -> Slice:
-        """The file's tensor for each member. Raises BadImageError."""
-        return self.prepare_image(decode(content))
+    def prepare_scan(self, contents: Sequence[bytes]) -> list[Slice]:
+        """For each slice of one scan's files, its tensor for each member. Raises BadImageError."""
+        slices = list(map(self._preprocess, decode_scan(contents)))
+        objections = list(filter(None, map(self.objection, slices)))
+        # A volume's outermost slices may lie beyond the levels that were trained on.
+        if len(objections) > _MOST_FOREIGN_SHARE * len(slices):
+            raise ForeignImageError(objections[0])
+        return slices
 
-    def prepare_image(self, image: np.ndarray) -> Slice:
-        thumbnail = preprocess(image, THUMBNAIL)
-        if self._check:
-            self._check.require_familiar(thumbnail)
-        return {
-            THUMBNAIL: thumbnail,
-            **{one: preprocess(image, one) for one in set(self._settings)},
-        }
+    def _preprocess(self, image: np.ndarray) -> Slice:
+        return {one: preprocess(image, one) for one in {THUMBNAIL, *self._settings}}
+
+    def objection(self, tensors: Slice) -> str:
+        """Why the slice is unlike the training slices, or else empty."""
+        return self._check.objection(tensors[THUMBNAIL]) if self._check else ""
 
     def predict(self, slices: Sequence[Slice]) -> Answer:
         """One answer for all the slices, which are taken as one person's."""
@@ -87,13 +92,25 @@ class Predictor:
                     logits[n][member], rows = rows[: len(people[n])], rows[len(people[n]) :]
         return list(map(self.jury.answer, levels, logits))
 
-    def explain(self, content: bytes, label: str | None = None) -> bytes:
-        """A PNG of the slice under the convolutional members' evidence for `label`, or its own."""
+    def predict_whole_and_each(self, slices: Sequence[Slice]) -> tuple[Answer, list[Answer]]:
+        """The person's answer, and each slice's own, from one pass."""
+        logits = [
+            run(np.stack([one[settings] for one in slices]))
+            for run, settings in zip(self.runners, self._settings, strict=True)
+        ]
+
+        def answer(rows: slice) -> Answer:
+            level = self.jury.calibration_level(count_different(slices[rows]))
+            return self.jury.answer(level, {member: own[rows] for member, own in enumerate(logits)})
+
+        return answer(slice(None)), [answer(slice(n, n + 1)) for n in range(len(slices))]
+
+    def explain(self, image: np.ndarray, label: str) -> bytes:
+        """A PNG of a decoded slice under the convolutional members' evidence for `label`."""
         from ad_ray.inference.grad_cam import grad_cam, overlay
 
-        image, classes = decode(content), self.index.classes
-        tensors = self.prepare_image(image)
-        if (label := label or self.predict([tensors]).label) not in classes:
+        tensors, classes = self._preprocess(image), self.index.classes
+        if label not in classes:
             raise UserError(f"The label must be one of {', '.join(classes)}.")
         with self._explaining:
             self._explainers = self._explainers or list(map(self._in_torch, self.index.members))

@@ -1,154 +1,189 @@
 """From files to a manifest with people in it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ad_ray.data.cache import Cache, make_shards
+from ad_ray.data.cache import Cache
 from ad_ray.data.classes import ordered
-from ad_ray.data.label_table import LEFT_OUT_COLUMN
-from ad_ray.data.manifest import Source, first_disagreement, read_source
+from ad_ray.data.duplicates import Pairs
+from ad_ray.data.labelling import LeftOut
+from ad_ray.data.manifest import COVARIATES, Source, first_disagreement
 from ad_ray.data.people import UnclearPeopleError, recover_people
 from ad_ray.data.phantoms import MARKER
-from ad_ray.data.preprocess import THUMBNAIL, check_steps
-from ad_ray.distributed.runtime import ray_session
-from ad_ray.errors import UserError
+from ad_ray.data.preprocess import THUMBNAIL
+from ad_ray.data.similarity import Likeness
+from ad_ray.data.studies import person_key
+from ad_ray.data.tables.splits import Splits
+from ad_ray.data.tracing import TRACING
+from ad_ray.errors import UserError, name_some
+from ad_ray.pipeline.copies import Traced, trace_copies
+from ad_ray.pipeline.inspection import Inspection, inspect, own_split, warnings
+from ad_ray.pipeline.pixels import cached_pixels, decode_into_cache
 from ad_ray.pipeline.reporter import Reporter
-from ad_ray.pipeline.run_folder import RunFolder, open_run_folder
-from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Preprocessing
-from ad_ray.storage import Location, require_lasting, write_csv, write_json
+from ad_ray.storage import Location, write_csv, write_json
 
-_MANIFEST_COLUMNS = ["path", "label", "subject", "split", LEFT_OUT_COLUMN]
+PIXEL_NAME = "person-"
+PIECE = "may be part of another person"
+AUDIT_FILES = ("manifest.csv", "audit.json", "left-out.csv", "duplicates.csv")
+_MANIFEST_COLUMNS = ["path", "label", "subject", "split", "left_out"]
 
 
 @dataclass(frozen=True)
-class Places:
-    """Where a job reads, writes and runs."""
+class Scope:
+    """How much of the audit a command needs, beyond the people."""
 
-    data: Location
-    out: Location
-    labels: Location | None = None
-    cache: Location | None = None
-    address: str | None = None
-    weights: Path | None = None
-
-    def read_source(self) -> Source:
-        if self.labels and self.labels.resolve() == (self.out / "manifest.csv").resolve():
-            raise UserError(f"--labels {self.labels} would be overwritten; copy it out of --out.")
-        return read_source(self.data, self.labels)
-
-    def open_cache(self) -> Cache:
-        if self.cache:
-            require_lasting("--cache", self.cache)
-        # It holds the scans' pixels, so by default it stays with the run.
-        return Cache((self.cache or self.out / "cache").absolute())
+    also_cache: Sequence[Preprocessing] = ()
+    inspects: bool = False
+    copies_for: Sequence[Preprocessing] | None = None  # None leaves augmented copies untraced.
+    splits: Splits | None = None
+    needs_people: bool = True
 
 
 @dataclass(frozen=True)
 class Audit:
     images: pd.DataFrame
+    copies: pd.DataFrame  # Traced to someone in `usable`.
+    left_out: list[LeftOut]
+    likeness: Likeness  # Of `images`.
+    pairs: dict[str, Pairs]
     summary: dict[str, Any]
 
     @cached_property
     def usable(self) -> pd.DataFrame:
-        return self.images[self.images[LEFT_OUT_COLUMN] == ""].reset_index(drop=True)
+        return self.images[self.images["left_out"] == ""].reset_index(drop=True)
 
-    def write(self, folder: RunFolder) -> None:
-        rows = self.images.sort_values(["subject", "path"])[_MANIFEST_COLUMNS]
-        write_csv(folder.path / "manifest.csv", rows.columns, rows.itertuples(index=False))
-        write_json(folder.path / "audit.json", self.summary)
+    def write(self, folder: Location) -> None:
+        rows = pd.concat([self.images, self.copies]).sort_values(["subject", "path", "slice"])
+        rows["slice"] = rows["slice"].astype(object).mask(rows["slice"] < 0, "")
+        rows = rows.astype(object).mask(rows.isna(), "")
+        known = [key for key in ("slice", *COVARIATES, "copy_of") if (rows[key] != "").any()]
+        rows = rows[[*_MANIFEST_COLUMNS, *known]]
+        write_csv(folder / "manifest.csv", rows.columns, rows.itertuples(index=False))
+        write_json(folder / "audit.json", self.summary)
+        write_csv(folder / "left-out.csv", LeftOut._fields, self.left_out)
+        header = "path", "subject", "other_path", "other_subject", "similarity"
+        write_csv(folder / "duplicates.csv", header, self._duplicates())
 
-
-def run_audit(places: Places, recipes: Sequence[str], reporter: Reporter) -> None:
-    settings = [recipe.preprocessing for recipe in load_recipes(recipes)]
-    for one in settings:
-        check_steps(one)
-    source, cache = places.read_source(), places.open_cache()
-    with open_run_folder(places.out) as folder:
-        if folder.settings:
-            raise UserError(f"{places.out} holds a training run; choose another --out.")
-        with ray_session(places.address, folder.path / "logs") as cluster:
-            from ad_ray.distributed.hiring import hire
-
-            hire(cluster, 1, False, [source.root], reporter.say)
-            audit = audit_source(source, cache, settings, reporter)
-        audit.write(folder)
-    reporter.say(f"Manifest: {places.out / 'manifest.csv'}")
+    def _duplicates(self) -> Iterator[tuple[object, ...]]:
+        names = self.images[["path", "subject"]].to_numpy()
+        for pairs in (self.pairs[kind] for kind in ("exact", "near") if kind in self.pairs):
+            for one, other, similarity in zip(*pairs, strict=True):
+                yield *names[one], *names[other], round(float(similarity), 4)
 
 
-def decode_into_cache(
-    source: Source, cache: Cache, settings: Sequence[Preprocessing], reporter: Reporter
-) -> None:
-    from ad_ray.distributed.data import fill_cache
+def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter) -> Audit:
+    """Decodes every scan once: for the audit, and for each of `scope.also_cache`."""
+    traces = scope.copies_for is not None and not source.copies.empty
+    decode_into_cache(source, cache, [THUMBNAIL, *scope.also_cache, *[TRACING] * traces], reporter)
+    likeness = Likeness(cached_pixels(source, cache, THUMBNAIL))
+    images, notes = source.images.assign(left_out=""), list(source.notes)
+    method: dict[str, Any] = {"source": source.people_from}
+    if "subject" not in images:
+        try:
+            method |= _add_people(images, likeness)
+        except UnclearPeopleError as error:
+            if scope.needs_people:
+                raise
+            images["subject"], method, traces = "", {"source": None, "problem": str(error)}, False
+    left_out = source.left_out + _require_folds(images, scope.splits)
+    unused = images[images["left_out"] != ""].drop_duplicates("path")
+    reasons = zip(unused["path"], unused["left_out"], strict=True)
+    left_out += [LeftOut("file", path, f"as it {reason}") for path, reason in reasons]
 
-    with reporter.progress(f"Decoding {len(source.images):,} images") as advance:
-        fill_cache(cache, make_shards(source), list(dict.fromkeys(settings)), advance)
-
-
-def audit_source(
-    source: Source, cache: Cache, also_cache: Sequence[Preprocessing], reporter: Reporter
-) -> Audit:
-    """Decodes every file once: for finding people, and for each of `also_cache`."""
-    decode_into_cache(source, cache, [THUMBNAIL, *also_cache], reporter)
-    images = source.images.assign(**{LEFT_OUT_COLUMN: ""})
-    notes = list(source.notes)
-    if "subject" in images:
-        method: dict[str, Any] = {"source": "table"}
-    else:
-        thumbnails = cache.tensor(make_shards(source), THUMBNAIL, images["digest"])
-        method = _add_people(images, thumbnails, notes)
+    traced = Traced.none(source)
+    if traces:
+        traced = trace_copies(source, images, cache, scope.copies_for or (), reporter)
+    elif not source.copies.empty:
+        notes.append(f"The {len(source.copies):,} augmented copies are not traced to people here.")
+    left_out += traced.left_out
+    found = inspect(source, images, likeness) if scope.inspects else Inspection({}, {})
     summary = {
         "synthetic": (source.root / MARKER).exists(),
         "people_from": method,
-        **_count(images[images[LEFT_OUT_COLUMN] == ""]),
-        "notes": notes,
+        **_count(images[images["left_out"] == ""]),
+        "copies": traced.summary,
+        **found.summary,
+        "left_out": len(left_out),
+        "notes": [
+            *notes,
+            *_describe(left_out),
+            *(warnings(found.summary) if found.summary else ()),
+        ],
     }
-    reporter.say(f"Found {summary['people']:,} people, from the {method['source']}.")
-    if overlap := summary["overlap"]:
-        reporter.say(
-            f"{overlap['also_in_train']:,} of the {overlap['test_people']:,} people in test/ "
-            "are also in train/, so a score on that split would mean little."
-        )
-    for note in notes:
-        reporter.say(note)
-    return Audit(images, summary)
+    _announce(summary, reporter)
+    return Audit(images, traced.copies, left_out, likeness, found.pairs, summary)
 
 
-def _add_people(images: pd.DataFrame, thumbnails: np.ndarray, notes: list[str]) -> dict[str, Any]:
-    people = recover_people(thumbnails, pd.factorize(images["label"])[0])
+def _add_people(images: pd.DataFrame, likeness: Likeness) -> dict[str, Any]:
+    people = recover_people(likeness, pd.factorize(images["label"])[0])
     digits = max(3, len(str(people.person.max())))
-    images["subject"] = [f"person-{number:0{digits}d}" for number in people.person]
+    images["subject"] = [f"{PIXEL_NAME}{number:0{digits}d}" for number in people.person]
     if (pair := first_disagreement(images, "subject", "label")) is not None:
         raise UnclearPeopleError(
             f"{' and '.join(pair['path'])} look like one person, but are in different classes"
         )
-    if people.is_piece.any():
-        images.loc[people.is_piece, LEFT_OUT_COLUMN] = "may be part of another person"
-        notes.append(
-            f"{people.is_piece.sum():,} images may be stray parts of other people, so they are "
-            "neither trained on nor scored. manifest.csv marks them; --labels would place them."
-        )
+    images.loc[people.is_piece, "left_out"] = PIECE
     return {
-        "source": "pixels",
         "neighbour_similarity": people.neighbour_similarity,
         "stranger_similarity": people.stranger_similarity,
         "threshold": people.threshold,
     }
 
 
+def _require_folds(images: pd.DataFrame, splits: Splits | None) -> list[LeftOut]:
+    """Marks the images of people with no fold, and returns the rows with no images."""
+    if not splits:
+        return []
+    keys = images["subject"].map(person_key)
+    if not (listed := keys.isin(list(splits.fold_of))).any():
+        raise UserError(
+            f"No subject in {splits.file} is among the data's people, who have names like "
+            f"{images['subject'].iloc[0]}."
+        )
+    images.loc[~listed, "left_out"] = "is of a person with no fold"
+    reason = f"having no scan, though in {splits.file.name}"
+    return [LeftOut("row", name, reason) for name in sorted(splits.fold_of.keys() - set(keys))]
+
+
 def _count(images: pd.DataFrame) -> dict[str, Any]:
-    by_class = images.groupby("label")["subject"].agg(people="nunique", images="size")
-    train, test = (set(images["subject"][images["split"] == split]) for split in ("train", "test"))
-    overlap = {"test_people": len(test), "also_in_train": len(test & train)}
+    named = images["subject"].mask(images["subject"] == "")
+    by_class = named.groupby(images["label"]).agg(people="nunique", images="size")
+    training, held_out, folder = own_split(images)
+    train, test = (set(named.iloc[rows].dropna()) for rows in (training, held_out))
+    overlap = {"test_people": len(test), "also_in_train": len(test & train), "folder": folder}
     return {
         "images": len(images),
-        "people": images["subject"].nunique(),
+        "people": named.nunique(),
         "classes": by_class.loc[ordered(by_class.index)].to_dict("index"),
         "overlap": overlap if train and test else None,
     }
+
+
+def _describe(left_out: Sequence[LeftOut]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for one in left_out:
+        groups[one.kind, one.reason].append(one.name)
+    for (kind, reason), names in groups.items():
+        unit = kind if len(names) == 1 else "people" if kind == "person" else f"{kind}s"
+        listing = name_some(names) + " in left-out.csv" * (len(names) > 3)
+        yield f"{len(names):,} {unit} left out, {reason}: {listing}."
+
+
+def _announce(summary: dict[str, Any], reporter: Reporter) -> None:
+    if origin := summary["people_from"]["source"]:
+        reporter.say(f"Found {summary['people']:,} people, from the {origin}.")
+    if (overlap := summary["overlap"]) and overlap["also_in_train"]:
+        reporter.say(
+            f"{overlap['also_in_train']:,} of the {overlap['test_people']:,} people in "
+            f"{overlap['folder']}/ are also in train/, so a score on that split would mean little."
+        )
+    if copies := summary["copies"]:
+        reporter.say(f"Traced {copies['traced']:,} of {copies['images']:,} augmented copies.")
+    for note in summary["notes"]:
+        reporter.say(note)

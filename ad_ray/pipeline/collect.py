@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ad_ray.data.manifest import COVARIATES
 from ad_ray.data.split import Split
 from ad_ray.evaluation.summary import Scored
 from ad_ray.pipeline.held_out import BOTH_LEVELS, HeldOut
@@ -27,8 +28,10 @@ def _unseen_people(plan: Plan, workshop: Workshop, results: Results) -> HeldOut:
     for member, folds in enumerate(results.values()):
         for fold, result in enumerate(folds):
             logits[member, cohort.held_out(fold)] = result.logits.numpy()
-    table = workshop.audit.usable[["path", "subject", "digest"]].assign(
-        fold=cohort.person_fold[cohort.person], label=np.array(cohort.classes)[cohort.label]
+    fold_names = np.array(cohort.fold_names or range(cohort.folds))
+    table = workshop.audit.usable[["path", "subject", "digest", "slice", *COVARIATES]].assign(
+        fold=fold_names[cohort.person_fold[cohort.person]],
+        label=np.array(cohort.classes)[cohort.label],
     )
     rows = np.setdiff1d(np.arange(len(table)), cohort.ranking_rows)
     person = np.unique(cohort.person[rows], return_inverse=True)[1]
@@ -55,6 +58,7 @@ def _papers_test_rows(plan: Plan, workshop: Workshop, results: Results) -> HeldO
         {
             "path": origins["path"].mask(synthetic, ""),
             "subject": origins["subject"],
+            "slice": origins["slice"],
             "fold": 0,
             "label": np.array(classes)[scored.label],
             "synthetic": np.where(synthetic, "true", "false"),

@@ -11,7 +11,9 @@ import pandas as pd
 
 from ad_ray.errors import UserError
 from ad_ray.inference.bundle import Bundle, load_bundle
+from ad_ray.pipeline.audit import AUDIT_FILES
 from ad_ray.pipeline.held_out import LOGITS_FILE, HeldOut
+from ad_ray.pipeline.presentation import Presentation
 from ad_ray.pipeline.publish import Background, Trained, publish
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import open_run_folder
@@ -25,6 +27,7 @@ _RESULTS = (
     "calibrated",
     "ensemble",
     "sweep",
+    "groups",
     "training",
     "members",
 )
@@ -38,7 +41,9 @@ class _Run:
     held_out: HeldOut
 
 
-def run_ensemble(paths: Sequence[Location], out: Location, reporter: Reporter) -> None:
+def run_ensemble(
+    paths: Sequence[Location], out: Location, command: str, reporter: Reporter
+) -> None:
     runs = [_read_run(path) for path in paths]
     first = runs[0]
     for run in runs[1:]:
@@ -47,14 +52,15 @@ def run_ensemble(paths: Sequence[Location], out: Location, reporter: Reporter) -
     held_out = replace(first.held_out, scored=replace(first.held_out.scored, logits=logits))
     facts = {key: value for key, value in first.metrics.items() if key not in _RESULTS}
     facts["overrides"] = list(dict.fromkeys(o for run in runs for o in run.metrics["overrides"]))
-    assert first.bundle.input_check  # Every release that keeps the logits also learns one.
-    background = Background(facts, _read_json(first.path / "audit.json"), first.bundle.input_check)
+    check, roster = first.bundle.input_check, first.bundle.roster
+    assert check and roster  # Every release that keeps the logits also stores these.
+    background = Background(facts, _read_json(first.path / "audit.json"), check, roster)
 
     with open_run_folder(out) as folder:
         folder.claim({"models": [run.bundle.id for run in runs]})
-        for name in ("manifest.csv", "audit.json"):
+        for name in AUDIT_FILES:
             write_bytes(out / name, (first.path / name).read_bytes())
-        reporter.say(publish(folder.path, members, held_out, background, None))
+        reporter.say(publish(folder.path, members, held_out, background, Presentation(command)))
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
 
 

@@ -8,7 +8,9 @@ import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from ad_ray.data.manifest import COVARIATES
 from ad_ray.errors import UserError
+from ad_ray.evaluation.subgroups import subgroup_scores
 from ad_ray.evaluation.summary import Scored
 from ad_ray.storage import Location, metadata_of, write_bytes, write_csv
 
@@ -26,14 +28,25 @@ class HeldOut:
 
     def write_predictions(self, out: Location, reported: Scored) -> None:
         for level in self.levels:
-            rows = self.table.drop(columns="digest", errors="ignore")
+            rows = self.table.drop(columns=["digest", *COVARIATES], errors="ignore")
             if level == "subject":
-                rows = rows.groupby(reported.person).first().drop(columns="path")
+                rows = rows.groupby(reported.person).first().drop(columns=["path", "slice"])
+            elif (rows["slice"] < 0).all():
+                rows = rows.drop(columns="slice")
             shares = pd.DataFrame(reported.at(level)[2], columns=reported.classes).add_prefix("p_")
-            # The long warning goes last, after the probabilities.
-            table = rows.drop(columns="warning", errors="ignore").join(shares)
-            table = table.join(rows.filter(["warning"])).sort_values(list(rows.columns))
+            last = rows.filter(["slice", "warning"])  # After the probabilities.
+            table = rows.drop(columns=last.columns).join(shares).join(last)
+            table = table.sort_values(list(rows.columns))
             write_csv(out / _TABLES[level], table.columns, table.itertuples(index=False))
+
+    def subgroups(self, reported: Scored, seed: int) -> dict[str, Any]:
+        """`groups`, where the label table has ages, sexes or sites. Age is at the first scan."""
+        if "subject" not in self.levels:
+            return {}
+        people = self.table[COVARIATES].sort_values("age").groupby(pd.Series(reported.person))
+        label, _, probabilities = reported.at("subject")
+        groups = subgroup_scores(reported.classes, label, probabilities, people.first(), seed)
+        return {"groups": groups} if groups else {}
 
     def save_logits(self, out: Location) -> None:
         """Each member's own, which is what another ensemble is made from."""

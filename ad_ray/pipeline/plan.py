@@ -15,6 +15,9 @@ from ad_ray.data.classes import (
 )
 from ad_ray.data.folds import Cohort, assign_folds, require_enough_people
 from ad_ray.data.manifest import fingerprint
+from ad_ray.data.studies import person_key
+from ad_ray.data.tables.splits import Splits, read_splits
+from ad_ray.errors import UserError
 from ad_ray.pipeline.audit import Audit
 from ad_ray.pipeline.run_folder import RunFolder
 from ad_ray.recipes.schema import Protocol, Recipe, Task
@@ -37,6 +40,15 @@ class Study:
     gpu: bool | None = None
     shuffled: bool = False  # The control: diagnoses dealt out again between the people.
     command: str | None = None  # For those whose folder is not an ordinary run's.
+    splits: Splits | None = None
+
+    def with_splits(self, table: Location | None) -> "Study":
+        if not table:
+            return self
+        if self.protocol is Protocol.PAPER:
+            raise UserError("--protocol paper splits slices as its paper does; leave out --splits.")
+        splits = read_splits(table)
+        return replace(self, splits=splits, folds=len(splits.names))
 
     def settings(self, images: pd.DataFrame) -> dict[str, Any]:
         """What a rerun must repeat, as far as is known before any image is decoded."""
@@ -47,6 +59,7 @@ class Study:
             "folds": self.folds,
             "protocol": self.protocol,
             "shuffled": self.shuffled,
+            "splits": self.splits and self.splits.digest,
         }
 
     def choose_task(self, recipe: Recipe, audit: Audit) -> tuple[Task | None, str]:
@@ -66,8 +79,13 @@ class Study:
         labels = pd.Series(apply_task(images["label"].tolist(), task))
         require_two_classes(labels)
         classes = ordered(labels)
-        person = pd.factorize(images["subject"], sort=True)[0]
+        person, names = pd.factorize(images["subject"], sort=True)
         person_label = labels.map(classes.index).groupby(person).first().to_numpy()
+        if self.splits and self.protocol is Protocol.SUBJECT:
+            given = [self.splits.fold_of[person_key(name)] for name in names]
+            used = [name for name in self.splits.names if name in given]
+            folds = np.array([used.index(name) for name in given])
+            return Cohort(classes, person, person_label, folds, self.seed, used).with_usable_folds()
         if self.protocol is Protocol.SUBJECT:
             require_enough_people(classes, person_label, self.folds)
         folds = assign_folds(person_label, self.folds, self.seed)

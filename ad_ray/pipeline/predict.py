@@ -2,77 +2,142 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
-from ad_ray.data.decode import read_scan
-from ad_ray.data.folders import list_files
+from ad_ray.data.decode import PICTURE_SUFFIXES, read_scan
+from ad_ray.data.folders import list_files, no_scans
+from ad_ray.data.formats.scans import decode_scan
+from ad_ray.data.inventory import StoredScan, take_inventory
+from ad_ray.data.studies import select_scans
 from ad_ray.errors import BadImageError, UserError
-from ad_ray.inference.bundle import load_bundle
+from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
-from ad_ray.storage import Location, for_each, locate, write_bytes, write_csv
+from ad_ray.storage import Location, for_each, write_bytes, write_csv
 
 Row = dict[str, Any]
 
 _OVERLAY_SUFFIX = ".grad-cam.png"
-_FILES_AT_ONCE = 64
+_SLICES_AT_ONCE = 64
+_PAIRED = {".hdr": ".img", ".img": ".hdr"}
 
 
-def open_predictor(model: str) -> Predictor:
-    return Predictor(load_bundle(model))
+class Found(NamedTuple):
+    """A slice or a volume."""
+
+    place: Location
+    files: list[Location]
+    note: str = ""
+
+    def read(self) -> list[bytes]:
+        return for_each(self.files, read_scan)
 
 
-def expand_folders(paths: Sequence[Location]) -> list[Location]:
-    files: list[Location] = []
+def find_scans(paths: Sequence[Location]) -> list[Found]:
+    """In the order given. The files of a pair or a DICOM series make one scan."""
+    files: list[tuple[Location, bool]] = []
     for path in paths:
         if path.is_dir():
-            files += [path / n for n in list_files(path)[0] if not n.endswith(_OVERLAY_SUFFIX)]
+            names = select_scans(list_files(path)[0])[0]
+            files += [(path / name, False) for name in names if not name.endswith(_OVERLAY_SUFFIX)]
         else:
-            files.append(path)
-    return files
+            files.append((path, True))
+    scan_of = _group(
+        [file for file, _ in files if not file.name.lower().endswith(PICTURE_SUFFIXES)]
+    )
+    found, seen = [], set()
+    for file, was_named in files:
+        if file not in scan_of:
+            # In a folder, a file with no suffix that is not DICOM is no scan.
+            if was_named or file.name.lower().endswith(PICTURE_SUFFIXES):
+                found.append(Found(file, [file]))
+        elif scan_of[file].place not in seen:
+            seen.add(scan_of[file].place)
+            found.append(scan_of[file])
+    if not found:
+        raise no_scans(", ".join(map(str, paths)))
+    return found
 
 
-def predict_each(predictor: Predictor, files: Sequence[Location]) -> Iterator[Row]:
-    """A bad file gets a row with `error`, and does not stop the others."""
+def _group(files: Sequence[Location]) -> dict[Location, Found]:
+    folders: dict[Location, set[str]] = {}
+    for file in files:
+        names = folders.setdefault(file.parent, set())
+        names.add(file.name)
+        for suffix, other in _PAIRED.items():  # Naming either file of a pair is enough.
+            if (
+                suffix in file.name
+                and (file.parent / other.join(file.name.rsplit(suffix, 1))).is_file()
+            ):
+                names.add(other.join(file.name.rsplit(suffix, 1)))
 
-    def prepare(file: Location) -> Slice | BadImageError:
+    def as_found(folder: Location, scan: StoredScan) -> Found:
+        place = folder if scan.path == "." else folder / scan.path
+        return Found(place, [folder / name for name in scan.files], scan.note)
+
+    scans = [as_found(f, scan) for f in folders for scan in take_inventory(f, sorted(folders[f]))]
+    return {file: scan for scan in scans for file in scan.files}
+
+
+def predict_each(
+    predictor: Predictor, scans: Sequence[Found], overlays: Location | None = None
+) -> Iterator[Row]:
+    """A bad scan gets a row with `error`, and does not stop the others."""
+    by_place = {scan.place: scan for scan in scans}
+
+    def prepare(place: Location) -> list[Slice] | BadImageError:
         try:
-            return predictor.prepare(read_scan(file))
+            return predictor.prepare_scan(by_place[place].read())
         except BadImageError as error:
             return error
 
-    for start in range(0, len(files), _FILES_AT_ONCE):
-        batch = files[start : start + _FILES_AT_ONCE]
-        slices = for_each(batch, prepare)
-        answers = iter(predictor.predict_many([[one] for one in slices if isinstance(one, dict)]))
-        for file, one in zip(batch, slices, strict=True):
-            outcome = next(answers).model_dump() if isinstance(one, dict) else {"error": str(one)}
-            yield {"file": str(file), **outcome}
+    are_pictures = all(scan.place.name.lower().endswith(PICTURE_SUFFIXES) for scan in scans)
+    waiting = iter(scans)
+    while batch := list(islice(waiting, _SLICES_AT_ONCE if are_pictures else 2)):
+        prepared = for_each([scan.place for scan in batch], prepare)
+        answers = iter(predictor.predict_many([one for one in prepared if isinstance(one, list)]))
+        for scan, one in zip(batch, prepared, strict=True):
+            if isinstance(one, list):
+                answer = next(answers).noting([scan.note])
+                yield {"file": str(scan.place), **_as_row(predictor, answer, [scan], overlays)}
+            else:
+                yield {"file": str(scan.place), "error": str(one)}
 
 
-def predict_person(predictor: Predictor, files: Sequence[Location]) -> Row:
+def answer_for(predictor: Predictor, scans: Sequence[Found]) -> Answer:
+    """One answer, taking all the scans as one person's."""
     slices = []
-    for file in files:
+    for scan in scans:
         try:
-            slices.append(predictor.prepare(read_scan(file)))
+            slices += predictor.prepare_scan(scan.read())
         except BadImageError as error:
-            raise UserError(f"{file}: {error}.") from error
-    return {"files": [str(file) for file in files], **predictor.predict(slices).model_dump()}
+            raise UserError(f"{scan.place}: {error}.") from error
+    return predictor.predict(slices).noting(scan.note for scan in scans)
 
 
-def explain(predictor: Predictor, row: Row, folder: Location) -> Row:
-    """Adds `explanations`: an overlay for each of the row's files, of evidence for its label."""
-    if "error" in row:
-        return row
+def predict_person(predictor: Predictor, scans: Sequence[Found], overlays: Location | None) -> Row:
+    row = _as_row(predictor, answer_for(predictor, scans), scans, overlays)
+    return {"files": [str(scan.place) for scan in scans], **row}
+
+
+def _as_row(
+    predictor: Predictor, answer: Answer, scans: Sequence[Found], overlays: Location | None
+) -> Row:
+    """With `overlays`, adds `explanations`: each slice under the evidence for the answer."""
+    if not overlays:
+        return answer.model_dump()
     written = []
-    for file in map(locate, row.get("files") or [row["file"]]):
-        picture = predictor.explain(read_scan(file), row["label"])
-        # Named by content, so that no other slice's or model's picture is replaced.
-        stem = PurePath(file.name).stem[:48]
-        name = f"{stem}.{hashlib.sha256(picture).hexdigest()[:8]}{_OVERLAY_SUFFIX}"
-        write_bytes(folder / name, picture)
-        written.append(str(folder / name))
-    return {**row, "explanations": written}
+    for scan in scans:
+        images = decode_scan(scan.read())
+        for number, image in enumerate(images):
+            picture = predictor.explain(image, answer.label)
+            stem = PurePath(scan.place.name).stem[:48] + f".{number:02d}" * (len(images) > 1)
+            # Named by content, so that no other slice's or model's picture is replaced.
+            name = f"{stem}.{hashlib.sha256(picture).hexdigest()[:8]}{_OVERLAY_SUFFIX}"
+            write_bytes(overlays / name, picture)
+            written.append(str(overlays / name))
+    return {**answer.model_dump(), "explanations": written}
 
 
 def _describe_input(row: Row) -> str:
@@ -86,7 +151,7 @@ def describe_answer(row: Row) -> str:
         text += f"; plausible: {', '.join(row['plausible'])}"
     if row["level"] == "person" and row["calibrated_for"] == "slice":
         text += "; too few slices for a whole person, so calibrated as one slice"
-    return "\n  ".join([text, *row.get("explanations", [])])
+    return "\n  ".join([text, *row["notes"], *row.get("explanations", [])])
 
 
 def write_answers(path: Location, predictor: Predictor, rows: Sequence[Row]) -> None:
@@ -95,7 +160,7 @@ def write_answers(path: Location, predictor: Predictor, rows: Sequence[Row]) -> 
     def cells(row: Row) -> list[object]:
         probabilities = [row.get("probabilities", {}).get(name) for name in classes]
         sureness = ["; ".join(row.get("plausible") or []), row.get("calibrated_for")]
-        remarks = [row.get("error"), predictor.jury.notice]
+        remarks = [row.get("error"), " ".join([predictor.jury.notice, *row.get("notes", [])])]
         return [_describe_input(row), row.get("label"), *probabilities, *remarks, *sureness]
 
     shares = [f"p_{name}" for name in classes]

@@ -10,9 +10,10 @@ from ad_ray.endpoint.gate import Limits
 from ad_ray.evaluation.ensemble import Ensemble, fit_ensemble
 from ad_ray.inference.bundle import NOTICE, Calibrations, make_bundle
 from ad_ray.pipeline.held_out import HeldOut
+from ad_ray.pipeline.presentation import Presentation
 from ad_ray.recipes.schema import Recipe
-from ad_ray.report.page import Illustrations, render_report, verdict
-from ad_ray.storage import Location, write_bytes, write_json
+from ad_ray.report.verdicts import verdict
+from ad_ray.storage import Location, write_json
 
 _SHUFFLED = "A control: the diagnoses were shuffled between the people, and mean nothing."
 _WHOLE_PERSON = 0.75  # Of the slices that a training person typically has.
@@ -34,6 +35,7 @@ class Background:
     facts: dict[str, Any]
     audit: dict[str, Any]
     input_check: bytes
+    roster: bytes
     sweep: dict[str, Any] | None = None
 
 
@@ -42,7 +44,7 @@ def publish(
     members: list[Trained],
     held_out: HeldOut,
     background: Background,
-    illustrations: Illustrations | None,
+    presentation: Presentation,
 ) -> str:
     """Returns the verdict. The report is written last, so a folder that has it is whole."""
     (out / "report.html").unlink(missing_ok=True)
@@ -67,6 +69,7 @@ def publish(
     metrics = {
         **facts,
         **scores,
+        **held_out.subgroups(reported, seed),
         **({"sweep": background.sweep} if background.sweep else {}),
         **({"calibrated": served} if served is not scores else {}),
         "training": {"steps": sum(h["steps"] for member in members for h in member.histories)},
@@ -82,13 +85,13 @@ def publish(
         _card({**facts, **served}, recipes),
         _calibrations(ensemble) if ensemble else None,
         background.input_check,
+        background.roster,
     ).save(out / "model")
 
     notes = [_SHUFFLED] * facts["shuffled"] + background.audit["notes"]
     notes += background.sweep["notes"] if background.sweep else []
     notes += small_class_notes(facts["too_few_people"])
-    page = render_report(metrics, background.audit, notes, recipes, reported, illustrations)
-    write_bytes(out / "report.html", page.encode())
+    presentation.write(out, metrics, background.audit, notes, recipes, held_out.table, reported)
     return verdict(metrics)
 
 
@@ -103,9 +106,11 @@ def small_class_notes(people: dict[str, int]) -> list[str]:
 
 def _calibrations(ensemble: Ensemble) -> Calibrations:
     typical = np.median(np.bincount(ensemble.person))
+    of_slice, of_person = (ensemble.answers[level].of_everyone for level in ("slice", "subject"))
+    assert of_slice and of_person
     return Calibrations(
-        slice=ensemble.answers["slice"].of_everyone,
-        person=ensemble.answers["subject"].of_everyone,
+        slice=of_slice,
+        person=of_person,
         whole_person=min(max(2, math.ceil(_WHOLE_PERSON * typical)), Limits.files),
     )
 

@@ -12,8 +12,9 @@ from fnmatch import fnmatchcase
 from ad_ray.distributed.capacity import Cluster, Crew
 from ad_ray.distributed.runtime import ray_session
 from ad_ray.errors import UserError, name_some
-from ad_ray.pipeline.audit import Places, audit_source
+from ad_ray.pipeline.audit import Scope, audit_source
 from ad_ray.pipeline.held_out import LOGITS_FILE
+from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.reproduction_table import COLUMNS, Row, Table, control_row
@@ -55,8 +56,9 @@ def run_reproduction(
                 cluster, study.workers, study.gpu, [source.root, folder.record], reporter.say
             )
             cluster = Cluster.current(cluster.embedded)
-            audit = audit_source(source, cache, [r.recipe.preprocessing for r in runs], reporter)
-            workshop = Workshop(source, cache, audit, weights, reporter)
+            scope = Scope([run.recipe.preprocessing for run in runs], splits=study.splits)
+            audit = audit_source(source, cache, scope, reporter)
+            workshop = Workshop(source, cache, audit, weights, reporter, places.command)
             left: dict[str, list[Plan]] = defaultdict(list)
             for run, own in zip(runs, folders, strict=True):
                 plan = workshop.plan(own, run.study, [run.recipe])
@@ -64,13 +66,13 @@ def run_reproduction(
                 if not all((run.path / name).is_file() for name in wanted):
                     left[run.paper].append(plan)
             folder.claim(settings)
-            audit.write(folder)
+            audit.write(folder.path)
             reporter.say(f"Runs left to train: {sum(map(len, left.values()))}; {cluster}.")
             table = Table(out, rows, control_row(workshop, study), audit)
             # A paper at a time: its runs share their inputs, and the table grows as they finish.
             failures = []
             for plans in left.values():
-                workshop = Workshop(source, cache, audit, weights, reporter)
+                workshop = Workshop(source, cache, audit, weights, reporter, places.command)
                 failures += _train_paper(workshop, plans, table, cluster, crew)
                 table.write()
         reporter.say(table.write())

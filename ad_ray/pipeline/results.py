@@ -4,14 +4,17 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ad_ray.data.preprocess import THUMBNAIL
-from ad_ray.evaluation.intervals import CONFIDENCE, RESAMPLES
-from ad_ray.evaluation.metrics import auc_classes
+from ad_ray.evaluation.summary import describe_scoring
 from ad_ray.inference.input_check import InputCheck
+from ad_ray.inference.roster import Roster
+from ad_ray.pipeline.audit import PIECE, PIXEL_NAME, Audit
 from ad_ray.pipeline.collect import collect_held_out
 from ad_ray.pipeline.illustrations import illustrate
 from ad_ray.pipeline.plan import Plan
+from ad_ray.pipeline.presentation import Presentation
 from ad_ray.pipeline.publish import Background, Trained, publish
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.training.checkpoints import serialize
@@ -33,26 +36,35 @@ def write_results(plan: Plan, workshop: Workshop, sweep: dict[str, Any] | None =
     ]
     check = InputCheck.fit(workshop.tensor(THUMBNAIL), plan.cohort.person)
     audit = workshop.audit.summary
-    background = Background(_describe(plan, audit["synthetic"]), audit, check.to_bytes(), sweep)
+    facts = _describe(plan, audit["synthetic"])
+    background = Background(facts, audit, check.to_bytes(), _roster(workshop.audit), sweep)
     illustrations = illustrate(plan, workshop, held_out, results)
-    return publish(plan.folder.path, members, held_out, background, illustrations)
+    presentation = Presentation(workshop.command, workshop.source, illustrations)
+    return publish(plan.folder.path, members, held_out, background, presentation)
+
+
+def _roster(audit: Audit) -> bytes:
+    """Whoever a table of folds leaves out can later be evaluated on."""
+    images = audit.images
+    used = images["left_out"].isin(["", PIECE]).to_numpy()
+    names = {name for name in images["subject"][used] if not name.startswith(PIXEL_NAME)}
+    return Roster.fit(audit.likeness, pd.factorize(images["subject"])[0], used, names).to_bytes()
 
 
 def _describe(plan: Plan, synthetic: bool) -> dict[str, Any]:
     classes = plan.cohort.classes
-    controls = auc_classes(classes)
     return {
         "protocol": plan.study.protocol,
         "synthetic": synthetic,
         "shuffled": plan.study.shuffled,
         "overrides": plan.study.overrides,
         "task": plan.task,
-        "classes": classes,
         "too_few_people": small_classes(plan),
         "folds": plan.folds,
-        "seed": plan.cohort.seed,
-        "auc_of": f"{classes[controls[0]]} against the rest"
-        if len(controls) == 1
-        else "each class against the rest, averaged",
-        "intervals": {"confidence": CONFIDENCE, "resamples": RESAMPLES, "over": "people"},
+        **(
+            {"splits": plan.study.splits.file.name}
+            if plan.cohort.fold_names and plan.study.splits
+            else {}
+        ),
+        **describe_scoring(classes, plan.cohort.seed),
     }

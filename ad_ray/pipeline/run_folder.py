@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
+from platform import python_version
 from typing import Any
 
 from ad_ray.errors import UserError, name_some
@@ -17,7 +18,7 @@ _OUTPUTS = (
     *("manifest.csv", "audit.json", "predictions.csv", "subjects.csv", "metrics.json"),
     *("report.html", "model", "checkpoints", "logs/ray", "phantoms"),
     *("runs", "reproduction.csv", "reproduction.svg", "held-out.safetensors"),
-    *("trials", "trials.csv", "winner.toml"),
+    *("trials", "trials.csv", "winner.toml", "figures", "left-out.csv", "duplicates.csv"),
 )
 _LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
 
@@ -58,9 +59,12 @@ class RunFolder:
             self._write_record(settings)
 
     def _write_record(self, settings: dict[str, Any] | None) -> None:
-        versions = {name: version(name) for name in _LIBRARIES}
-        record = {"format_version": FORMAT_VERSION, "settings": settings, "versions": versions}
+        record = {"format_version": FORMAT_VERSION, "settings": settings, "versions": versions()}
         write_json(self.record, record)
+
+
+def versions() -> dict[str, str]:
+    return {"python": python_version(), **{name: version(name) for name in _LIBRARIES}}
 
 
 def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:

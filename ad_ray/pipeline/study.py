@@ -7,7 +7,8 @@ from ad_ray.data.manifest import Source
 from ad_ray.distributed.capacity import Cluster, Crew
 from ad_ray.distributed.runtime import ray_session
 from ad_ray.models.pretrained import Pretrained
-from ad_ray.pipeline.audit import Places, audit_source
+from ad_ray.pipeline.audit import Scope, audit_source
+from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.plan import Study, describe_recipes
 from ad_ray.pipeline.publish import small_class_notes
 from ad_ray.pipeline.reporter import Reporter
@@ -15,7 +16,7 @@ from ad_ray.pipeline.results import small_classes, write_results
 from ad_ray.pipeline.run_folder import RunFolder, open_run_folder
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import load_recipes
-from ad_ray.recipes.schema import Recipe
+from ad_ray.recipes.schema import GradientRecipe, Protocol, Recipe
 from ad_ray.training.recipe_check import check_recipe
 
 CPU_RECIPES = ("tissue-linear", "small-cnn")
@@ -64,9 +65,9 @@ def run_study_in(
         reporter.say(f"Training {', '.join(r.name for r in recipes)} on {crew}: {cluster}.")
         folder.require_same(describe_recipes(recipes))
 
-        audit = audit_source(source, cache, [recipe.preprocessing for recipe in recipes], reporter)
+        audit = audit_source(source, cache, _scope(study, recipes, folder), reporter)
         reporter.say(study.choose_task(recipes[0], audit)[1])
-        workshop = Workshop(source, cache, audit, weights, reporter)
+        workshop = Workshop(source, cache, audit, weights, reporter, places.command)
         plan = workshop.plan(folder, study, recipes)
         workshop.claim(plan)
         for note in small_class_notes(small_classes(plan)):
@@ -74,6 +75,15 @@ def run_study_in(
         workshop.train([plan], cluster, crew)
     reporter.say(write_results(plan, workshop))
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
+
+
+def _scope(study: Study, recipes: Sequence[Recipe], folder: RunFolder) -> Scope:
+    by_people = study.protocol is Protocol.SUBJECT
+    learners = [recipe.preprocessing for recipe in recipes if isinstance(recipe, GradientRecipe)]
+    # A run that began without the copies goes on without them.
+    began_without = folder.settings and not folder.settings["augmented_set"]
+    copies_for = learners if by_people and learners and not began_without else None
+    return Scope([recipe.preprocessing for recipe in recipes], by_people, copies_for, study.splits)
 
 
 def _default_recipes(crew: Crew, folder: RunFolder) -> list[str]:

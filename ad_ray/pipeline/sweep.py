@@ -10,7 +10,8 @@ from ad_ray.distributed.capacity import Cluster, Crew
 from ad_ray.distributed.runtime import ray_session
 from ad_ray.errors import UserError
 from ad_ray.evaluation.arena import Arena
-from ad_ray.pipeline.audit import Places, audit_source
+from ad_ray.pipeline.audit import Scope, audit_source
+from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
 from ad_ray.pipeline.publish import small_class_notes
 from ad_ray.pipeline.reporter import Reporter
@@ -87,13 +88,15 @@ def run_sweep(
             crew = hire(
                 cluster, study.workers or 1, study.gpu, [source.root, folder.record], reporter.say
             )
-            audit = audit_source(source, cache, [r.preprocessing for r in recipes], reporter)
+            # Augmented copies are themselves an imbalance strategy, so they stay out.
+            scope = Scope([recipe.preprocessing for recipe in recipes], splits=study.splits)
+            audit = audit_source(source, cache, scope, reporter)
             reporter.say(study.choose_task(recipes[0], audit)[1])
-            workshop = Workshop(source, cache, audit, weights, reporter)
+            workshop = Workshop(source, cache, audit, weights, reporter, places.command)
             plan = workshop.plan(folder, study, recipes)
             plan = replace(plan, cohort=plan.cohort.with_ranking_people())
             folder.claim({**own, **workshop.settings(plan)})
-            audit.write(folder)
+            audit.write(folder.path)
             notes = _balance_notes(plan.cohort) if "imbalance" in space.space else []
             for note in notes + small_class_notes(small_classes(plan)):
                 reporter.say(note)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ad_ray.data.cache import Cache, make_shards
 from ad_ray.data.classes import apply_task
@@ -14,11 +15,12 @@ from ad_ray.data.split import Split
 from ad_ray.distributed.capacity import Cluster, Crew
 from ad_ray.errors import LostWorkerError, UserError, name_some
 from ad_ray.models.pretrained import Pretrained
-from ad_ray.pipeline.audit import Audit, decode_into_cache
+from ad_ray.pipeline.audit import Audit
+from ad_ray.pipeline.pixels import decode_into_cache
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import RunFolder
-from ad_ray.recipes.schema import Preprocessing, Recipe
+from ad_ray.recipes.schema import GradientRecipe, Preprocessing, Recipe
 from ad_ray.storage import Location
 from ad_ray.training.cross_validation import Job
 from ad_ray.training.protocols import originals_split, paper_split, subject_split
@@ -28,11 +30,17 @@ _RESTARTS_A_FOLD = 3
 
 class Workshop:
     def __init__(
-        self, source: Source, cache: Cache, audit: Audit, weights: Pretrained, reporter: Reporter
+        self,
+        source: Source,
+        cache: Cache,
+        audit: Audit,
+        weights: Pretrained,
+        reporter: Reporter,
+        command: str,
     ) -> None:
         self.source, self.cache, self.audit = source, cache, audit
-        self.weights, self.reporter = weights, reporter
-        self._tensors: dict[tuple[Preprocessing, bool], np.ndarray] = {}
+        self.weights, self.reporter, self.command = weights, reporter, command
+        self._tensors: dict[tuple[Preprocessing, int], np.ndarray] = {}
         self._splits: dict[tuple[Location, str, int], Split] = {}
 
     def plan(self, folder: RunFolder, study: Study, recipes: list[Recipe]) -> Plan:
@@ -43,14 +51,14 @@ class Workshop:
         return plan
 
     def settings(self, plan: Plan) -> dict[str, Any]:
-        with_copies = any(self.uses_copies(plan, recipe) for recipe in plan.recipes)
+        copies = max((self.copies_for(plan, recipe) for recipe in plan.recipes), key=len)
         weights = hashlib.sha256("".join(map(self.weights.digest, plan.recipes)).encode())
         return {
             **plan.study.settings(self.source.images),
             **describe_recipes(plan.recipes),
             "task": plan.task,
             "people": fingerprint(self.audit.images)[:12],
-            "augmented_set": fingerprint(self.source.copies)[:12] if with_copies else None,
+            "augmented_set": fingerprint(copies)[:12] if len(copies) else None,
             "pretrained_weights": weights.hexdigest()[:12],
         }
 
@@ -60,22 +68,27 @@ class Workshop:
             for files in plan.unfinished(recipe):
                 self.split(plan, recipe, files.fold)
         plan.folder.claim(self.settings(plan))
-        self.audit.write(plan.folder)
+        self.audit.write(plan.folder.path)
 
-    def uses_copies(self, plan: Plan, recipe: Recipe) -> bool:
-        """The data's own copies have no people, and so cannot follow a shuffled diagnosis."""
-        wanted = not plan.by_people and recipe.paper.split == "originals"
-        return wanted and not plan.study.shuffled and not self.source.copies.empty
+    def copies_for(self, plan: Plan, recipe: Recipe) -> pd.DataFrame:
+        """The augmented copies that follow the originals in this recipe's tensor."""
+        if plan.by_people:  # A person's mean features need the originals' alignment.
+            wanted = isinstance(recipe, GradientRecipe)
+            return self.audit.copies if wanted else self.audit.copies[:0]
+        # Here they have no people, and so cannot follow a shuffled diagnosis.
+        wanted = recipe.paper.split == "originals" and not plan.study.shuffled
+        return self.source.copies if wanted else self.source.copies[:0]
 
-    def tensor(self, settings: Preprocessing, with_copies: bool = False) -> np.ndarray:
-        if (settings, with_copies) not in self._tensors:
-            shards, digests = make_shards(self.source), self.audit.usable["digest"].tolist()
-            if with_copies:
-                copies = self.source.of_copies()
-                decode_into_cache(copies, self.cache, [settings], self.reporter)
-                shards, digests = shards + make_shards(copies), [*digests, *copies.images["digest"]]
-            self._tensors[settings, with_copies] = self.cache.tensor(shards, settings, digests)
-        return self._tensors[settings, with_copies]
+    def tensor(self, settings: Preprocessing, copies: Sequence[str] = ()) -> np.ndarray:
+        """The usable images, and then the copies with these digests."""
+        if (key := (settings, len(copies))) not in self._tensors:
+            shards = make_shards(self.source)
+            if copies:
+                decode_into_cache(self.source.of_copies(), self.cache, [settings], self.reporter)
+                shards += make_shards(self.source.of_copies())
+            digests = [*self.audit.usable["digest"], *copies]
+            self._tensors[key] = self.cache.tensor(shards, settings, digests)
+        return self._tensors[key]
 
     def split(self, plan: Plan, recipe: Recipe, fold: int) -> Split:
         key = plan.folder.path, recipe.name, fold
@@ -84,16 +97,19 @@ class Workshop:
         return self._splits[key]
 
     def _make_split(self, plan: Plan, recipe: Recipe, fold: int) -> Split:
-        cohort, images = plan.cohort, self.tensor(recipe.preprocessing)
+        cohort, copies = plan.cohort, self.copies_for(plan, recipe)
         if plan.by_people:
-            return subject_split(recipe, cohort, images, fold)
+            number = dict(zip(self.audit.usable["subject"], cohort.person, strict=True))
+            images = self.tensor(recipe.preprocessing, copies["digest"].tolist())
+            return subject_split(
+                recipe, cohort, images, fold, [number[s] for s in copies["subject"]]
+            )
+        images = self.tensor(recipe.preprocessing)
         if recipe.paper.split != "originals":
             in_test_folder = (self.audit.usable["split"] == "test").to_numpy()
             return paper_split(recipe, cohort, images, in_test_folder)
-        labels = []
-        if self.uses_copies(plan, recipe):
-            every_label = [*self.audit.usable["label"], *self.source.copies["label"]]
-            labels = apply_task(every_label, plan.task)[len(images) :]
+        every_label = [*self.audit.usable["label"], *copies["label"]]
+        labels = apply_task(every_label, plan.task)[len(images) :]
         if strays := sorted(set(labels) - set(cohort.classes)):
             raise UserError(
                 f"The augmented set has classes with no originals: {name_some(strays)}."
@@ -155,7 +171,7 @@ class Workshop:
             recipe,
             len(plan.cohort.classes),
             plan.cohort.seed,
-            self.tensor(recipe.preprocessing, self.uses_copies(plan, recipe)),
+            self.tensor(recipe.preprocessing, self.copies_for(plan, recipe)["digest"].tolist()),
             {files.fold: self.split(plan, recipe, files.fold) for files in plan.unfinished(recipe)},
             plan.files(recipe)[0].folder,
             self.weights.of(recipe),

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -70,6 +71,20 @@ def precision_recall(classes: list[str], labels: np.ndarray, probabilities: np.n
         axes.step(recall, precision, where="post", label=label)
     axes.set(xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
     axes.legend(fontsize=9, loc="lower left")
+    return figure
+
+
+@_as_svg
+def calibration(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
+    figure = Figure(figsize=(4.6, 4.4))
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":")
+    for index in _curve_classes(classes, labels):
+        stated = probabilities[:, index].clip(0, 1)
+        found, said = calibration_curve(labels == index, stated, n_bins=5, strategy="quantile")
+        axes.plot(said, found, marker="o", markersize=4, label=f" {classes[index]}")
+    axes.set(xlabel="Stated probability of the class", ylabel="Share that have it")
+    axes.legend(fontsize=9)
     return figure
 
 

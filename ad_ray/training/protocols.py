@@ -1,5 +1,8 @@
 """The two protocols: from a cohort and a recipe to the splits that are trained."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from ad_ray.data.folds import Cohort, set_aside
@@ -9,15 +12,22 @@ from ad_ray.recipes.schema import GradientRecipe, Recipe
 from ad_ray.training import samplers
 from ad_ray.training.imbalance import STRATEGIES
 
-UNTRACED = -1  # The person of a file in an augmented set.
+UNTRACED = -1  # The person of a copy under a paper's protocol, which does not trace them.
 
 
-def subject_split(recipe: Recipe, cohort: Cohort, images: np.ndarray, fold: int) -> Split:
-    """People are divided first, and only those left for training are resampled."""
+def subject_split(
+    recipe: Recipe, cohort: Cohort, images: np.ndarray, fold: int, copies: Sequence[int] = ()
+) -> Split:
+    """People are divided first, and only those left for training are resampled.
+
+    `copies` has the person of each augmented copy, which follow the originals in `images`.
+    """
     share = recipe.validation_share if isinstance(recipe, GradientRecipe) else 0
     training, validation = cohort.inner_split(fold, share)
-    training, synthetic = _resample(recipe, cohort, images, training, cohort.seed)
     test = cohort.held_out(fold)
+    cohort = replace(cohort, person=np.concatenate([cohort.person, np.array(copies, int)]))
+    training = cohort.rows_of(cohort.person[training])
+    training, synthetic = _resample(recipe, cohort, images, training, cohort.seed)
     return Split(training, validation, test, cohort.label, cohort.person, synthetic)
 
 

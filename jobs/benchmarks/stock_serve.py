@@ -45,7 +45,8 @@ def main(model: str, port: int, replicas: int) -> None:
         async def __call__(self, request: Request) -> dict[str, Any]:
             if request.method == "GET":
                 return {"status": "ready"}
-            slices = list(map(self.predictor.prepare, await read_uploads(request, 256)))
+            uploads = await read_uploads(request, 256)
+            slices = [self.predictor.prepare_scan([upload])[0] for upload in uploads]
             jury, members = self.predictor.jury, self.predictor.index.members
             level = jury.calibration_level(count_different(slices))
             calls = {

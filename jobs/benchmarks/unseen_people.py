@@ -68,10 +68,14 @@ def framed(image: np.ndarray) -> np.ndarray:
     return np.pad(brain, ((16, 16), (17, 17)))
 
 
+def as_png(image: np.ndarray) -> bytes:
+    return cv2.imencode(".png", image)[1].tobytes()
+
+
 def accepted(predictor: Predictor, images: Iterable[np.ndarray]) -> list[bool]:
     def passes(image: np.ndarray) -> bool:
         try:
-            return bool(predictor.prepare(cv2.imencode(".png", image)[1].tobytes()))
+            return bool(predictor.prepare_scan([as_png(image)]))
         except BadImageError:
             return False
 
@@ -99,7 +103,7 @@ def main(data: Path, manifest: Path, out: Path, skull_on: Path, volume: Path) ->
                 predictor, (255 - s for s in scans)
             )
             passed = zip(scans, outcomes["accepted: PNG"][-len(scans) :], strict=True)
-            slices = [predictor.prepare_image(scan) for scan, passes in passed if passes]
+            slices = [predictor.prepare_scan([as_png(s)])[0] for s, passes in passed if passes]
             for level, questions in (("person", [slices]), ("slice", [[one] for one in slices])):
                 for answer in predictor.predict_many(questions):
                     for group in ("all", truth):

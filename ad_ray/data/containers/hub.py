@@ -7,7 +7,6 @@ from urllib.parse import unquote
 
 from ad_ray.errors import UserError
 
-HUB_SCHEME = "hf://"
 _URL = re.compile(
     r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)"
     r"(?:@(?P<revision>refs/(?:convert|pr)/[\w.-]+|[^/]+))?(?:/(?P<inside>.*))?"

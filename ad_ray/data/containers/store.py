@@ -30,8 +30,7 @@ def local_copy(file: Location, scratch: Path) -> Path:
     if isinstance(file, Path):
         return file
     copy = scratch / uuid.uuid4().hex
-    with file._explained() as client:
-        client.download_file(file.bucket, file.key, str(copy))
+    file.download(copy)
     return copy
 
 

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from ad_ray.data.containers.archives import ARCHIVE_SUFFIXES, extract
 from ad_ray.data.containers.cards import read_cards
-from ad_ray.data.containers.hub import HUB_SCHEME, download
+from ad_ray.data.containers.hub import download
 from ad_ray.data.containers.parquet import TABLE, Shard, convert, split_named
 from ad_ray.data.containers.store import fingerprint, local_copy, stored
-from ad_ray.data.folders import _walk as walk
-from ad_ray.data.folders import is_clutter
+from ad_ray.data.folders import is_clutter, walk
 from ad_ray.errors import UserError, name_some
-from ad_ray.storage import Location, for_each, locate
+from ad_ray.storage import HUB_SCHEME, Location, for_each, locate
 
 _PARQUET = ".parquet"
 _PAPERWORK = re.compile(r"(\.(md|txt|json|ya?ml|[ct]sv|xlsx|pdf|py)|licen[cs]e|readme)$", re.I)

@@ -85,7 +85,7 @@ function showScores() {
 async function classify(files) {
   if (!files.length) return;
   files.sort((a, b) => a.name.localeCompare(b.name, undefined, { numeric: true }));
-  const mine = (upload = { files, maps: new Map() });
+  const mine = (upload = { files, pictures: new Map(), plain: files.every(({ type }) => /^image\/(jpeg|png)$/.test(type)) });
   byId("answer").hidden = true;
   say("error", "");
   say("status", `Reading ${files.length === 1 ? files[0].name : `${files.length} files`}…`);
@@ -97,8 +97,8 @@ async function classify(files) {
   if (outcome instanceof Error) return say("error", outcome.message);
   mine.answer = outcome;
   showAnswer(outcome);
-  Object.assign(byId("slice"), { max: files.length - 1, hidden: files.length === 1 });
-  byId("slice").value = Math.floor(files.length / 2);
+  Object.assign(byId("slice"), { max: outcome.slices - 1, hidden: outcome.slices === 1 });
+  byId("slice").value = Math.floor(outcome.slices / 2);
   showPicture();
 }
 
@@ -112,7 +112,7 @@ function basis({ slices, calibrated_for: level }) {
 
 function showAnswer(answer) {
   const { plausible, decision } = answer;
-  say("basis", basis(answer));
+  say("basis", [basis(answer), ...answer.notes].join(" "));
   say("label", answer.label);
   // An object would put class names such as "2" and "10" in an order of its own.
   const classes = card?.id === answer.model ? card.classes : Object.keys(answer.probabilities);
@@ -143,26 +143,28 @@ function draw(blob, description) {
   Object.assign(picture, { src: URL.createObjectURL(blob), alt: description });
 }
 
-const shownFile = () => upload.files[byId("slice").value];
+const shownSlice = () => Number(byId("slice").value);
 
-function showSlice() {
-  draw(shownFile(), "The uploaded slice");
-  say("file-name", shownFile().name);
-  say("map-note", "");
+// A browser cannot show a volume, DICOM or TIFF, so the server cuts and draws those.
+async function pictureOf({ files, plain, pictures, answer }, number, overlay) {
+  if (plain && !overlay) return files[number];
+  const query = new URLSearchParams({ label: answer.label, overlay, ...(!plain && { slice: number }) });
+  const name = `${number} ${overlay}`;
+  if (!pictures.has(name)) pictures.set(name, await (await ask(`v1/explain?${query}`, plain ? [files[number]] : files)).blob());
+  return pictures.get(name);
 }
 
-async function showPicture() {
-  const [mine, file] = [upload, shownFile()];
-  showSlice();
-  if (!byId("show-map").checked) return;
-  say("map-note", "Drawing the overlay…");
-  const route = `v1/explain?${new URLSearchParams({ label: mine.answer.label })}`;
-  const map = mine.maps.get(file) ?? (await ask(route, [file]).then((reply) => reply.blob()).catch((error) => error));
-  if (map instanceof Blob) mine.maps.set(file, map);
-  if (upload !== mine || shownFile() !== file || !byId("show-map").checked) return;
-  if (map instanceof Error) return say("map-note", map.message);
-  draw(map, "The slice under its Grad-CAM overlay");
-  say("map-note", `Colour marks the networks’ evidence for ${mine.answer.label}, not where disease is.`);
+async function showPicture(withMap = byId("show-map").checked) {
+  const [mine, number] = [upload, shownSlice()];
+  say("file-name", mine.plain ? mine.files[number].name : `Slice ${number + 1} of ${mine.answer.slices}`);
+  say("map-note", withMap ? "Drawing the overlay…" : "");
+  for (const overlay of withMap ? [false, true] : [false]) {
+    const picture = await pictureOf(mine, number, overlay).catch((error) => error);
+    if (upload !== mine || shownSlice() !== number || (overlay && !byId("show-map").checked)) return;
+    if (picture instanceof Error) return say("map-note", picture.message);
+    draw(picture, overlay ? "The slice under its Grad-CAM overlay" : "The uploaded slice");
+    if (overlay) say("map-note", `Colour marks the networks’ evidence for ${mine.answer.label}, not where disease is.`);
+  }
 }
 
 byId("files").addEventListener("change", ({ target }) => {
@@ -177,9 +179,9 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     if (type === "drop") classify([...event.dataTransfer.files]);
   });
 }
-byId("slice").addEventListener("input", showSlice);
-byId("slice").addEventListener("change", showPicture);
-byId("show-map").addEventListener("change", showPicture);
+byId("slice").addEventListener("input", () => upload.plain && showPicture(false));
+byId("slice").addEventListener("change", () => showPicture());
+byId("show-map").addEventListener("change", () => showPicture());
 byId("key-form").addEventListener("submit", (event) => {
   event.preventDefault();
   key = byId("key").value.trim();

@@ -1,0 +1,93 @@
+"""Which files make up each scan, and what their headers say. No pixel is decoded."""
+
+import hashlib
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ad_ray.data.decode import read_scan
+from ad_ray.data.folders import may_be_dicom
+from ad_ray.data.formats.scans import Part, decode_scan, group, peek
+from ad_ray.errors import BadImageError
+from ad_ray.storage import Location, for_each
+
+
+class StoredScan(NamedTuple):
+    """One slice, or one volume in one or more files."""
+
+    path: str  # Its first file or, for a DICOM series that has a folder to itself, that folder.
+    files: tuple[str, ...]
+    digest: str
+    slices: int
+    size: int  # In bytes.
+    shape: tuple[int, ...]
+    patient: str
+    note: str
+    problem: str  # Why a file cannot be read; it matters only if the scan is used.
+
+    @property
+    def slice_digests(self) -> list[str]:
+        if self.slices == 1:
+            return [self.digest]
+        return [f"{self.digest}-{number:02d}" for number in range(self.slices)]
+
+
+class _File(NamedTuple):
+    part: Part
+    digest: str
+    size: int
+    problem: str
+
+
+def _look_at(file: Location) -> _File:
+    try:
+        content, problem = read_scan(file), ""
+    except BadImageError as error:
+        content, problem = b"", str(error)
+    return _File(peek(content), hashlib.sha256(content).hexdigest(), len(content), problem)
+
+
+def _joint_digest(digests: Iterable[str]) -> str:
+    first, *others = sorted(digests)
+    return hashlib.sha256("".join([first, *others]).encode()).hexdigest() if others else first
+
+
+def take_inventory(root: Location, paths: Sequence[str]) -> list[StoredScan]:
+    """A file with no known suffix counts only if it turns out to be DICOM."""
+    seen = zip(paths, for_each([root / path for path in paths], _look_at), strict=True)
+    files = {
+        path: file for path, file in seen if file.part.kind == "dicom" or not may_be_dicom(path)
+    }
+    names = list(files)
+    scans = group([file.part for file in files.values()], names)
+    in_folder = Counter(posixpath.dirname(names[scan.files[0]]) for scan in scans)
+    stored = []
+    for scan in scans:
+        own = tuple(names[position] for position in scan.files)
+        members, folder = [files[name] for name in own], posixpath.dirname(own[0])
+        is_series = len(own) > 1 and members[0].part.kind == "dicom"
+        stored.append(
+            StoredScan(
+                (folder or ".") if is_series and in_folder[folder] == 1 else own[0],
+                own,
+                _joint_digest(member.digest for member in members),
+                scan.slices,
+                sum(member.size for member in members),
+                max(member.part.shape for member in members),
+                members[0].part.patient,
+                scan.note,
+                max(member.problem for member in members),
+            )
+        )
+    return stored
+
+
+def read_slices(root: Location, scan: StoredScan) -> list[np.ndarray]:
+    """Raises BadImageError."""
+    contents = [read_scan(root / file) for file in scan.files]
+    if _joint_digest(hashlib.sha256(content).hexdigest() for content in contents) != scan.digest:
+        raise BadImageError("the file changed while it was being read")
+    return decode_scan(contents)

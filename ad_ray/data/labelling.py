@@ -1,0 +1,198 @@
+"""Give each scan its label and its person, or the reason why it is left out."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ad_ray.data.classes import standard_names
+from ad_ray.data.folders import NoLabelsError, folder_labels
+from ad_ray.data.inventory import StoredScan
+from ad_ray.data.matching import match_rows
+from ad_ray.data.studies import is_study_id, person_in, person_key, visit_order
+from ad_ray.data.tables.labels import Entry, LabelTable
+from ad_ray.errors import UserError, name_some
+from ad_ray.storage import Location
+
+UNLABELLED = "unlabelled"
+_RESCAN = re.compile(
+    r"([_\- ](rescan|(ses|run|scan|visit|mr|v)[_\- ]?\d+))*(\.[a-z]+)*$", re.IGNORECASE
+)
+
+
+class LeftOut(NamedTuple):
+    kind: str  # "file", "row" or "person".
+    name: str
+    reason: str  # It follows "Left out,".
+
+
+@dataclass
+class Labelled:
+    scan: StoredScan
+    label: str = ""
+    subject: str = ""
+    age: float = math.nan
+    sex: str = ""
+    site: str = ""
+
+
+@dataclass
+class Labelling:
+    scans: list[Labelled]
+    people_from: str = "pixels"  # Until something names them.
+    left_out: list[LeftOut] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    copies: dict[str, str] = field(default_factory=dict)  # The subjects that the table gives.
+
+
+def label_scans(
+    root: Location,
+    scans: Sequence[StoredScan],
+    copies: Sequence[StoredScan],
+    table: LabelTable | None,
+    needs_labels: bool,
+) -> Labelling:
+    """People come from the table, else from the files' names or headers, else not yet."""
+    result = Labelling([Labelled(scan) for scan in scans])
+    if table:
+        _apply_table(root, table, copies, result)
+    if not (table and table.has_labels):
+        _label_by_folder(result, needs_labels)
+    if not (table and table.has_subjects):
+        _name_people(result)
+    if result.people_from != "pixels":
+        _keep_one_label_a_person(result)
+    if not result.scans:
+        reasons = dict.fromkeys(f"{one.name}, {one.reason}" for one in result.left_out)
+        raise UserError(f"Every scan is left out: {name_some(reasons, 3, '; ')}.")
+    return result
+
+
+def _apply_table(
+    root: Location, table: LabelTable, copies: Sequence[StoredScan], result: Labelling
+) -> None:
+    name, scans = table.file.name, [one.scan for one in result.scans]
+    matches = match_rows(root, [*scans, *copies], table)
+    if not any(matches[: len(scans)]):
+        raise UserError(
+            f"No path in {table.file} names an image in {root}. "
+            f"Paths are relative to that folder, like {scans[0].path}."
+            if table.has_paths
+            else f"No subject in {table.file} is named by a file or folder in {root}, such as "
+            f"{scans[0].path}. Give the table a path column."
+        )
+    result.scans, result.notes = [], list(table.notes)
+    for scan, rows in zip(scans, matches, strict=False):
+        subject = _subject_of(scan, rows, table)
+        rated = [row for row in rows if row.label or not table.has_labels]
+        labels = sorted({row.label for row in rated})
+        if len(labels) == 1:
+            row = rated[0]
+            result.scans.append(Labelled(scan, row.label, subject, row.age, row.sex, row.site))
+            continue
+        reason = "conflicting labels" if labels else "no rating" if rows else "no row"
+        who = ("person", subject) if subject and not table.has_paths else ("file", scan.path)
+        result.left_out.append(LeftOut(*who, f"having {reason} in {name}"))
+    if table.has_subjects:
+        result.people_from = "table"
+        for copy, rows in zip(copies, matches[len(scans) :], strict=True):
+            result.copies[copy.path] = _subject_of(copy, rows, table)
+    used = {row.line for rows in matches for row in rows}
+    result.left_out += [
+        LeftOut("row", f"{_describe(row)} (line {row.line})", f"having no scan, though in {name}")
+        for row in table.entries
+        if row.line not in used
+    ]
+
+
+def _describe(row: Entry) -> str:
+    return row.path or f"{row.subject} {row.visit}".strip() or "no name"
+
+
+def _subject_of(scan: StoredScan, rows: list[Entry], table: LabelTable) -> str:
+    names = {person_key(row.subject): row for row in rows}
+    if table.has_subjects and "" in names:
+        where = f"{table.file}, line {names[''].line}"
+        raise UserError(f"{where}: the subject is missing. Fill it in or drop the row.")
+    if len(names) > 1:
+        where = f"{table.file}, line {rows[-1].line}"
+        raise UserError(f"{where}: {scan.path} is listed again with another subject.")
+    name = rows[0].subject if rows else ""
+    return person_in(name) if is_study_id(name) else name  # Without OASIS's session.
+
+
+def _label_by_folder(result: Labelling, needs_labels: bool) -> None:
+    paths = [one.scan.files[0] for one in result.scans]
+    nested = all(one.scan.slices > 1 or one.scan.patient for one in result.scans)
+    try:
+        labels = standard_names(folder_labels(paths, nested))
+    except NoLabelsError as error:
+        if needs_labels:
+            raise
+        labels = [UNLABELLED] * len(paths)
+        result.notes.append(f"The classes are unknown. {error}")
+    for one, label in zip(result.scans, labels, strict=True):
+        one.label = label
+
+
+def _name_people(result: Labelling) -> None:
+    scans = result.scans
+    names = [person_in(one.scan.path) for one in scans]
+    result.people_from = "names"
+    if not any(names) and _patient_ids_tell_people_apart(scans):
+        names, result.people_from = [one.scan.patient for one in scans], "headers"
+    elif not any(names) and all(one.scan.slices > 1 for one in scans):
+        names, result.people_from = list(map(_owner_of_volume, scans)), "names"
+        result.notes.append(
+            "No person's ID was found, so each volume or its folder counts as one person. "
+            "If anyone was scanned under two names, give --labels with a subject column."
+        )
+    if 2 * sum(map(bool, names)) <= len(names):
+        names, result.people_from = [""] * len(names), "pixels"
+    spellings: dict[str, str] = {}
+    for one, name in zip(scans, names, strict=True):
+        one.subject = spellings.setdefault(name.casefold(), name)
+    if any(names):
+        reason = "having no person's ID in its name, as the others do"
+        result.left_out += [LeftOut("file", o.scan.path, reason) for o in scans if not o.subject]
+        result.scans = [one for one in scans if one.subject]
+
+
+def _patient_ids_tell_people_apart(scans: Sequence[Labelled]) -> bool:
+    """Anonymising often gives everyone the same one."""
+    people = {one.scan.patient for one in scans}
+    in_one_class = len({(one.scan.patient, one.label) for one in scans}) == len(people)
+    labels = {one.label for one in scans}
+    return "" not in people and len(people) > 1 and (in_one_class or len(people) > 2 * len(labels))
+
+
+def _owner_of_volume(one: Labelled) -> str:
+    """Its path, down to the folder or file below its class's folder, less any rescan's suffix."""
+    if one.subject:  # From a column called ID.
+        return one.subject
+    names = one.scan.path.split("/")
+    classes = standard_names([one.label, *names[:-1]])[1:]
+    depth = classes.index(one.label) + 2 if one.label in classes else len(names)
+    return _RESCAN.sub("", "/".join(names[:depth]), count=1) or one.scan.path
+
+
+def _keep_one_label_a_person(result: Labelling) -> None:
+    """Where a diagnosis changes, the first visit's holds, and the visits that differ are unused."""
+    people = defaultdict(list)
+    for one in result.scans:
+        people[one.subject].append(one)
+    result.scans = []
+    for subject, scans in people.items():
+        if len({one.label for one in scans}) > 1:
+            earliest = min(visit_order(one.scan.files[0]) for one in scans)
+            first = {one.label for one in scans if visit_order(one.scan.files[0]) == earliest}
+            if len(first) > 1:
+                result.left_out.append(LeftOut("person", subject, "having conflicting labels"))
+                continue
+            reason = "having another label than at that person's first visit"
+            changed = [one.scan.path for one in scans if one.label not in first]
+            result.left_out += [LeftOut("file", path, reason) for path in changed]
+            scans = [one for one in scans if one.label in first]
+        result.scans += scans

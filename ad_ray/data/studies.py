@@ -1,0 +1,79 @@
+"""What the field's layouts say in their names: OASIS, ADNI and BIDS."""
+
+import re
+from collections.abc import Sequence
+
+_STUDY_ID = r"OAS\d_\d{4}(?!\d)|(?<!\d)\d{3}_S_\d{4,5}(?!\d)"
+# A folder such as sub-sample/ is nobody.
+_BIDS_ID = r"(?<![^/_])sub-(?:[a-z]*\d[a-z\d]*|[a-z]+(?=_(?:[^/]*_)?T1w\.))"
+_PERSON = re.compile(f"({_STUDY_ID})|({_BIDS_ID})", re.IGNORECASE)
+_VISIT = re.compile(r"(?<![^/_])(?:I(\d+)|ses-([a-zA-Z\d]+))(?![^/_.])")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+# A layout's own files, those of them that are scans to learn from, and what the others are.
+_LAYOUTS = [
+    (re.compile(own, re.IGNORECASE), re.compile(wanted, re.IGNORECASE), others)
+    for own, wanted, others in (
+        (
+            r"OAS1_\d{4}.*\.(hdr|img|nii)(\.gz)?$",
+            r"_t88_masked_gfc\.[^/]*$",
+            "OASIS-1 volumes other than *_t88_masked_gfc",
+        ),
+        (
+            r"(^|/)(sub-[^/]+|derivatives|sourcedata)/",
+            r"^(?!(.*/)?(derivatives|sourcedata)/).*/anat/[^/]*_T1w\.nii(\.gz)?$",
+            "BIDS files other than sub-*/anat/*_T1w",
+        ),
+        (
+            r"\d{3}_S_\d{4,5}/",
+            r"\d{3}_S_\d{4,5}/(?![^/]*(localizer|scout|calibration|field_?map|mask))[^/]+/",
+            "ADNI localizers, calibrations and masks",
+        ),
+    )
+]
+
+
+def person_in(name: str) -> str:
+    """The last person's ID in a path or a table's cell, or else empty."""
+    found = _PERSON.findall(name)
+    return (found[-1][0].upper() or found[-1][1]) if found else ""
+
+
+def is_study_id(name: str) -> bool:
+    """Unlike sub-01, these mean the same person in any cohort."""
+    return bool(re.search(_STUDY_ID, name, re.IGNORECASE))
+
+
+def person_key(name: str) -> str:
+    """One spelling for a person, with or without BIDS's prefix or OASIS's session."""
+    return (person_in(name) if is_study_id(name) else name).casefold().removeprefix("sub-")
+
+
+def visit_in(path: str) -> str:
+    """The `visit_key` of ADNI's image ID or of a BIDS session, or else empty."""
+    found = _VISIT.findall(path)
+    # ADNI's DICOM files are also called I1, I2 …, so the first is the scan's.
+    return visit_key("".join(found[0])) if found else ""
+
+
+def visit_key(cell: str) -> str:
+    return re.sub(r"^(ses-|[id](?=\d+$))", "", cell.casefold()).lstrip("0") or cell[-1:]
+
+
+def natural_order(text: str) -> list[tuple[int, str]]:
+    return [(len(part) * part.isdigit(), part) for part in re.split(r"(\d+)", text.casefold())]
+
+
+def visit_order(path: str) -> tuple[list[str], list[tuple[int, str]]]:
+    return _DATE.findall(path)[-1:], natural_order(visit_in(path))
+
+
+def select_scans(paths: Sequence[str]) -> tuple[list[str], list[tuple[str, str]]]:
+    """The files to read, and each other one with the reason. A layout counts if it has a scan."""
+    kept, skipped = list(paths), []
+    for own, wanted, others in _LAYOUTS:
+        is_scan = {path: bool(wanted.search(path)) for path in kept if own.search(path)}
+        if any(is_scan.values()):
+            skipped += [(path, f"being {others}") for path, scan in is_scan.items() if not scan]
+            kept = [path for path in kept if is_scan.get(path, True)]
+    return kept, skipped

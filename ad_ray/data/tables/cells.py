@@ -1,0 +1,132 @@
+"""A CSV, TSV or Excel file's rows as text, from under a header that may follow a title."""
+
+import csv
+import io
+import re
+import unicodedata
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from ad_ray.errors import UserError
+from ad_ray.storage import Location, read_within, unguard_cell
+
+MAX_TABLE_BYTES = 64 * 2**20
+_HEADER_SEARCH_ROWS = 20
+_MOST_EXCEL_ROWS, _MOST_EXCEL_COLUMNS = 2**20, 512
+_MISSING = {"", "n/a", "#n/a", "na", "nan", "null", "-", "?", "."}
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+Lines = Iterator[tuple[int, Sequence[object]]]
+
+
+class NoHeaderError(UserError):
+    """A table without the columns that are needed."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns go by their letters and digits alone, in lower case. A missing value is empty."""
+
+    file: Location
+    header: list[str]
+    rows: list[tuple[int, dict[str, str]]]  # Each with its line number.
+
+    def column(self, names: Iterable[str]) -> str:
+        """The first of these that the table has, or else empty."""
+        name = next((name for name in names if name in self.header), "")
+        if name and self.header.count(name) > 1:
+            raise UserError(f"{self.file} has two '{name}' columns; keep one.")
+        return name
+
+
+def read_table(file: Location, is_header: Callable[[set[str]], bool], columns: str) -> Table:
+    """`columns` tells the user what a header needs."""
+    if (content := read_within(file, MAX_TABLE_BYTES)) is None:
+        raise _too_large(file)
+    if content.startswith(_OLD_EXCEL):
+        raise UserError(f"{file} is an old or a locked Excel file; save it as plain .xlsx or CSV.")
+    is_excel = content.startswith(_ZIP)
+    readings = _sheets(file, content) if is_excel else _by_each_delimiter(file, content)
+    tables = filter(None, (_under_header(file, lines, is_header) for lines in readings))
+    if not (table := next(tables, None)):
+        raise NoHeaderError(f"{file} needs a header row with the columns {columns}.")
+    if is_excel and next(tables, None):
+        raise UserError(f"{file} has several sheets that could be the table; keep one.")
+    return table
+
+
+def _too_large(file: Location) -> UserError:
+    return UserError(f"{file} holds more than {MAX_TABLE_BYTES >> 20} MiB, which is the limit.")
+
+
+def _under_header(
+    file: Location, lines: Lines, is_header: Callable[[set[str]], bool]
+) -> Table | None:
+    filled = ((n, row) for n, cells in lines if any(row := [_tidy(cell) for cell in cells]))
+    top = ([_column_name(cell) for cell in row] for _, row in islice(filled, _HEADER_SEARCH_ROWS))
+    if not (header := next((row for row in top if is_header(set(row))), None)):
+        return None
+    rows = []
+    for line, row in filled:
+        if any(row[len(header) :]):
+            raise UserError(
+                f"{file}, line {line}: more cells than the header has. "
+                "Put quotes around any cell that holds the separator."
+            )
+        if list(map(_column_name, row[: len(header)])) != header:  # Joined files repeat it.
+            cells = zip(header, row, strict=False)
+            rows.append((line, {k: v for k, v in cells if v.casefold() not in _MISSING}))
+    return Table(file, header, rows)
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold())
+
+
+def _tidy(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    text = unicodedata.normalize("NFC", "" if cell is None else str(cell))
+    return unguard_cell(text.replace("\u200b", "").replace("\ufeff", "").strip())
+
+
+def _by_each_delimiter(file: Location, content: bytes) -> Iterator[Lines]:
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{file} is not UTF-8 text; save it as 'CSV UTF-8'.") from error
+
+    def lines(delimiter: str) -> Lines:
+        stream = io.StringIO(text, newline=None)
+        reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
+        try:
+            yield from ((reader.line_num, row) for row in reader)
+        except csv.Error as error:
+            raise UserError(f"{file} is not a readable CSV file: {error}.") from error
+
+    return map(lines, ",;\t")
+
+
+def _sheets(file: Location, content: bytes) -> Iterator[Lines]:
+    from openpyxl import load_workbook
+
+    try:
+        if sum(m.file_size for m in zipfile.ZipFile(io.BytesIO(content)).infolist()) > (
+            MAX_TABLE_BYTES
+        ):
+            raise _too_large(file)
+        with warnings.catch_warnings(action="ignore"):  # About styles, which we do not read.
+            book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            sheets = []
+            for sheet in (one for one in book.worksheets if one.sheet_state == "visible"):
+                sheet.reset_dimensions()  # Some programs state too small a size.
+                rows = enumerate(islice(sheet.values, _MOST_EXCEL_ROWS), start=1)
+                sheets.append([(n, row[:_MOST_EXCEL_COLUMNS]) for n, row in rows if row])
+    except UserError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever zipfile and its XML parser raise.
+        raise UserError(f"{file} is not a readable .xlsx file; save it again.") from error
+    return map(iter, sheets)

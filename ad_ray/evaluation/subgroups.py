@@ -1,0 +1,42 @@
+"""Scores per person by age, sex and site."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ad_ray.evaluation.intervals import Resampled
+
+_AGES = {"under 60": 60, "60–69": 70, "70–79": 80, "80 and over": np.inf}
+_SCORES = ("auc", "balanced_accuracy", "accuracy")
+_FEWEST_FOR_INTERVALS = 10
+_MOST_GROUPS = 100
+_UNKNOWN = "unknown"
+
+
+def subgroup_scores(
+    classes: list[str],
+    label: np.ndarray,
+    probabilities: np.ndarray,
+    people: pd.DataFrame,
+    seed: int,
+) -> dict[str, dict[str, Any]]:
+    """`people` has a row for each label. A group of one class has an accuracy only."""
+
+    def scores(rows: np.ndarray) -> dict[str, Any]:
+        found: dict[str, Any] = {"count": int(rows.sum()), "intervals": {}}
+        if len(set(label[rows])) < 2:
+            return {**found, "accuracy": np.mean(probabilities[rows].argmax(axis=1) == label[rows])}
+        drawn = Resampled.of(classes, label[rows], np.flatnonzero(rows), probabilities[rows], seed)
+        if rows.sum() >= _FEWEST_FOR_INTERVALS:
+            found["intervals"] = {k: v for k, v in drawn.intervals().items() if k in _SCORES}
+        return {**found, **{key: drawn.scores[key] for key in _SCORES}}
+
+    ages = pd.cut(people["age"].astype(float), [0, *_AGES.values()], False, list(_AGES))
+    by = {"age": ages, **{key: people[key].replace("", None) for key in ("sex", "site")}}
+    tables = {}
+    for key, values in by.items():
+        if 0 < len(names := [*values.dropna().sort_values().unique()]) <= _MOST_GROUPS:
+            groups = {**{name: values == name for name in names}, _UNKNOWN: values.isna()}
+            tables[key] = {k: scores(rows.to_numpy()) for k, rows in groups.items() if rows.any()}
+    return tables

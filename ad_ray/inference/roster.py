@@ -1,0 +1,75 @@
+"""Who a model was trained on, kept as hashes that can only recognise them again.
+
+A slice's hash is the side of each of some fixed planes that its signature lies on, so similar
+slices differ in few bits: a neighbouring slice, or one that was resized, is recognised too.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from ad_ray.data.similarity import Basis, Likeness, best_of_other_groups
+from ad_ray.data.studies import person_key
+from ad_ray.errors import UserError
+
+_BITS = 512
+_LEAST_LIMIT, _MOST_LIMIT = 0.72, 0.95
+_ROWS_AT_ONCE = 4096
+
+
+def _hash_slices(vectors: np.ndarray) -> np.ndarray:
+    # Not NumPy's generator, whose numbers may change between releases.
+    stream = hashlib.shake_256(b"ad-ray").digest(vectors.shape[1] * _BITS // 8)
+    planes = np.unpackbits(np.frombuffer(stream, np.uint8)).reshape(-1, _BITS) - np.float32(0.5)
+    return np.packbits(vectors @ planes > 0, axis=1)
+
+
+def _hash_names(names: Iterable[str], basis: Basis) -> np.ndarray:
+    salt = hashlib.sha256(basis.mean.tobytes()).digest()
+    keys = (hashlib.blake2b(person_key(n).encode(), digest_size=8, key=salt) for n in names)
+    return np.frombuffer(b"".join(key.digest() for key in keys), "<i8")
+
+
+@dataclass(frozen=True)
+class Roster:
+    basis: Basis
+    slices: np.ndarray
+    names: np.ndarray
+    limit: np.ndarray  # The similarity above which two slices are one person's.
+
+    @classmethod
+    def fit(
+        cls, likeness: Likeness, person: np.ndarray, used: np.ndarray, names: Iterable[str]
+    ) -> "Roster":
+        basis, vectors = likeness.signatures.basis, likeness.signatures.individual
+        strangers = np.quantile(best_of_other_groups(vectors, person[likeness.first]), 0.99)
+        limit = np.clip([(1 + strangers) / 2], _LEAST_LIMIT, _MOST_LIMIT)
+        slices = _hash_slices(vectors)[np.unique(likeness.distinct[used])]
+        return cls(basis, slices, np.sort(_hash_names(names, basis)), limit)
+
+    def knows_names(self, names: Iterable[str]) -> np.ndarray:
+        return np.isin(_hash_names(names, self.basis), self.names)
+
+    def knows_slices(self, thumbnails: np.ndarray) -> np.ndarray:
+        import faiss
+
+        blocks = np.split(thumbnails, range(_ROWS_AT_ONCE, len(thumbnails), _ROWS_AT_ONCE))
+        hashes = np.concatenate([_hash_slices(self.basis.individual(block)) for block in blocks])
+        differing = faiss.knn_hamming(hashes, self.slices, 1)[0][:, 0]
+        return np.cos(np.pi * differing / _BITS) > self.limit
+
+    def to_bytes(self) -> bytes:
+        arrays = {**vars(self), **self.basis._asdict()}
+        return save({k: np.ascontiguousarray(a) for k, a in arrays.items() if k != "basis"})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Roster":
+        try:
+            arrays = load(content)
+            return cls(Basis(*(arrays.pop(name) for name in Basis._fields)), **arrays)
+        except (SafetensorError, KeyError, TypeError) as error:
+            raise UserError("The model's roster is damaged.") from error

@@ -1,0 +1,47 @@
+"""Write a result's report, and its figures as files."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from ad_ray.data.manifest import Source, fingerprint
+from ad_ray.evaluation.summary import Scored
+from ad_ray.pipeline.exhibits import worst_mistakes
+from ad_ray.pipeline.run_folder import versions
+from ad_ray.recipes.schema import Recipe
+from ad_ray.report.page import render_report
+from ad_ray.report.pictures import Illustrations
+from ad_ray.storage import Location, write_bytes
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """What only the report needs. An ensemble of finished runs has no scans to show."""
+
+    command: str
+    source: Source | None = None
+    illustrations: Illustrations = field(default_factory=Illustrations)
+
+    def write(
+        self,
+        out: Location,
+        metrics: dict[str, Any],
+        audit: dict[str, Any],
+        notes: list[str],
+        recipes: list[Recipe],
+        table: pd.DataFrame,
+        scored: Scored,
+    ) -> None:
+        shown, rerun = (
+            self.illustrations,
+            {"command": self.command, "versions": versions(), "data": ""},
+        )
+        if self.source:
+            mistakes = worst_mistakes(self.source, table, scored)
+            shown = shown._replace(exhibits={**shown.exhibits, "mistakes": mistakes})
+            rerun["data"] = fingerprint(self.source.images)
+        report = render_report(metrics, audit, notes, recipes, scored, shown, rerun)
+        for name, figure in report.figures.items():
+            write_bytes(out / "figures" / f"{name}.svg", figure.encode())
+        write_bytes(out / "report.html", report.page.encode())
