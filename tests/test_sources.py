@@ -3,13 +3,13 @@
 import unicodedata
 
 import pytest
-from ad_ray.data.label_table import read_label_table
 from helpers import read_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ad_ray.data import classes, folders
 from ad_ray.data.manifest import read_source
+from ad_ray.data.tables.labels import read_label_table
 from ad_ray.errors import UserError
 from ad_ray.recipes.schema import Task
 from ad_ray.storage import write_bytes, write_csv
@@ -43,11 +43,12 @@ def test_class_folders(tmp_path, prefix, split):
     make(tmp_path, ".DS_Store", f"{prefix}Non_Demented/._1.JPG", "__MACOSX/a/b.jpg", "Thumbs.db")
     source = read_source(tmp_path, None)
     assert rows(source, "label", "split") == [("NonDemented", split), ("VeryMildDemented", split)]
-    assert source.notes == []
+    assert source.notes == source.left_out == []
 
 
 def test_unread_scans_are_named(tmp_path):
-    assert "a/2.tif" in read_source(make(tmp_path, "a/1.jpg", "a/2.tif"), None).notes[0]
+    source = read_source(make(tmp_path, "a/1.jpg", "a/2.bmp"), None)
+    assert source.left_out == [("file", "a/2.bmp", "being in no format that is read")]
 
 
 def test_a_link_loop_lists_each_file_once(tmp_path):
@@ -88,18 +89,17 @@ def test_tables_as_people_save_them(with_table, text):
     source = with_table(text)
     expected = [("x/a.jpg", "CN", "007"), ("x/é.png", "AD", "s2")]
     assert rows(source, "path", "label", "subject") == expected
-    assert source.notes == []
+    assert source.notes == source.left_out == []
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (TABLE.replace("subject", "id"), "columns path, label and subject"),
+        (TABLE.replace("label,subject", "a,b"), "columns label, and path or subject"),
         (TABLE.replace("s2", ""), "line 3: the subject is missing"),
-        (TABLE.replace("AD", "n/a"), "line 3: the label is missing"),
-        (TABLE.replace("s2", "007"), "subject 007 two labels"),
+        (TABLE.replace("s2", "007"), "Every scan is left out: 007, having conflicting labels"),
         (TABLE.replace("007", "S2"), "also written"),
-        (TABLE + "x/a.jpg,AD,007\n", "listed again"),
+        (TABLE + "x/a.jpg,CN,008\n", "listed again"),
         (TABLE.replace("AD", "AD,early"), "more cells"),
         (TABLE.replace("x/", "y/"), "No path"),
     ],
@@ -117,7 +117,20 @@ def test_another_encoding_is_named(with_table):
 def test_unmatched_files_and_rows_are_named(with_table):
     source = with_table(TABLE.replace("a.jpg", "gone.jpg"))
     assert rows(source, "path") == [("x/é.png",)]
-    assert "x/a.jpg" in source.notes[0] and "x/gone.jpg" in source.notes[1]
+    assert [one[:2] for one in source.left_out] == [
+        ("file", "x/a.jpg"),
+        ("row", "x/gone.jpg (line 2)"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [(TABLE.replace("AD", "n/a"), "no rating"), (TABLE + "x/é.png,CN,s2\n", "conflicting labels")],
+)
+def test_unrated_and_conflicting_rows_are_left_out_and_named(with_table, text, reason):
+    source = with_table(text)
+    assert rows(source, "path") == [("x/a.jpg",)]
+    assert source.left_out == [("file", "x/é.png", f"having {reason} in t.csv")]
 
 
 def test_rows_that_a_manifest_left_out_stay_out(with_table):
@@ -136,7 +149,7 @@ def test_our_csv_holds_no_formula_and_reads_back(tmp_path_factory, subject):
     table = tmp_path_factory.getbasetemp() / "round-trip.csv"
     write_csv(table, ["subject", "path", "label"], [(subject, "a.jpg", "AD")])
     assert read_csv(table)[0]["subject"][0] not in "=+-@"
-    assert read_label_table(table, table.parent)["a.jpg"].subject == subject
+    assert read_label_table(table).entries[0].subject == subject
 
 
 def test_the_task_is_the_finest_with_a_person_in_every_fold():
