@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import recipe, tensor_for
 from torch._subclasses.fake_tensor import FakeTensorMode
-from training_helpers import COHORT, IMAGES, held_out_auc, quick, size, train
+from training_helpers import COHORT, IMAGES, held_out_auc, needs_gpu, quick, size, train
 
 from ad_ray.models.registry import build_network, to_input
 from ad_ray.recipes.loading import builtin_names
@@ -18,7 +18,6 @@ from ad_ray.training.team import Team
 
 SMALL = (*size(32, 32), "batch_size=16")
 NETWORK_RECIPES = ["cnn32", "light-cnn", "small-cnn", "tinynet", "bio-ad"]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -34,7 +33,6 @@ def test_the_step_matches_plain_pytorch(name, device):
     optimizer, plain_optimizer = build_optimizer(chosen, network), build_optimizer(chosen, plain)
     loss = STRATEGIES[chosen.imbalance].loss_for(labels, 2)
     step = Step(chosen, network, optimizer, loss, images, labels, Team())
-    step.bf16 = False
     run = GraphedStep(step) if device == "cuda" else step
 
     for number, rows in enumerate(torch.randperm(len(images), device=device).split(16) * 2):
@@ -82,7 +80,7 @@ def test_the_gpu_path_learns(name, tmp_path):
 
 
 def test_a_long_run_on_a_cpu_learns_in_bf16(tmp_path, monkeypatch):
-    monkeypatch.setattr("ad_ray.training.step._bf16_repays", lambda *_: True)
+    monkeypatch.setattr("ad_ray.training.loop.bf16_repays", lambda *_: True)
     assert held_out_auc(train(quick("light-cnn"), tmp_path)) > 0.9
 
 

@@ -1,13 +1,16 @@
 """The training loop, without Ray."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 from helpers import recipe, tensor_for
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
-from training_helpers import COHORT, IMAGES, SMALL, held_out_auc, quick, train
+from training_helpers import COHORT, IMAGES, SMALL, held_out_auc, needs_gpu, quick, train
 
 from ad_ray.errors import UserError
 from ad_ray.evaluation.pooling import person_probabilities
@@ -16,6 +19,7 @@ from ad_ray.models.registry import build_network, to_input
 from ad_ray.recipes.loading import builtin_names
 from ad_ray.training import loop
 from ad_ray.training.checkpoints import FoldFiles, History
+from ad_ray.training.feed import Feed
 from ad_ray.training.optimizers import rate_at
 from ad_ray.training.team import Team
 
@@ -25,9 +29,9 @@ def test_every_recipe_learns_the_phantoms_atrophy(name, tmp_path):
     assert held_out_auc(train(quick(name), tmp_path)) > 0.9
 
 
-@pytest.mark.parametrize("name", ["tissue-linear", "small-cnn", "light-cnn", "bio-ad"])
+@pytest.mark.parametrize("name", ["tissue-linear", "best", "small-cnn", "light-cnn", "bio-ad"])
 def test_held_out_people_have_no_effect_on_their_folds_model(name, tmp_path):
-    chosen = quick(name, *["epochs=2"] * (name != "tissue-linear"))
+    chosen = quick(name, *["epochs=2"] * (recipe(name).method == "gradient"))
     images, labels = IMAGES.copy(), COHORT.person_label.copy()
     images[COHORT.held_out(0)] ^= 0x55
     labels[COHORT.person_fold == 0] = 1
@@ -62,6 +66,29 @@ def test_a_resumed_run_equals_an_undisturbed_one(name, tmp_path, monkeypatch):
     for got, expected in zip(resumed, run("undisturbed"), strict=True):
         torch.testing.assert_close(got.weights, expected.weights, rtol=0, atol=0)
         assert got.history == expected.history
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("name", ["small-cnn", "bio-ad"])
+def test_data_that_does_not_fit_trains_as_data_that_does(name, device, tmp_path, monkeypatch):
+    chosen = quick(name, *SMALL, "epochs=2", "imbalance=smote")
+    uneven = replace(COHORT, person_label=COHORT.person_label * (np.arange(30) < 20))
+    (whole,) = train(chosen, tmp_path / "whole", cohort=uneven, device=device)
+    monkeypatch.setattr("ad_ray.training.resident._SHARE_OF_FREE_GPU", 0)
+    monkeypatch.setattr("ad_ray.data.arrays.MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("ad_ray.training.feed.BYTES_A_BLOCK", 0)
+    (streamed,) = train(chosen, tmp_path / "streamed", cohort=uneven, device=device)
+    tolerance = 0.05 if device == "cuda" else 0  # cuDNN's sums have no fixed order.
+    torch.testing.assert_close(streamed.logits, whole.logits, rtol=0, atol=tolerance)
+
+
+@given(rows=st.integers(1, 60), batch=st.integers(1, 9), block=st.integers(0, 500))
+def test_blocks_give_the_epochs_own_batches(rows, batch, block):
+    inputs, order = torch.arange(rows)[:, None], np.random.default_rng(0).choice(rows, 2 * rows)
+    with patch("ad_ray.training.feed.BYTES_A_BLOCK", block):
+        feed = Feed(inputs, -inputs[:, 0], batch)
+    for fed, wanted in zip(feed.batches(order), torch.tensor(order).split(batch), strict=True):
+        assert feed.inputs[fed, 0].tolist() == (-feed.labels[fed]).tolist() == wanted.tolist()
 
 
 def test_early_stopping_keeps_the_best_validation_epoch(tmp_path):
@@ -122,7 +149,8 @@ def test_the_linear_head_reproduces_the_regression_on_person_means(classes, tmp_
     features = network.features(to_input(images)).view(len(labels), 4, -1).mean(1).double().numpy()
     features -= features[people].mean(axis=0)
     features /= np.linalg.norm(features[people], axis=1).mean()
-    expected = LogisticRegression(C=3).fit(features[people], labels[people]).predict_proba(features)
+    model = LogisticRegression(C=3, tol=1e-8).fit(features[people], labels[people])
+    expected = model.predict_proba(features)
     np.testing.assert_allclose(
         person_probabilities(logits[None], cohort.person), expected, atol=1e-4
     )

@@ -29,7 +29,7 @@ def short_job(name, folder):
         job = replace(job, pretrained={name: {key: t.numpy() for key, t in weights.items()}})
     else:
         job = job_for(
-            quick(name, *["epochs=1", "batch_size=4"] * (name != "tissue-linear")), folder
+            quick(name, *["epochs=1", "batch_size=4"] * (recipe(name).method == "gradient")), folder
         )
     split = job.splits[0]
     rows = split.training[[0, 1, -1, -2]].tolist()

@@ -1,6 +1,7 @@
 """Training on phantoms, without Ray."""
 
 import numpy as np
+import pytest
 import torch
 from helpers import phantom_cohort, recipe, tensor_for
 from sklearn.metrics import roc_auc_score
@@ -12,6 +13,7 @@ from ad_ray.training.protocols import subject_split
 
 IMAGES, COHORT = phantom_cohort(people=30)
 PRETRAINED = Pretrained(None)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def size(height, width):
@@ -21,6 +23,7 @@ def size(height, width):
 SMALL = size(40, 32)
 # Smaller and shorter, so that each recipe takes seconds.
 QUICK = {
+    "best": size(64, 56),
     "bio-ad": (*size(104, 88), "epochs=15", "batch_size=16"),
     "cnn32": ("epochs=12", "dropout=0.1", "map_dropout=0.1"),
     "hybrid": (*size(75, 75), "epochs=3", "batch_size=16"),

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ad_ray.data import arrays
 from ad_ray.data.inventory import StoredScan, read_slices
 from ad_ray.data.manifest import Source
 from ad_ray.data.preprocess import PIXELS_VERSION, preprocess
@@ -102,7 +103,7 @@ class Cache:
         for row, digest in enumerate(digests):
             rows_of[digest].append(row)
         shape = settings.height, settings.width
-        tensor = np.empty((sum(map(len, rows_of.values())), *shape), np.uint8)
+        tensor = arrays.empty((sum(map(len, rows_of.values())), *shape), np.uint8)
         for shard in shards:
             entry = self._path(_key(shard, settings)).read_bytes()
             pixels = np.frombuffer(entry, np.uint8, offset=_CHECKSUM_BYTES)

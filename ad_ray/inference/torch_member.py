@@ -1,6 +1,8 @@
 """A member's fold models, run by PyTorch."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -19,6 +21,14 @@ def restore_network(recipe: Recipe, classes: int, weights: dict[str, Tensor]) ->
     return network.eval()
 
 
+def _with_head(network: nn.Module, weights: dict[str, Tensor]) -> nn.Module:
+    """Another fold's head, on the very same features."""
+    head = deepcopy(network.get_submodule("head"))
+    own = {k.removeprefix("head."): t for k, t in weights.items() if k.startswith("head.")}
+    head.load_state_dict(own)
+    return nn.Sequential(OrderedDict(features=network.get_submodule("features"), head=head))
+
+
 class TorchMember:
     def __init__(
         self,
@@ -29,15 +39,18 @@ class TorchMember:
         threads: int = 0,
     ) -> None:
         self.device, self.shares_features = device, fixed_features_key(recipe) is not None
-        self.networks: list[nn.Module] = []
-        for fold in weights:
-            try:
-                network = restore_network(recipe, classes, load(fold))
-            except (RuntimeError, SafetensorError) as error:
-                raise UserError(f"The weights of {recipe.name} do not fit its recipe.") from error
-            if self.shares_features and self.networks:
-                network.features = self.networks[0].features
-            self.networks.append(network.to(device))
+        try:
+            self.networks = [restore_network(recipe, classes, load(weights[0]))]
+            self.networks += [
+                _with_head(self.networks[0], load(fold))
+                if self.shares_features
+                else restore_network(recipe, classes, load(fold))
+                for fold in weights[1:]
+            ]
+        except (RuntimeError, SafetensorError) as error:
+            raise UserError(f"The weights of {recipe.name} do not fit its recipe.") from error
+        for network in self.networks:
+            network.to(device)
         if threads:
             torch.set_num_threads(threads)
         # TF32, a GPU's default for convolutions, keeps only three digits.

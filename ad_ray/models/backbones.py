@@ -53,11 +53,14 @@ class Branch(nn.Module):
             values = torch.tensor(backbone.pretrained_cfg[name]).view(1, -1, 1, 1)
             self.register_buffer(name, values)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def to_colour(self, images: Tensor) -> Tensor:
         colour = images.expand(-1, self.mean.shape[1], -1, -1)
         if self.as_pretrained:
             colour = (colour - self.mean) / self.std
-        maps = self.backbone.forward_features(colour.contiguous(memory_format=torch.channels_last))
+        return colour.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = self.backbone.forward_features(self.to_colour(images))
         if maps.ndim == 3:  # A transformer's tokens, which are no map.
             maps = maps.transpose(1, 2)
         elif getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
@@ -93,7 +96,7 @@ class Branch(nn.Module):
 class Branches(nn.ModuleList):
     """Joins its branches' features. Frozen, it keeps its batch-norm statistics too, as in Keras."""
 
-    def __init__(self, branches: Sequence[Branch], frozen: bool) -> None:
+    def __init__(self, branches: Sequence[nn.Module], frozen: bool) -> None:
         super().__init__(branches)
         self.frozen = frozen
         self.requires_grad_(not frozen)

@@ -13,6 +13,10 @@ def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
     return {name: p for name, p in network.named_parameters() if p.requires_grad}
 
 
+def device_of(network: nn.Module) -> torch.device:
+    return next(network.parameters()).device
+
+
 def learning_batch_norms(network: nn.Module) -> list[nn.BatchNorm1d | nn.BatchNorm2d]:
     """Those outside a frozen backbone."""
     norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ad_ray.errors import UserError
-from ad_ray.recipes.schema import GradientRecipe, Recipe
+from ad_ray.recipes.schema import Recipe
 
 Arrays = dict[str, np.ndarray]
 
@@ -20,7 +20,7 @@ class Pretrained:
 
     def of(self, recipe: Recipe) -> dict[str, Arrays]:
         """The `pretrained` argument of `build_network`."""
-        names = recipe.backbones if isinstance(recipe, GradientRecipe) else ()
+        names = recipe.backbones
         size = recipe.preprocessing.height, recipe.preprocessing.width
         for name in names:
             if (name, *size) not in self._fetched:

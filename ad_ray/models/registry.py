@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +42,12 @@ def build_network(
             f"{', '.join(NETWORKS | HEADS)}; a timm name goes in backbones."
         )
     if not isinstance(recipe, GradientRecipe):
-        return tissue_linear(classes, *size, 0, 0)
+        if not recipe.backbones:
+            return tissue_linear(classes, *size, 0, 0)
+        from ad_ray.models.texture import tissue_and_texture
+
+        network = tissue_and_texture(_backbones(recipe, pretrained), classes, *size)
+        return network.to(memory_format=torch.channels_last)
     if (recipe.network in HEADS) != bool(recipe.backbones):
         raise UserError(
             f"Recipe {recipe.name}: the networks {', '.join(HEADS)} need backbones, "
@@ -56,18 +62,25 @@ def build_network(
     return network.to(memory_format=torch.channels_last)
 
 
+def _backbones(recipe: Recipe, pretrained: Mapping[str, Arrays] | None) -> list[Any]:
+    from ad_ray.models.backbones import create_backbone  # timm imports slowly.
+
+    size = recipe.preprocessing.height, recipe.preprocessing.width
+    backbones = [create_backbone(name, *size) for name in recipe.backbones]
+    if pretrained is not None:
+        for name, backbone in zip(recipe.backbones, backbones, strict=True):
+            backbone.load_state_dict({k: torch.tensor(a) for k, a in pretrained[name].items()})
+    return backbones
+
+
 def _on_backbones(
     recipe: GradientRecipe, classes: int, pretrained: Mapping[str, Arrays] | None
 ) -> nn.Module:
-    from ad_ray.models.backbones import Branch, Branches, create_backbone  # timm imports slowly.
+    from ad_ray.models.backbones import Branch, Branches
 
     size = recipe.preprocessing.height, recipe.preprocessing.width
-    branches = []
-    for name in recipe.backbones:
-        backbone = create_backbone(name, *size)
-        if pretrained is not None:
-            backbone.load_state_dict({k: torch.tensor(a) for k, a in pretrained[name].items()})
-        branches.append(Branch(backbone, as_pretrained=recipe.network == "transfer"))
+    as_pretrained = recipe.network == "transfer"
+    branches = [Branch(backbone, as_pretrained) for backbone in _backbones(recipe, pretrained)]
     features = Branches(branches, recipe.frozen)
     head = HEADS[recipe.network](features.fit_to_size(*size), classes, recipe.dropout)
     return nn.Sequential(OrderedDict(features=features, head=head))
@@ -79,7 +92,7 @@ def fixed_features_key(recipe: Recipe) -> Hashable:
     Recipes with the same key give an image the same features.
     """
     if not isinstance(recipe, GradientRecipe):
-        return recipe.network
+        return recipe.network, recipe.backbones
     if recipe.backbones and recipe.frozen and not (recipe.augment or recipe.select_features):
         return recipe.network, recipe.backbones
     return None
@@ -93,10 +106,16 @@ def to_input(stored: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def apply_in_batches(function: Callable[[Tensor], Tensor], images: Tensor, rows: Tensor) -> Tensor:
-    """`function` of these rows. Batches stay in a CPU's cache, and fill a GPU."""
+def apply_in_batches(
+    function: Callable[[Tensor], Tensor],
+    images: Tensor,
+    rows: Tensor,
+    device: torch.device | None = None,
+) -> Tensor:
+    """`function` of these rows, on `device`. Batches stay in a CPU's cache, and fill a GPU."""
+    device = device or images.device
     if not len(rows):  # Not every network takes an empty batch.
-        return function(to_input(images[:1]))[:0]
-    pixels = 2**22 if images.is_cuda or images.is_floating_point() else 2**19
+        return function(to_input(images[:1].to(device)))[:0]
+    pixels = 2**22 if device.type == "cuda" or images.is_floating_point() else 2**19
     batches = rows.split(max(1, pixels // images[0].numel()))
-    return torch.cat([function(to_input(images[batch])) for batch in batches])
+    return torch.cat([function(to_input(images[batch].to(device))) for batch in batches])

@@ -29,9 +29,13 @@ class TissueMaps(RelativeBrightness):
         return torch.cat([functional.avg_pool2d(tissue, _POOL).flatten(1) for tissue in maps], 1)
 
 
+def count_tissue_features(height: int, width: int) -> int:
+    return len(_TISSUE_LEVELS) * (height // _POOL) * (width // _POOL)
+
+
 def tissue_linear(
     classes: int, height: int, width: int, dropout: float, map_dropout: float
 ) -> nn.Module:
     """Being linear, its mean logits over a person's slices are its logits for their mean maps."""
-    head = nn.Linear(len(_TISSUE_LEVELS) * (height // _POOL) * (width // _POOL), classes)
+    head = nn.Linear(count_tissue_features(height, width), classes)
     return nn.Sequential(OrderedDict(features=TissueMaps(), dropout=nn.Dropout(dropout), head=head))

@@ -1,6 +1,5 @@
 """What a finished plan has to publish, gathered from its checkpoints and its data."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.evaluation.summary import describe_scoring
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.roster import Roster
+from ad_ray.models.registry import fixed_features_key
 from ad_ray.pipeline.audit import PIECE, PIXEL_NAME, Audit
 from ad_ray.pipeline.collect import collect_held_out
 from ad_ray.pipeline.illustrations import illustrate
@@ -17,7 +17,8 @@ from ad_ray.pipeline.plan import Plan
 from ad_ray.pipeline.presentation import Presentation
 from ad_ray.pipeline.publish import Background, Trained, publish
 from ad_ray.pipeline.workshop import Workshop
-from ad_ray.training.checkpoints import serialize
+from ad_ray.recipes.schema import Recipe
+from ad_ray.training.checkpoints import FoldResult, serialize
 
 
 def small_classes(plan: Plan) -> dict[str, int]:
@@ -31,7 +32,7 @@ def write_results(plan: Plan, workshop: Workshop, sweep: dict[str, Any] | None =
     results = {r: [files.load_result() for files in plan.files(r)] for r in plan.recipes}
     held_out = collect_held_out(plan, workshop, results)
     members = [
-        Trained(recipe, [serialize(f.weights) for f in folds], [asdict(f.history) for f in folds])
+        Trained(recipe, _bundled(recipe, folds), [fold.history.without_times for fold in folds])
         for recipe, folds in results.items()
     ]
     check = InputCheck.fit(workshop.tensor(THUMBNAIL), plan.cohort.person)
@@ -41,6 +42,14 @@ def write_results(plan: Plan, workshop: Workshop, sweep: dict[str, Any] | None =
     illustrations = illustrate(plan, workshop, held_out, results)
     presentation = Presentation(workshop.command, workshop.source, illustrations)
     return publish(plan.folder.path, members, held_out, background, presentation)
+
+
+def _bundled(recipe: Recipe, folds: list[FoldResult]) -> list[bytes]:
+    """Only the first fold holds a frozen backbone."""
+    first, *others = (fold.weights for fold in folds)
+    if fixed_features_key(recipe):
+        others = [{k: t for k, t in own.items() if k.startswith("head.")} for own in others]
+    return list(map(serialize, (first, *others)))
 
 
 def _roster(audit: Audit) -> bytes:

@@ -21,7 +21,7 @@ from ad_ray.pipeline.study import check_before_ray
 from ad_ray.pipeline.sweep_results import name_of, write_sweep
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import load_recipes, with_changes
-from ad_ray.recipes.schema import GradientRecipe, Recipe
+from ad_ray.recipes.schema import Recipe
 from ad_ray.recipes.search_space import RECIPE_KEY, Point, SearchSpace, parse_search_space
 from ad_ray.storage import Location
 from ad_ray.training.imbalance import STRATEGIES
@@ -121,9 +121,7 @@ def _balance_notes(cohort: Cohort) -> list[str]:
 
 def _trial_crew(crew: Crew, recipes: Sequence[Recipe]) -> Crew:
     """Trials side by side use cores better than threads do, and give the same sums anywhere."""
-    is_large = crew.workers > 1 or any(
-        isinstance(r, GradientRecipe) and r.backbones for r in recipes
-    )
+    is_large = crew.workers > 1 or any(recipe.backbones for recipe in recipes)
     return Crew(crew.workers, 1, crew.gpus if is_large else crew.gpus / _SMALL_TRIALS_A_GPU)
 
 

@@ -95,6 +95,8 @@ class LogisticRecipe(_Recipe):
     """Logistic regression on the mean of each person's fixed features."""
 
     method: Literal["logistic"] = "logistic"
+    # Unwritten while empty, so that run folders from before this key still match.
+    backbones: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
     inverse_regularization: float = Field(gt=0)
 
     needs_whole_person: ClassVar[bool] = True

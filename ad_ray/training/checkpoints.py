@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -26,6 +27,12 @@ class History:
     plateaus: int = 0
     best_epoch: int = 0
     kept_epoch: int = 0
+    seconds: list[float] = field(default_factory=list, compare=False)  # Of each epoch.
+
+    @property
+    def without_times(self) -> dict[str, Any]:
+        """What a rerun repeats exactly."""
+        return {key: value for key, value in asdict(self).items() if key != "seconds"}
 
 
 @dataclass(frozen=True)

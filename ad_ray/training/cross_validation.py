@@ -99,7 +99,7 @@ def _train_fold(
 
 
 def _fit_mask(mask: PatchMask, images: Tensor, split: Split, team: Team) -> None:
-    rows = torch.as_tensor(split.training, device=images.device)
+    rows = torch.as_tensor(split.training)
     means = apply_in_batches(mask.patch_means, images, rows).cpu().numpy()
     kept = torch.as_tensor(select_features(means, split.label[split.training]) * team.leads)
     mask.kept.copy_(team.add_up(kept.to(mask.kept)).view_as(mask.kept))

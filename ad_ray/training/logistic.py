@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
 from ad_ray.data.split import Split
+from ad_ray.models.tissue import count_tissue_features
 from ad_ray.recipes.schema import LogisticRecipe
 from ad_ray.training.checkpoints import History
 
@@ -21,8 +22,9 @@ def fit_logistic(
     means = pd.DataFrame(features[rows].cpu().numpy()).groupby(person).mean().to_numpy(np.float64)
     labels = pd.Series(split.label[rows]).groupby(person).first().to_numpy()
     centre = means.mean(axis=0)
-    scale = np.linalg.norm(means - centre, axis=1).mean() or 1
-    model = LogisticRegression(C=recipe.inverse_regularization, max_iter=1000)
+    size = recipe.preprocessing
+    scale = _scales(means - centre, count_tissue_features(size.height, size.width))
+    model = LogisticRegression(C=recipe.inverse_regularization, tol=1e-8, max_iter=1000)
     model.fit((means - centre) / scale, labels)
 
     # Centring and scaling are folded into the head. With two classes scikit-learn gives
@@ -35,3 +37,17 @@ def fit_logistic(
     bias[fitted] = model.intercept_ - weight[fitted] @ centre
     head.load_state_dict({"weight": torch.as_tensor(weight), "bias": torch.as_tensor(bias)})
     return History(steps=int(model.n_iter_.max()))
+
+
+def _scales(centred: np.ndarray, tissue: int) -> np.ndarray:
+    """Divisors that give rows a length of about 1, half of it from textures if there are any."""
+    scale, blocks = np.ones(centred.shape[1]), [slice(tissue)]
+    if tissue < len(scale):
+        # Unlike the maps' cells, a network's channels have no common unit.
+        spread = centred[:, tissue:].std(axis=0)
+        scale[tissue:] = spread + (0.1 * spread.mean() or 1)
+        blocks.append(slice(tissue, None))
+    for block in blocks:
+        length = np.linalg.norm(centred[:, block] / scale[block], axis=1).mean()
+        scale[block] *= np.sqrt(len(blocks)) * (length or 1)
+    return scale

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from ad_ray.data.split import Split
 from ad_ray.errors import UserError
-from ad_ray.models.layers import learning_batch_norms
+from ad_ray.models.layers import device_of, learning_batch_norms
 from ad_ray.models.registry import apply_in_batches, to_input
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.checkpoints import FoldFiles, History, copy_weights
+from ad_ray.training.feed import Feed
 from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.optimizers import build_optimizer, rate_at, set_rate
-from ad_ray.training.step import GraphedStep, Step
+from ad_ray.training.step import GraphedStep, Step, bf16_repays
 from ad_ray.training.team import Team
 
 # On a GPU an epoch can take less time than writing its checkpoint, so some go without.
@@ -26,8 +27,9 @@ _BATCH_NORM_ROWS = 512
 
 def logits_for(network: nn.Module, images: Tensor, rows: np.ndarray, team: Team) -> Tensor:
     """Every row once, in order and in fp32, whichever worker computed it."""
-    mine = team.share(torch.as_tensor(rows, device=images.device))
-    return team.gather(apply_in_batches(network.eval(), images, mine), len(rows))
+    mine = team.share(torch.as_tensor(rows))
+    logits = apply_in_batches(network.eval(), images, mine, device_of(network))
+    return team.gather(logits, len(rows))
 
 
 def seed_torch(*keys: int) -> None:
@@ -46,7 +48,7 @@ def train_network(
     on_progress: Callable[[float], None],
 ) -> History:
     """Continues from the fold's checkpoint, if any. `on_progress` gets the share that is done."""
-    device, strategy = images.device, STRATEGIES[recipe.imbalance]
+    device, strategy = device_of(network), STRATEGIES[recipe.imbalance]
     training, validation, label = split.training, split.validation, split.label
     labels = torch.as_tensor(label, device=device)
 
@@ -58,10 +60,12 @@ def train_network(
     optimizer = build_optimizer(recipe, network)
     best, history = files.restore_state(network, optimizer)
     loss = strategy.loss_for(labels[training], classes, recipe.outputs == "sigmoid")
-    step = Step(recipe, network, optimizer, loss, images, labels, team)
-    run_step = GraphedStep(step) if images.is_cuda else step
+    feed = Feed(images, labels, recipe.batch_size)
+    step = Step(recipe, network, optimizer, loss, feed.inputs, feed.labels, team)
+    step.bf16 = bf16_repays(images, recipe.epochs, device)
+    run_step = GraphedStep(step) if device.type == "cuda" else step
     total_steps = recipe.epochs * math.ceil(len(training) / recipe.batch_size)
-    save_after = -math.inf
+    save_after, epoch_began = -math.inf, time.monotonic()
 
     while not _finished(recipe, history):
         # Seeded by the epoch, so that a resumed fold repeats an undisturbed one.
@@ -70,7 +74,7 @@ def train_network(
         seed_torch(*keys, team.rank)
         network.train()
         step.loss_sum.zero_()
-        for batch in torch.as_tensor(order, device=device).split(recipe.batch_size):
+        for batch in feed.batches(order):
             set_rate(optimizer, rate_at(recipe, history.steps, total_steps, history.plateaus))
             run_step(batch)
             history.steps += 1
@@ -78,7 +82,8 @@ def train_network(
 
         if recipe.refresh_batch_norm:
             # Running statistics trail the weights, enough to make validation scores noise.
-            _refresh_batch_norm(network, images[order[:_BATCH_NORM_ROWS]], recipe.batch_size)
+            sample = images[order[:_BATCH_NORM_ROWS]].to(device)
+            _refresh_batch_norm(network, sample, recipe.batch_size)
         team.average_buffers(network)
         logits, truth = logits_for(network, images, validation, team), labels[validation]
         epoch = {
@@ -93,6 +98,8 @@ def train_network(
         if team.leads and (began := time.monotonic()) >= save_after:
             files.save_state(network, optimizer, best, history)
             save_after = began + (time.monotonic() - began) * TIME_PER_CHECKPOINT_TIME
+        history.seconds.append(time.monotonic() - epoch_began)
+        epoch_began += history.seconds[-1]
 
     history.kept_epoch = history.best_epoch if recipe.patience else len(history.epochs)
     if recipe.patience:

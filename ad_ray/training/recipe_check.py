@@ -29,7 +29,7 @@ def check_recipe(recipe: Recipe) -> None:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():  # About empty layers.
             build_network(recipe, classes=2).eval()(torch.zeros(1, 1, size.height, size.width))
     except (RuntimeError, AssertionError) as error:  # timm asserts what sizes it takes.
-        network = ", ".join(getattr(recipe, "backbones", ())) or recipe.network
+        network = ", ".join(recipe.backbones) or recipe.network
         raise UserError(
             f"Recipe {recipe.name}: {size.height}×{size.width} is too small for {network}, "
             "or not a size that it takes."

@@ -32,13 +32,17 @@ class Step:
     ) -> None:
         self.recipe, self.network, self.optimizer, self.loss = recipe, network, optimizer, loss
         self.images, self.labels, self.team = images, labels, team
-        self.gradients = _flat_gradients(network)
+        # A lone worker keeps autograd's own gradients, which saves an addition for each tensor.
+        self.gradients = _flat_gradients(network) if team.size > 1 else None
         # Summed on the device, so that no step waits for the host.
         self.loss_sum = torch.zeros((), device=images.device)
-        self.bf16 = _bf16_repays(images, recipe.epochs)
+        self.bf16 = False
 
     def __call__(self, rows: Tensor) -> None:
-        self.gradients.zero_()
+        if self.gradients is None:
+            self.optimizer.zero_grad()
+        else:
+            self.gradients.zero_()
         mine = self.team.share(rows)
         if len(mine):
             inputs = to_input(self.images[mine])
@@ -52,7 +56,8 @@ class Step:
             # Dividing by the global count keeps unequal shares exact, which averaging would not.
             (loss / len(rows)).backward()
             self.loss_sum += loss.detach()
-        self.team.add_up(self.gradients)
+        if self.gradients is not None:
+            self.team.add_up(self.gradients)
         self.optimizer.step()
 
     def _forward_lone(self, inputs: Tensor) -> Tensor:
@@ -64,9 +69,9 @@ class Step:
         return logits
 
 
-def _bf16_repays(images: Tensor, epochs: int) -> bool:
+def bf16_repays(images: Tensor, epochs: int, device: torch.device) -> bool:
     """Older GPUs and CPUs only emulate bf16, more slowly than they run fp32."""
-    if images.is_cuda:
+    if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     is_long = images.dtype == torch.uint8 and images.numel() * epochs > _PIXELS_OF_A_LONG_RUN
     return is_long and torch.cpu._is_avx512_bf16_supported()
