@@ -64,6 +64,12 @@ def is_control(name: str) -> bool:
     return _letters(name) in _CONTROL_NAMES
 
 
+def is_diagnosis(name: str) -> bool:
+    return (
+        is_control(name) or _letters(name) in ("ad", "mci") or standard_names([name])[0] in _ORDER
+    )
+
+
 def control_class(classes: Sequence[str]) -> int | None:
     """The class of healthy people, if exactly one is named like it."""
     controls = [index for index, name in enumerate(classes) if is_control(name)]

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
+from ad_ray.data.classes import is_diagnosis
 from ad_ray.data.studies import person_in
 from ad_ray.errors import UserError, name_some
 from ad_ray.s3 import S3Path
@@ -18,7 +19,7 @@ _PICTURE = re.compile(r"\.(jpe?g|png|tiff?)$", re.IGNORECASE)
 _SCAN = re.compile(rf"{_PICTURE.pattern}|\.(dcm|dicom|ima|(nii|hdr|img)(\.gz)?)$", re.IGNORECASE)
 _UNTYPED = re.compile(r"(^|/)[^./]+$|\.\d+$")
 _COPIES = re.compile(r"^(?!.*(non?|not|un)[ _-]?augmented).*augmented", re.IGNORECASE)
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin"}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -116,8 +117,11 @@ def _wrapping(folders: Sequence[Sequence[str]]) -> int:
 
 def _named_folders(path: str) -> list[str]:
     """Those above any person's own, not counting `train/` and `test/`."""
-    above = takewhile(lambda name: not person_in(name), path.split("/")[:-1])
-    return [name for name in above if name.casefold() not in _SPLITS]
+    return without_splits(takewhile(lambda name: not person_in(name), path.split("/")[:-1]))
+
+
+def without_splits(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.casefold() not in _SPLITS]
 
 
 def folder_label(path: str) -> str:
@@ -129,7 +133,9 @@ def folder_labels(paths: Sequence[str], nested: bool) -> list[str]:
     folders = list(map(_named_folders, paths))
     if nested and len(set(map(tuple, folders))) > 1:
         wrapping = _wrapping(folders)
-        folders = [names[wrapping : wrapping + 1] for names in folders]
+        # In site/CN/ the sites are not the classes.
+        if not any(is_diagnosis(name) for names in folders for name in names[wrapping + 1 :]):
+            folders = [names[wrapping : wrapping + 1] for names in folders]
     if loose := [path for path, names in zip(paths, folders, strict=True) if not names]:
         raise NoLabelsError(
             f"These images are in no class folder: {name_some(loose)}. "

@@ -8,18 +8,22 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ad_ray.data.classes import standard_names
-from ad_ray.data.folders import NoLabelsError, folder_labels
+from ad_ray.data.folders import NoLabelsError, folder_labels, without_splits
 from ad_ray.data.inventory import StoredScan
 from ad_ray.data.matching import match_rows
-from ad_ray.data.studies import is_study_id, person_in, person_key, visit_order
+from ad_ray.data.studies import is_study_id, person_in, person_key, person_name, visit_order
 from ad_ray.data.tables.labels import Entry, LabelTable
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location
 
 UNLABELLED = "unlabelled"
-_RESCAN = re.compile(
-    r"([_\- ](rescan|(ses|run|scan|visit|mr|v)[_\- ]?\d+))*(\.[a-z]+)*$", re.IGNORECASE
+# A visit is marked anywhere in a path. Words such as scan1 may number people, so only end a name.
+_VISIT = re.compile(
+    r"(^|[/_\- ])((ses|session|visit|tp)[_\- ]?\d+|baseline|follow[_\- ]?up\d*|\d{4}-\d\d-\d\d)"
+    r"(?![^/_\-. ])",
+    re.IGNORECASE,
 )
+_RESCAN = re.compile(r"([_\- ](rescan|(run|scan|mr|v)[_\- ]?\d+))*(\.[a-z]+)*$", re.IGNORECASE)
 
 
 class LeftOut(NamedTuple):
@@ -62,6 +66,8 @@ def label_scans(
         _label_by_folder(result, needs_labels)
     if not (table and table.has_subjects):
         _name_people(result)
+    else:
+        _require_one_subject_an_id(result.scans, table)
     if result.people_from != "pixels":
         _keep_one_label_a_person(result)
     if not result.scans:
@@ -84,6 +90,7 @@ def _apply_table(
             f"{scans[0].path}. Give the table a path column."
         )
     result.scans, result.notes = [], list(table.notes)
+    unused = []
     for scan, rows in zip(scans, matches, strict=False):
         subject = _subject_of(scan, rows, table)
         rated = [row for row in rows if row.label or not table.has_labels]
@@ -93,8 +100,11 @@ def _apply_table(
             result.scans.append(Labelled(scan, row.label, subject, row.age, row.sex, row.site))
             continue
         reason = "conflicting labels" if labels else "no rating" if rows else "no row"
-        who = ("person", subject) if subject and not table.has_paths else ("file", scan.path)
-        result.left_out.append(LeftOut(*who, f"having {reason} in {name}"))
+        unused.append((scan, subject, f"having {reason} in {name}"))
+    kept = {"", *(one.subject for one in result.scans)}
+    for scan, subject, reason in unused:
+        who = ("file", scan.path) if table.has_paths or subject in kept else ("person", subject)
+        result.left_out.append(LeftOut(*who, reason))
     if table.has_subjects:
         result.people_from = "table"
         for copy, rows in zip(copies, matches[len(scans) :], strict=True):
@@ -112,15 +122,26 @@ def _describe(row: Entry) -> str:
 
 
 def _subject_of(scan: StoredScan, rows: list[Entry], table: LabelTable) -> str:
-    names = {person_key(row.subject): row for row in rows}
+    names = {row.subject: row for row in rows}
     if table.has_subjects and "" in names:
         where = f"{table.file}, line {names[''].line}"
         raise UserError(f"{where}: the subject is missing. Fill it in or drop the row.")
     if len(names) > 1:
         where = f"{table.file}, line {rows[-1].line}"
         raise UserError(f"{where}: {scan.path} is listed again with another subject.")
-    name = rows[0].subject if rows else ""
-    return person_in(name) if is_study_id(name) else name  # Without OASIS's session.
+    return rows[0].subject if rows else ""
+
+
+def _require_one_subject_an_id(scans: Sequence[Labelled], table: LabelTable) -> None:
+    """A subject column that numbers scans would put one person in two folds."""
+    subjects: dict[str, str] = {}
+    for one in scans:
+        known = person_in(one.scan.files[0])
+        if is_study_id(known) and subjects.setdefault(known, one.subject) != one.subject:
+            raise UserError(
+                f"{table.file} gives the files of {known} to both {subjects[known]} and "
+                f"{one.subject}. Give each person one subject, or remove that column."
+            )
 
 
 def _label_by_folder(result: Labelling, needs_labels: bool) -> None:
@@ -138,26 +159,31 @@ def _label_by_folder(result: Labelling, needs_labels: bool) -> None:
 
 
 def _name_people(result: Labelling) -> None:
-    scans = result.scans
-    names = [person_in(one.scan.path) for one in scans]
-    result.people_from = "names"
-    if not any(names) and _patient_ids_tell_people_apart(scans):
-        names, result.people_from = [one.scan.patient for one in scans], "headers"
-    elif not any(names) and all(one.scan.slices > 1 for one in scans):
+    # Those with an ID and those without may be the same people, so only the larger part is used.
+    named = [one for one in result.scans if person_in(one.scan.files[0])]
+    unnamed = [one for one in result.scans if not person_in(one.scan.files[0])]
+    if by_name := len(named) > len(unnamed):
+        scans, others, reason = named, unnamed, "having no person's ID in its name, unlike most"
+    else:
+        scans, others, reason = unnamed, named, "having a person's ID in its name, unlike most"
+    result.scans = scans
+    result.left_out += [LeftOut("file", one.scan.path, reason) for one in others]
+
+    if by_name:
+        names, result.people_from = [person_in(one.scan.files[0]) for one in scans], "names"
+    elif _patient_ids_tell_people_apart(scans):
+        names, result.people_from = [person_name(one.scan.patient) for one in scans], "headers"
+    elif all(one.scan.slices > 1 for one in scans):
         names, result.people_from = list(map(_owner_of_volume, scans)), "names"
         result.notes.append(
             "No person's ID was found, so each volume or its folder counts as one person. "
             "If anyone was scanned under two names, give --labels with a subject column."
         )
-    if 2 * sum(map(bool, names)) <= len(names):
-        names, result.people_from = [""] * len(names), "pixels"
+    else:
+        names = [""] * len(scans)
     spellings: dict[str, str] = {}
     for one, name in zip(scans, names, strict=True):
-        one.subject = spellings.setdefault(name.casefold(), name)
-    if any(names):
-        reason = "having no person's ID in its name, as the others do"
-        result.left_out += [LeftOut("file", o.scan.path, reason) for o in scans if not o.subject]
-        result.scans = [one for one in scans if one.subject]
+        one.subject = spellings.setdefault(person_key(name), name)
 
 
 def _patient_ids_tell_people_apart(scans: Sequence[Labelled]) -> bool:
@@ -169,10 +195,10 @@ def _patient_ids_tell_people_apart(scans: Sequence[Labelled]) -> bool:
 
 
 def _owner_of_volume(one: Labelled) -> str:
-    """Its path, down to the folder or file below its class's folder, less any rescan's suffix."""
+    """Its path, down to the folder or file below its class's folder, less splits and visits."""
     if one.subject:  # From a column called ID.
         return one.subject
-    names = one.scan.path.split("/")
+    names = without_splits(_VISIT.sub("", one.scan.path).removeprefix("/").split("/"))
     classes = standard_names([one.label, *names[:-1]])[1:]
     depth = classes.index(one.label) + 2 if one.label in classes else len(names)
     return _RESCAN.sub("", "/".join(names[:depth]), count=1) or one.scan.path

@@ -1,6 +1,7 @@
 """The manifest: a row a slice, with `path`, `label`, `split`, `digest` and `subject`."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from ad_ray.data import folders
 from ad_ray.data.classes import standard_names
 from ad_ray.data.inventory import StoredScan, read_slices, take_inventory
 from ad_ray.data.labelling import Labelled, LeftOut, label_scans
-from ad_ray.data.studies import select_scans
+from ad_ray.data.studies import person_in, select_scans
 from ad_ray.data.tables.cells import NoHeaderError
 from ad_ray.data.tables.labels import LabelTable, read_label_table
 from ad_ray.errors import BadImageError, UserError, name_some
@@ -21,7 +22,10 @@ from ad_ray.storage import Location
 
 COVARIATES = ["age", "sex", "site"]
 _DETAILS = ["slice", *COVARIATES]  # `slice` is a place in a volume, from the bottom, or else -1.
-_PAPERWORK = {"", ".csv", ".tsv", ".xlsx", ".txt", ".md", ".json", ".xml", ".lst"}
+_PAPERWORK = re.compile(
+    r"(\.([ct]sv|xlsx|txt|md|json|xml|lst)|_t4|(^|/)(readme|licen[cs]e|changes|dicomdir))$",
+    re.IGNORECASE,
+)
 _PARTICIPANTS = "participants.tsv"
 
 
@@ -57,7 +61,7 @@ class Source:
 
 def read_source(root: Location, table: Location | None, needs_labels: bool = True) -> Source:
     paths, others = folders.list_files(root)
-    labels = read_label_table(table) if table else _participants(root, others)
+    labels = read_label_table(table) if table else _participants(root, paths, others)
     paths, skipped = (paths, []) if labels and labels.has_paths else select_scans(paths)
     if not (scans := take_inventory(root, paths)):
         raise folders.no_scans(root)
@@ -82,7 +86,8 @@ def read_source(root: Location, table: Location | None, needs_labels: bool = Tru
         )
     copy_labels = standard_names([folders.folder_label(scan.path) for scan in copies])
     copy_rows = _frame(list(map(Labelled, copies, copy_labels)), named=False)
-    unknown = [path for path in others if PurePosixPath(path).suffix.lower() not in _PAPERWORK]
+    unread_files = {*paths, *others} - {file for scan in scans for file in scan.files}
+    unknown = [path for path in sorted(unread_files) if not _PAPERWORK.search(path)]
     skipped += [(path, "being in no format that is read") for path in unknown]
     return Source(
         root.absolute(),
@@ -96,13 +101,23 @@ def read_source(root: Location, table: Location | None, needs_labels: bool = Tru
     )
 
 
-def _participants(root: Location, paths: Sequence[str]) -> LabelTable | None:
+def _participants(root: Location, paths: Sequence[str], others: Sequence[str]) -> LabelTable | None:
     """BIDS's own table, if it can give the labels."""
-    tables = [path for path in paths if PurePosixPath(path).name == _PARTICIPANTS]
+    if not (tables := [path for path in others if PurePosixPath(path).name == _PARTICIPANTS]):
+        return None
+    nearest = min(tables, key=len)
     try:
-        return read_label_table(root / min(tables, key=len)) if tables else None
+        table = read_label_table(root / nearest)
     except NoHeaderError:
         return None
+    study = nearest.removesuffix(_PARTICIPANTS)
+    # Every study has its own sub-01.
+    if outside := [path for path in paths if not path.startswith(study) and person_in(path)]:
+        raise UserError(
+            f"{nearest} may not describe {outside[0]}, which is outside its folder. "
+            "Give one study's folder, or give --labels with a path column."
+        )
+    return table
 
 
 def _frame(scans: Sequence[Labelled], named: bool) -> pd.DataFrame:

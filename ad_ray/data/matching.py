@@ -3,10 +3,10 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from ad_ray.data.inventory import StoredScan
-from ad_ray.data.studies import person_in, person_key, visit_in, visit_key
+from ad_ray.data.studies import person_in, person_key, select_scans, visit_in, visit_key
 from ad_ray.data.tables.labels import Entry, LabelTable, path_key
 from ad_ray.errors import UserError
 from ad_ray.storage import Location
@@ -24,12 +24,14 @@ def _by_path(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> 
     for entry in table.entries:
         rows[entry.path.removeprefix(prefix)].append(entry)
     uses = Counter(posixpath.basename(path_key(scan.path)) for scan in scans)
+    # A row for a person's folder does not make scans of the masks and tissue maps in it.
+    wanted = set(select_scans([scan.files[0] for scan in scans])[0])
 
     def rows_of(scan: StoredScan) -> list[Entry]:
         own = dict.fromkeys(map(path_key, (scan.path, *scan.files)))
         folder, name = posixpath.split(next(iter(own)))
         found = [entry for key in own for entry in rows.get(key, ())]
-        while folder and not found:
+        while folder and not found and scan.files[0] in wanted:
             found, folder = rows.get(folder, []), posixpath.dirname(folder)
         return found or (rows.get(name, []) if uses[name] == 1 else [])
 
@@ -42,27 +44,49 @@ def _by_person(scans: Sequence[StoredScan], table: LabelTable) -> list[list[Entr
         if entry.subject:
             rows[person_key(entry.subject)].append(entry)
 
-    def rows_of(scan: StoredScan) -> list[Entry]:
-        if known := person_in(scan.path):
-            people = [person_key(known)]
-        elif scan.patient and person_key(scan.patient) in rows:
-            people = [person_key(scan.patient)]
-        else:
-            # In 12/3.png the 3 is a slice, even if someone is called 3.
-            *folders, name = path_key(scan.path).split("/")
-            people = list(dict.fromkeys(_named(folders, rows))) or list(_named([name], rows))
-        if len(people) > 1:
+    def rows_of(scan: StoredScan, person: str) -> list[Entry]:
+        found, visit = rows.get(person, []), visit_in(scan.files[0])
+        exact = [entry for entry in found if visit and visit_key(entry.visit) == visit]
+        return exact or ([] if visit and all(entry.visit for entry in found) else found)
+
+    return list(map(rows_of, scans, _people_of(scans, rows.keys(), table)))
+
+
+def _people_of(scans: Sequence[StoredScan], people: Set[str], table: LabelTable) -> list[str]:
+    """Each scan's `person_key`, or empty. One reading of the paths must hold for all of them."""
+    ids = [person_key(person_in(scan.files[0])) for scan in scans]
+    paths = ["" if known else path_key(scan.path) for scan, known in zip(scans, ids, strict=True)]
+    in_folders = [list(dict.fromkeys(_named(path.split("/")[:-1], people))) for path in paths]
+    in_names = [list(_named(path.split("/")[-1:], people)) for path in paths]
+    # In 12/3.png the 3 is a slice, even if someone is called 3: it recurs in other folders.
+    numbered = Counter(
+        posixpath.basename(path)
+        for path, named in zip(paths, in_names, strict=True)
+        if named and named[0].isdigit()
+    )
+    numbers_recur = max(numbered.values(), default=0) > 1
+    if numbers_recur and not any(in_folders) and not any(scan.patient for scan in scans):
+        raise UserError(
+            f"Several folders hold a {numbered.most_common(1)[0][0]}, so its number may not be a "
+            f"subject in {table.file.name}. Give the table a path column."
+        )
+
+    def person_of(scan: StoredScan, above: list[str], own: list[str]) -> str:
+        found = [*dict.fromkeys(above + [n for n in own if not (numbers_recur and n.isdigit())])]
+        if (patient := person_key(scan.patient)) in people:
+            found = [patient] if patient in found else [patient, *found]
+        if len(found) > 1:
             raise UserError(
-                f"{scan.path} could belong to {' or to '.join(people[:2])} in {table.file.name}. "
+                f"{scan.path} could belong to {' or to '.join(found[:2])} in {table.file.name}. "
                 "Give the table a path column."
             )
-        found, visit = rows.get(people[0], []) if people else [], visit_in(scan.files[0])
-        return [e for e in found if not (visit and e.visit) or visit_key(e.visit) == visit]
+        return found[0] if found else ""
 
-    return list(map(rows_of, scans))
+    clues = zip(scans, in_folders, in_names, strict=True)
+    return [known or person_of(*clue) for known, clue in zip(ids, clues, strict=True)]
 
 
-def _named(names: Sequence[str], people: dict[str, list[Entry]]) -> Iterator[str]:
+def _named(names: Sequence[str], people: Set[str]) -> Iterator[str]:
     """The person that each name starts with: p1 for p1_slice3.png, but not for p12.png."""
     for name in names:
         starts = [person_key(name[: end.start()]) for end in _BEFORE_A_BREAK.finditer(name)]

@@ -1,12 +1,17 @@
 """What the field's layouts say in their names: OASIS, ADNI and BIDS."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
-_STUDY_ID = r"OAS\d_\d{4}(?!\d)|(?<!\d)\d{3}_S_\d{4,5}(?!\d)"
+_STUDY_ID = re.compile(r"OAS\d_?\d{4}(?!\d)|(?<!\d)\d{3}_S_\d{4,5}(?!\d)", re.IGNORECASE)
 # A folder such as sub-sample/ is nobody.
-_BIDS_ID = r"(?<![^/_])sub-(?:[a-z]*\d[a-z\d]*|[a-z]+(?=_(?:[^/]*_)?T1w\.))"
-_PERSON = re.compile(f"({_STUDY_ID})|({_BIDS_ID})", re.IGNORECASE)
+_BIDS_ID = re.compile(
+    r"(?<![^/_])sub-(?:[a-z]*\d[a-z\d]*|[a-z]+(?=_(?:[^/]*_)?T1w\.))", re.IGNORECASE
+)
+_SESSION = re.compile(r"(?<=.)[_/]ses-.*", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"^0*([1-9]\d*|0)(\.0+)?$")
+_NOT_T1 = r"localizer|scout|calibration|field_?map|mask(?!ed)|flair|fmri|(?<![a-z])(t2|dti|asl)"
 _VISIT = re.compile(r"(?<![^/_])(?:I(\d+)|ses-([a-zA-Z\d]+))(?![^/_.])")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -25,9 +30,9 @@ _LAYOUTS = [
             "BIDS files other than sub-*/anat/*_T1w",
         ),
         (
-            r"\d{3}_S_\d{4,5}/",
-            r"\d{3}_S_\d{4,5}/(?![^/]*(localizer|scout|calibration|field_?map|mask))[^/]+/",
-            "ADNI localizers, calibrations and masks",
+            r"\d{3}_S_\d{4,5}/[^/]+/",
+            rf"\d{{3}}_S_\d{{4,5}}/(?![^/]*({_NOT_T1}))[^/]+/",
+            "ADNI localizers, calibrations, masks and series other than T1",
         ),
     )
 ]
@@ -35,18 +40,29 @@ _LAYOUTS = [
 
 def person_in(name: str) -> str:
     """The last person's ID in a path or a table's cell, or else empty."""
-    found = _PERSON.findall(name)
-    return (found[-1][0].upper() or found[-1][1]) if found else ""
+    found = [*_BIDS_ID.findall(name), *map(str.upper, _STUDY_ID.findall(name))]
+    return found[-1] if found else ""
 
 
 def is_study_id(name: str) -> bool:
     """Unlike sub-01, these mean the same person in any cohort."""
-    return bool(re.search(_STUDY_ID, name, re.IGNORECASE))
+    return bool(_STUDY_ID.search(name))
+
+
+def person_name(cell: str) -> str:
+    """Without OASIS's or BIDS's session."""
+    return person_in(cell) if is_study_id(cell) else _SESSION.sub("", cell)
 
 
 def person_key(name: str) -> str:
-    """One spelling for a person, with or without BIDS's prefix or OASIS's session."""
-    return (person_in(name) if is_study_id(name) else name).casefold().removeprefix("sub-")
+    """One spelling for a person, with or without BIDS's prefix or a number's zeros."""
+    plain = " ".join(unicodedata.normalize("NFKC", person_name(name)).casefold().split())
+    return without_padding(plain.removeprefix("sub-"))
+
+
+def without_padding(cell: str) -> str:
+    """Spreadsheets save 007 as 7, and pandas saves 7 as 7.0."""
+    return _WHOLE_NUMBER.sub(r"\1", cell)
 
 
 def visit_in(path: str) -> str:

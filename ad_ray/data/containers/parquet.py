@@ -10,11 +10,15 @@ from typing import Any, NamedTuple
 from ad_ray.data.containers.budget import Budget
 from ad_ray.data.containers.cards import class_names
 from ad_ray.data.folders import require_few_enough, split_of
+from ad_ray.data.studies import person_in
+from ad_ray.data.tables.cells import column_name
+from ad_ray.data.tables.labels import LABEL
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import write_csv
 
 TABLE = ".table.csv"
 _BATCH_ROWS = 32
+_MAX_ID = 100
 _SPLITS = ("train", "validation", "test")
 _SIGNATURES = {
     "jpg": rb"\xff\xd8\xff",
@@ -59,9 +63,10 @@ def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: 
     for shard in shards:
         split = shard.split
         (folder / split).mkdir(exist_ok=True)
-        for image, cells in _rows(shard, cards):
+        for image, person, cells in _rows(shard, cards):
             budget.spend(len(image) + len(str(cells)))
-            path = Path(split, f"{written[split]:06}.{_suffix(image)}")
+            stem = f"{written[split]:06}_{person[:_MAX_ID]}".removesuffix("_")
+            path = Path(split, f"{stem}.{_suffix(image)}")
             (folder / path).write_bytes(image)
             written[split] += 1
             rows.append({"path": path.as_posix(), **cells})
@@ -87,7 +92,8 @@ def _suffix(image: bytes) -> str:
     return next(found, "bin")
 
 
-def _rows(shard: Shard, cards: dict[str, str]) -> Iterator[tuple[bytes, dict[str, object]]]:
+def _rows(shard: Shard, cards: dict[str, str]) -> Iterator[tuple[bytes, str, dict[str, object]]]:
+    """Each image, any person's ID in the name that its file had, and its other cells."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -103,6 +109,7 @@ def _rows(shard: Shard, cards: dict[str, str]) -> Iterator[tuple[bytes, dict[str
         label_column = next((c for c in scalars if c.casefold() in ("label", "labels")), "")
         others = {c: "source_path" if c.casefold() == "path" else c for c in scalars}
         others.pop(label_column, None)
+        labelled_otherwise = not label_column and any(column_name(c) in LABEL for c in scalars)
         folders = list(reversed(Path(shard.name).parent.parts))
         names = class_names(label_column, schema.metadata or {}, cards, folders)
         for batch in file.iter_batches(_BATCH_ROWS, columns=[image_column, *scalars]):
@@ -113,8 +120,11 @@ def _rows(shard: Shard, cards: dict[str, str]) -> Iterator[tuple[bytes, dict[str
                         f"{shard.name} has a row with no image bytes. Save the data set with its "
                         "images embedded, or give the folder of images."
                     )
-                label = _label(shard, row.get(label_column), names)
-                yield content, {"label": label, **{new: row[old] for old, new in others.items()}}
+                cells = {new: row[old] for old, new in others.items()}
+                if not labelled_otherwise:
+                    cells = {"label": _label(shard, row.get(label_column), names), **cells}
+                name = image.get("path") if isinstance(image, dict) else None
+                yield content, person_in(str(name or cells.get("source_path"))), cells
 
 
 def _is_bytes(field: Any) -> bool:

@@ -9,14 +9,16 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from ad_ray.errors import UserError
 from ad_ray.storage import Location, read_within, unguard_cell
 
 MAX_TABLE_BYTES = 64 * 2**20
 _HEADER_SEARCH_ROWS = 20
-_MOST_EXCEL_ROWS, _MOST_EXCEL_COLUMNS = 2**20, 512
-_MISSING = {"", "n/a", "#n/a", "na", "nan", "null", "-", "?", "."}
+_MOST_ROWS, _MOST_CELLS = 2**20, 2**24
+_EXCEL_ERRORS = {"#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!"}
+_MISSING = {"", "n/a", "na", "<na>", "nan", "null", "-", "?", ".", *_EXCEL_ERRORS}
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 Lines = Iterator[tuple[int, Sequence[object]]]
@@ -41,6 +43,15 @@ class Table:
             raise UserError(f"{self.file} has two '{name}' columns; keep one.")
         return name
 
+    def require_single_lines(self, columns: Sequence[str]) -> None:
+        """A stray quote makes one cell of all the rows that follow it."""
+        for line, row in self.rows:
+            if broken := [name for name in columns if name and "\n" in row.get(name, "")]:
+                raise UserError(
+                    f"{self.file}, line {line}: the {broken[0]} runs over several lines. "
+                    "Remove the line break, or the quote that is not closed."
+                )
+
 
 def read_table(file: Location, is_header: Callable[[set[str]], bool], columns: str) -> Table:
     """`columns` tells the user what a header needs."""
@@ -62,11 +73,24 @@ def _too_large(file: Location) -> UserError:
     return UserError(f"{file} holds more than {MAX_TABLE_BYTES >> 20} MiB, which is the limit.")
 
 
+def _within_limits(file: Location, lines: Lines) -> Lines:
+    """Few bytes can make many rows, and in Excel one far cell makes a long row."""
+    cells = 0
+    for line, row in lines:
+        cells += len(row)
+        if line > _MOST_ROWS or cells > _MOST_CELLS:
+            raise UserError(
+                f"{file} has more than {_MOST_ROWS:,} rows or {_MOST_CELLS:,} cells, "
+                "which is the limit."
+            )
+        yield line, row
+
+
 def _under_header(
     file: Location, lines: Lines, is_header: Callable[[set[str]], bool]
 ) -> Table | None:
     filled = ((n, row) for n, cells in lines if any(row := [_tidy(cell) for cell in cells]))
-    top = ([_column_name(cell) for cell in row] for _, row in islice(filled, _HEADER_SEARCH_ROWS))
+    top = ([column_name(cell) for cell in row] for _, row in islice(filled, _HEADER_SEARCH_ROWS))
     if not (header := next((row for row in top if is_header(set(row))), None)):
         return None
     rows = []
@@ -76,13 +100,14 @@ def _under_header(
                 f"{file}, line {line}: more cells than the header has. "
                 "Put quotes around any cell that holds the separator."
             )
-        if list(map(_column_name, row[: len(header)])) != header:  # Joined files repeat it.
+        # Joined files repeat the header.
+        if any(column_name(cell) != name for cell, name in zip(row, header, strict=False)):
             cells = zip(header, row, strict=False)
             rows.append((line, {k: v for k, v in cells if v.casefold() not in _MISSING}))
     return Table(file, header, rows)
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold())
 
 
@@ -103,11 +128,19 @@ def _by_each_delimiter(file: Location, content: bytes) -> Iterator[Lines]:
         stream = io.StringIO(text, newline=None)
         reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
         try:
-            yield from ((reader.line_num, row) for row in reader)
+            yield from _within_limits(file, _numbered(reader))
         except csv.Error as error:
             raise UserError(f"{file} is not a readable CSV file: {error}.") from error
 
     return map(lines, ",;\t")
+
+
+def _numbered(reader: Any) -> Lines:
+    """By the line that each row starts on."""
+    line = 1
+    for row in reader:
+        yield line, row
+        line = reader.line_num + 1
 
 
 def _sheets(file: Location, content: bytes) -> Iterator[Lines]:
@@ -123,8 +156,8 @@ def _sheets(file: Location, content: bytes) -> Iterator[Lines]:
             sheets = []
             for sheet in (one for one in book.worksheets if one.sheet_state == "visible"):
                 sheet.reset_dimensions()  # Some programs state too small a size.
-                rows = enumerate(islice(sheet.values, _MOST_EXCEL_ROWS), start=1)
-                sheets.append([(n, row[:_MOST_EXCEL_COLUMNS]) for n, row in rows if row])
+                rows = _within_limits(file, enumerate(sheet.values, start=1))
+                sheets.append([(n, row) for n, row in rows if row])
     except UserError:
         raise
     except Exception as error:  # openpyxl passes on whatever zipfile and its XML parser raise.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ad_ray.data.classes import class_of_rating, standard_names
+from ad_ray.data.studies import person_key, person_name
 from ad_ray.data.tables.cells import Table, read_table
 from ad_ray.errors import UserError
 from ad_ray.storage import Location
@@ -15,7 +16,7 @@ from ad_ray.storage import Location
 # For each role, the column names that fill it, best first.
 _PATH = ("path", "filepath", "imagepath", "file", "filename")
 SUBJECT = ("subject", "participantid", "subjectid", "patientid", "ptid", "participant", "patient")
-_LABEL = ("label", "diagnosis", "diagnosisbl", "dx", "class", "group", "researchgroup", "cdr")
+LABEL = ("label", "diagnosis", "diagnosisbl", "dx", "class", "group", "researchgroup", "cdr")
 _VISIT = ("imagedataid", "imageid", "imageuid", "sessionid")
 _AGE, _SEX, _SITE = ("age", "agebl"), ("sex", "mf", "gender", "ptgender"), ("site", "siteid")
 _ID = "id"  # OASIS-1's sessions. Elsewhere it may as well number the images.
@@ -53,14 +54,15 @@ def path_key(path: str) -> str:
 
 
 def _is_header(names: set[str]) -> bool:
-    path, subject, label = (bool(names & set(role)) for role in (_PATH, SUBJECT, _LABEL))
+    path, subject, label = (bool(names & set(role)) for role in (_PATH, SUBJECT, LABEL))
     return path + subject + label > 1 or (label and _ID in names)
 
 
 def read_label_table(file: Location) -> LabelTable:
     table = read_table(file, _is_header, "label, and path or subject")
-    path, subject, label = map(table.column, (_PATH, SUBJECT, _LABEL))
+    path, subject, label = map(table.column, (_PATH, SUBJECT, LABEL))
     name = subject or ("" if path else table.column([_ID]))
+    table.require_single_lines([path, name, label])
     visit, age, sex, site = map(table.column, (_VISIT, _AGE, _SEX, _SITE))
     rows = [(line, row) for line, row in table.rows if not row.get(_LEFT_OUT)]
 
@@ -70,12 +72,13 @@ def read_label_table(file: Location) -> LabelTable:
     lines, labels = [line for line, _ in rows], cells(label)
     if label == "cdr":
         labels = [_rated(table, *pair) for pair in zip(lines, labels, strict=True)]
-    _require_one_spelling(table, lines, cells(name))
+    subjects = list(map(person_name, cells(name)))
+    _require_one_spelling(table, lines, subjects)
     entries = map(
         Entry,
         lines,
         [cell and path_key(cell) for cell in cells(path)],
-        cells(name),
+        subjects,
         cells(visit),
         standard_names(labels),
         map(_age, cells(age)),
@@ -85,7 +88,7 @@ def read_label_table(file: Location) -> LabelTable:
     notes = []
     if not label:
         notes.append(f"{file.name} has no label column, so the folders give the classes.")
-    elif label != _LABEL[0] and (others := [n for n in _LABEL if n in table.header][1:]):
+    elif label != LABEL[0] and (others := [n for n in LABEL if n in table.header][1:]):
         notes.append(
             f"The labels are the '{label}' column of {file.name}, not '{others[0]}'. "
             "To use another, name it 'label'."
@@ -110,10 +113,10 @@ def _age(cell: str) -> float:
 
 
 def _require_one_spelling(table: Table, lines: list[int], subjects: list[str]) -> None:
-    """Taking s01 and S01 as two people could put one person in two folds."""
+    """Taking s01 and S01, or 7 and 007, as two people could put one person in two folds."""
     spellings: dict[str, str] = {}
     for line, subject in zip(lines, subjects, strict=True):
-        if (spelling := spellings.setdefault(subject.casefold(), subject)) != subject:
+        if (spelling := spellings.setdefault(person_key(subject), subject)) != subject:
             raise UserError(
                 f"{table.file}, line {line}: subject '{subject}' is also written '{spelling}'; "
                 "use one."

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from ad_ray.data.studies import natural_order, person_key
+from ad_ray.data.studies import natural_order, person_key, without_padding
 from ad_ray.data.tables.cells import read_table
 from ad_ray.data.tables.labels import SUBJECT
 from ad_ray.errors import UserError
@@ -31,12 +31,13 @@ def read_splits(file: Location) -> Splits:
         file, lambda names: "fold" in names and bool(names & set(SUBJECT)), "subject and fold"
     )
     subject, fold = table.column(SUBJECT), table.column(["fold"])
+    table.require_single_lines([subject, fold])
     fold_of: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for line, row in table.rows:
         if subject not in row or fold not in row:
             continue  # Whoever this leaves without a fold is named later.
-        name = spellings.setdefault(row[fold].casefold(), row[fold])
+        name = spellings.setdefault(without_padding(row[fold].casefold()), row[fold])
         if (first := fold_of.setdefault(person_key(row[subject]), name)) != name:
             raise UserError(
                 f"{file}, line {line}: {row[subject]} is in the folds {first} and {name}. "
