@@ -50,6 +50,34 @@ def test_no_socket_goes_beyond_loopback_and_the_home_folder_stays_empty(phantoms
     assert list(watched.home.iterdir()) == []
 
 
+NOTEBOOK = """
+import sys, threading
+from pathlib import Path
+import ray
+from ad_ray.distributed.runtime import ray_session
+
+def cell():
+    logs = Path(sys.argv[1])
+    with ray_session(None, logs) as outer, ray_session(None, logs) as inner:
+        answer = ray.get(ray.remote(lambda: 42).remote())
+    print(answer, outer.embedded, inner.embedded, ray.is_initialized())
+
+cell()
+(thread := threading.Thread(target=cell)).start()
+thread.join()
+"""
+
+
+def test_one_process_can_start_ray_twice_or_use_one_that_is_running(tmp_path):
+    watched = Watched(tmp_path)
+    printed = subprocess.check_output(
+        [*watched.prefix, sys.executable, "-c", NOTEBOOK, tmp_path],
+        env={**os.environ, **watched.env},
+    )
+    assert printed.splitlines() == [b"42 True False False"] * 2
+    assert watched.beyond_loopback() == set()
+
+
 SERVE_AND_ASK = """
 import subprocess, sys, time, httpx
 scan, *command = sys.argv[1:]

@@ -35,7 +35,10 @@ def test_the_intervals_formulas_agree_with_scikit_learn(seed, first_class, class
     labels = rng.permutation(np.arange(30) % classes_present)
     probabilities = softmax(rng.integers(0, 1 + seed % 3, (30, 3)), axis=1)  # Full of ties.
     weights = rng.integers(1, 4, 30)
-    fast = WeightedScorer(classes, labels, probabilities).scores(weights)
+    columns = np.column_stack([weights[::-1], weights])
+    fast = {
+        k: v[1] for k, v in WeightedScorer(classes, labels, probabilities).scores(columns).items()
+    }
     expected = score(classes, labels.repeat(weights), probabilities.repeat(weights, axis=0))
     assert fast == pytest.approx({key: expected[key] for key in fast}, abs=1e-9)
     if first_class == "NonDemented":

@@ -2,6 +2,8 @@
 
 Ray Train's own set-up starts torch's TCP store, which listens on every interface and has no
 authentication, even for a single worker. These workers meet in a file instead.
+
+Ray Train's controller imports this module. It imports torch late, to spare that process seconds.
 """
 
 from dataclasses import dataclass
@@ -9,14 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig
-from torch import distributed
+from ray.train.backend import Backend, BackendConfig
 
 
 @dataclass
-class PrivateTorchConfig(TorchConfig):
+class PrivateTorchConfig(BackendConfig):
     meeting_file: Path = Path()
+    backend: str | None = None  # The trainer fills it in.
+
+    @property
+    def train_func_context(self) -> Any:
+        from ray.train.torch import TorchConfig
+
+        return TorchConfig().train_func_context
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -34,5 +41,7 @@ class _PrivateBackend(Backend):
 
 
 def _join(config: PrivateTorchConfig, rank: int, size: int) -> None:
+    from torch import distributed
+
     store = distributed.FileStore(str(config.meeting_file), size)
     distributed.init_process_group(config.backend, store=store, rank=rank, world_size=size)

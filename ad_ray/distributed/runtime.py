@@ -6,9 +6,19 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
+from contextlib import (
+    ExitStack,
+    chdir,
+    contextmanager,
+    nullcontext,
+    redirect_stderr,
+    redirect_stdout,
+    suppress,
+)
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -31,6 +41,7 @@ _PRIVATE_ENVIRONMENT = {
     "RAY_ROTATION_MAX_BYTES": str(2**23),
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however many sessions follow.
 
 
 def _resolve(address: str | None) -> str:
@@ -38,8 +49,18 @@ def _resolve(address: str | None) -> str:
     return address or os.environ.get("RAY_ADDRESS") or "local"
 
 
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 def is_embedded(address: str | None) -> bool:
-    return _resolve(address) == "local"
+    return _resolve(address) == "local" and not _is_connected()
+
+
+def _handle(number: int, handler: Any) -> Any:
+    """Returns the handler that it replaces. Only the main thread gets signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return signal.signal(number, handler) if is_main and handler is not None else None
 
 
 @contextmanager
@@ -63,7 +84,7 @@ def ray_session(
         _embedded(folder, environment or {}) if embedded else _joined(_resolve(address)),
     ):
         # Ray's own handler aborts the process three seconds later, cleaned up or not.
-        signal.signal(signal.SIGTERM, on_terminate)
+        _handle(signal.SIGTERM, on_terminate)
         yield Cluster.current(embedded)
 
 
@@ -84,6 +105,9 @@ def _on_disk(logs: Location) -> Iterator[Path]:
 def _joined(address: str) -> Iterator[None]:
     import ray
 
+    if _is_connected():  # A notebook's own Ray is used, and left running.
+        yield
+        return
     try:
         ray.init(address)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
@@ -102,7 +126,7 @@ def _embedded(logs: Path, environment: Mapping[str, str]) -> Iterator[None]:
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
         # With a token in the environment, Ray writes none into the home folder.
-        token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        token = {"RAY_AUTH_TOKEN": _TOKEN}
         stack.enter_context(
             patch.dict(os.environ, {**environment, **_PRIVATE_ENVIRONMENT, **token})
         )
@@ -124,19 +148,25 @@ def _stop(not_ours: set[psutil.Process], scratch: Path, logs: Path) -> None:
     """Ray's shutdown leaves workers to notice by themselves; this returns once all are gone."""
     import ray
 
-    interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    interrupt = _handle(signal.SIGINT, signal.SIG_IGN)
     try:
         ours = set(psutil.Process().children(recursive=True)) - not_ours
-        ray.shutdown()
-        for process in ours:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+
+        def kill(*_: object, **__: object) -> None:
+            for process in ours:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+        # Nothing in this Ray needs saving, and each of its processes would take a second to end.
+        with patch("ray._private.node.Node.kill_all_processes", kill):
+            ray.shutdown()
+        kill()  # It may not have started far enough to stop anything.
         psutil.wait_procs(ours, timeout=2)
         shutil.rmtree(logs / "ray", ignore_errors=True)
         with suppress(OSError):  # Losing logs must not hide the job's own outcome.
             shutil.copytree(scratch / "session_latest" / "logs", logs / "ray")
     finally:
-        signal.signal(signal.SIGINT, interrupt)
+        _handle(signal.SIGINT, interrupt)
 
 
 @contextmanager
@@ -149,7 +179,8 @@ def _output_to(log: Path) -> Iterator[None]:
         with log.open("ab") as file:
             for descriptor in saved:
                 os.dup2(file.fileno(), descriptor)
-        yield
+        with redirect_stdout(sys.__stdout__), redirect_stderr(sys.__stderr__):  # Not a notebook's.
+            yield
     finally:
         _flush()
         for descriptor, original in saved.items():
@@ -158,5 +189,5 @@ def _output_to(log: Path) -> Iterator[None]:
 
 
 def _flush() -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
+        stream.flush()

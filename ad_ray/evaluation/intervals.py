@@ -1,18 +1,20 @@
 """Confidence intervals, from resamples of the people.
 
-A resample only changes the rows' weights, so ranks are found once. That is a hundred times
-quicker than calling scikit-learn for each, against which these formulas are tested.
+A resample only changes the rows' weights, so ranks are found once, and many resamples are scored
+at a time. That is far quicker than calling scikit-learn, against which these formulas are tested.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ad_ray.evaluation.metrics import headline_auc
 
 RESAMPLES = 2000
 CONFIDENCE = 0.95
+_AT_ONCE = 50
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,12 @@ class Resampled:
         seed: int,
     ) -> "Resampled":
         scorer = WeightedScorer(classes, labels, probabilities)
-        scores = {
-            key: round(float(value), 12)
-            for key, value in scorer.scores(np.ones(len(labels))).items()
-        }
-        drawn = [list(scorer.scores(w).values()) for w in _resamples(labels, person, seed)]
-        return cls(scores, dict(zip(scores, np.transpose(drawn), strict=True)))
+        plain = scorer.scores(np.ones((len(labels), 1), np.int32))
+        drawn = list(map(scorer.scores, _resamples(labels, person, seed)))
+        return cls(
+            {key: round(value.item(), 12) for key, value in plain.items()},
+            {key: np.concatenate([some[key] for some in drawn]) for key in plain},
+        )
 
     def intervals(self) -> dict[str, list[float]]:
         return {key: _bounds(values) for key, values in self.resamples.items()}
@@ -49,13 +51,16 @@ class Resampled:
 
 
 def _resamples(labels: np.ndarray, person: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    """Rows' weights. People are drawn within their class, which keeps every score defined."""
+    """A column of weights each. Drawing people within their class keeps every score defined."""
     _, first_row, person = np.unique(person, return_index=True, return_inverse=True)
     groups = [np.flatnonzero(labels[first_row] == label) for label in np.unique(labels)]
     rng = np.random.default_rng(seed)
-    for _ in range(RESAMPLES):
-        drawn = np.concatenate([g[rng.integers(len(g), size=len(g))] for g in groups])
-        yield np.bincount(drawn, minlength=len(first_row))[person]
+    for _ in range(RESAMPLES // _AT_ONCE):
+        times_drawn = np.empty((len(first_row), _AT_ONCE), np.int32)
+        for column in times_drawn.T:
+            drawn = np.concatenate([g[rng.integers(len(g), size=len(g))] for g in groups])
+            column[:] = np.bincount(drawn, minlength=len(first_row))
+        yield times_drawn[person]
 
 
 def _bounds(values: np.ndarray) -> list[float]:
@@ -64,26 +69,39 @@ def _bounds(values: np.ndarray) -> list[float]:
     return (bounds.round(12) + 0).tolist()
 
 
+class _Ranking:
+    """One class against the rest."""
+
+    def __init__(self, is_class: np.ndarray, probability: np.ndarray) -> None:
+        self.inside, outside = np.flatnonzero(is_class), np.flatnonzero(~is_class)
+        self.outside = outside[np.argsort(probability[outside])]
+        others, own = probability[self.outside], probability[self.inside]
+        self.below, self.not_above = others.searchsorted(own), others.searchsorted(own, "right")
+
+    def auc(self, weights: np.ndarray) -> np.ndarray:
+        passed = np.zeros((len(self.outside) + 1, weights.shape[1]), weights.dtype)
+        np.cumsum(weights[self.outside], axis=0, out=passed[1:])
+        own, beaten = weights[self.inside], passed[self.below] + passed[self.not_above]
+        return np.einsum("ij,ij->j", own, beaten, dtype=float) / 2 / own.sum(axis=0) / passed[-1]
+
+
 class WeightedScorer:
     def __init__(self, classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> None:
-        self.classes, self.present = classes, np.unique(labels)
-        self.cell = labels * len(classes) + probabilities.argmax(axis=1)
-        # For each class, twice a row's rank, plus one if the row is of that class.
-        self.bins = {
-            index: 2 * np.unique(probabilities[:, index], return_inverse=True)[1]
-            + (labels == index)
-            for index in self.present
-        }
+        self.classes, self.present, rows = classes, np.unique(labels), np.arange(len(labels))
+        cell = labels * len(classes) + probabilities.argmax(axis=1)
+        ones = np.ones(len(rows), np.int32)
+        self.cells = csr_array((ones, (cell, rows)), shape=(len(classes) ** 2, len(rows)))
+        self.rankings = {c: _Ranking(labels == c, probabilities[:, c]) for c in self.present}
 
-    def scores(self, weights: np.ndarray) -> dict[str, float]:
-        count, weights = len(self.classes), weights / weights.sum()
-        joint = np.bincount(self.cell, weights, count**2).reshape(count, count)
+    def scores(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """Each score, for each column of `weights`."""
+        count, joint = len(self.classes), self.cells @ weights
+        joint = (joint / joint.sum(axis=0)).reshape(count, count, -1)
         true, said, accuracy = joint.sum(axis=1), joint.sum(axis=0), joint.trace()
-        beyond_chance = accuracy - true @ said
-        spread = np.sqrt(abs((1 - said @ said) * (1 - true @ true)))
-        kappa = beyond_chance / (1 - true @ said)
-        right, true, said = (values[self.present] for values in (joint.diagonal(), true, said))
-        auc = {index: self._auc(bins, weights) for index, bins in self.bins.items()}
+        chance = (true * said).sum(axis=0)
+        spread = np.sqrt(abs((1 - (said**2).sum(axis=0)) * (1 - (true**2).sum(axis=0))))
+        right, true, said = (values[self.present] for values in (joint.diagonal().T, true, said))
+        auc = {index: ranking.auc(weights) for index, ranking in self.rankings.items()}
         by_class = {
             "precision": right / np.where(said > 0, said, 1),
             "recall": right / true,
@@ -94,18 +112,13 @@ class WeightedScorer:
         return {
             "auc": headline_auc(self.classes, auc),
             "accuracy": accuracy,
-            "balanced_accuracy": by_class["recall"].mean(),
-            "kappa": kappa,
-            "mcc": beyond_chance / spread if spread > 1e-6 else 0,
-            **{f"macro_{key}": values.mean() for key, values in by_class.items()},
+            "balanced_accuracy": by_class["recall"].mean(axis=0),
+            "kappa": (accuracy - chance) / (1 - chance),
+            "mcc": (accuracy - chance) / np.where(spread > 1e-6, spread, np.inf),
+            **{f"macro_{key}": values.mean(axis=0) for key, values in by_class.items()},
             **{
                 f"{key}_{self.classes[index]}": value
                 for key, values in by_class.items()
                 for index, value in zip(self.present, values, strict=True)
             },
         }
-
-    @staticmethod
-    def _auc(bins: np.ndarray, weights: np.ndarray) -> float:
-        outside, inside = np.bincount(bins, weights, 2 * len(bins)).reshape(-1, 2).T
-        return inside @ (outside.cumsum() - outside / 2) / (inside.sum() * outside.sum())

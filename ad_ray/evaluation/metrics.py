@@ -1,6 +1,7 @@
 """Every score, from scikit-learn. A class with no rows has no scores of its own."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from sklearn import metrics
@@ -16,9 +17,9 @@ def auc_classes(classes: list[str]) -> list[int]:
     return list(range(len(classes))) if control is None else [control]
 
 
-def headline_auc(classes: list[str], by_class: dict[int, float]) -> float:
+def headline_auc(classes: list[str], by_class: dict[int, Any]) -> Any:
     chosen = [by_class[index] for index in auc_classes(classes) if index in by_class]
-    return float(np.mean(chosen or list(by_class.values())))
+    return np.mean(chosen or list(by_class.values()), axis=0)
 
 
 def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
