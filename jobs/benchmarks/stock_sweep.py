@@ -1,7 +1,8 @@
 """The sweep's baseline: each Tune trial starts a TorchTrainer on a materialized data set.
 
-It is given every advantage that the pattern allows: a trial on each core, one trainer for all of a
-trial's folds, and the product's own loop, fed from memory. It writes no report and no model.
+It is given every advantage that the pattern allows: a trial on each core or four on a GPU, one
+trainer for all of a trial's folds, and the product's own loop, fed from memory. It writes no report
+and no model.
 
 python jobs/benchmarks/stock_sweep.py DATA MANIFEST OUT FOLDS [KEY=VALUE ...]
 """
@@ -14,12 +15,15 @@ from typing import Any
 
 from ad_ray.distributed.runtime import ray_session
 
+TRIALS_A_GPU = 4  # As the product has.
+
 
 def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]) -> None:
     import numpy as np
     import ray.data
     import torch
     from ray import tune
+    from ray.train.torch import get_device
     from ray.train.v2.api.config import RunConfig, ScalingConfig
 
     from ad_ray.data.manifest import read_source
@@ -48,7 +52,7 @@ def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]
     def work(config: dict[str, Any]) -> None:
         (whole,) = ray.train.get_dataset_shard("train").iter_batches(batch_size=len(images))
         tensors = {base.preprocessing: whole["image"][np.argsort(whole["row"])]}
-        arena, bench = Arena(cohort, tensors, Pretrained(None), out), Bench(torch.device("cpu"))
+        arena, bench = Arena(cohort, tensors, Pretrained(None), out), Bench(get_device())
         recipe, name = with_changes(base, config), config["imbalance"]
 
         def train(job: Job) -> None:
@@ -60,20 +64,25 @@ def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]
             return
         (out / f"{name}.json").write_text(json.dumps(sum(scores) / folds))
 
+    on_gpu = torch.cuda.is_available()
+    each = {"CPU": 1, "GPU": 1 / TRIALS_A_GPU} if on_gpu else {"CPU": 1.0}
+
     def trial(config: dict[str, Any]) -> None:
         EmbeddableTrainer(
             work,
             train_loop_config=config,
             torch_config=PrivateTorchConfig(),
             datasets={"train": dataset},
-            scaling_config=ScalingConfig(num_workers=1),
+            scaling_config=ScalingConfig(num_workers=1, use_gpu=on_gpu, resources_per_worker=each),
             run_config=RunConfig(storage_path=str(out / "train"), name=config["imbalance"]),
         ).fit()
 
     results = tune.Tuner(
         tune.with_resources(trial, tune.PlacementGroupFactory([{"node:__internal_head__": 0.01}])),
         param_space={"imbalance": tune.grid_search(list(STRATEGIES))},
-        tune_config=tune.TuneConfig(max_concurrent_trials=os.cpu_count()),
+        tune_config=tune.TuneConfig(
+            max_concurrent_trials=TRIALS_A_GPU if on_gpu else os.cpu_count()
+        ),
         run_config=tune.RunConfig(storage_path=str(out / "tune")),
     ).fit()
     if results.errors:

@@ -4,31 +4,24 @@ python jobs/benchmarks/sweeping.py DATA MANIFEST
 """
 
 import json
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
+from whole_command import measure
 
 FOLDS = 2
 OVERRIDES = ("epochs=1", "batch_size=64", "map_dropout=0", "learning_rate=0.002")
 
 
-def seconds_of(*command: object) -> float:
-    began = time.monotonic()
-    subprocess.run([sys.executable, *map(str, command)], check=True)
-    return time.monotonic() - began
-
-
 def main(data: str, manifest: str, out: Path) -> None:
-    settings = "--recipe=cnn32", "--task=three-stage", f"--folds={FOLDS}", "--no-gpu"
+    settings = "--recipe=cnn32", "--task=three-stage", f"--folds={FOLDS}"
     changes = [f"--set={change}" for change in OVERRIDES]
     places = data, "--labels", manifest, "--out", out / "ours"
-    ours = seconds_of("-m", "ad_ray", "sweep", *places, *settings, *changes)
+    ours = measure("-m", "ad_ray", "sweep", *places, *settings, *changes)[0]
     script = Path(__file__).with_name("stock_sweep.py")
-    stock = seconds_of(script, data, manifest, out / "stock", FOLDS, *OVERRIDES)
+    stock = measure(script, data, manifest, out / "stock", FOLDS, *OVERRIDES)[0]
 
     scores = pd.read_csv(out / "ours" / "trials.csv", index_col="imbalance")[["score"]]
     theirs = {file.stem: json.loads(file.read_bytes()) for file in (out / "stock").glob("*.json")}

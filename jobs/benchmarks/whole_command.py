@@ -23,17 +23,19 @@ def memory_of_tree(root: psutil.Process) -> int:
     return total
 
 
-def main() -> int:
+def measure(*arguments: object) -> tuple[float, float]:
+    """The seconds and the peak GB of `python ARGUMENTS`, which must succeed."""
     started = time.monotonic()
-    command = subprocess.Popen([sys.executable, "-m", "ad_ray", *sys.argv[1:]])
+    command = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     root, peak = psutil.Process(command.pid), 0
     while command.returncode is None:
         peak = max(peak, memory_of_tree(root))
         with suppress(subprocess.TimeoutExpired):
             command.wait(SECONDS_BETWEEN_SAMPLES)
-    print(f"{time.monotonic() - started:.1f} s, peak memory {peak / 1e9:.2f} GB")
-    return command.returncode
+    if command.returncode:
+        raise subprocess.CalledProcessError(command.returncode, command.args)
+    return time.monotonic() - started, peak / 1e9
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    print("{:.1f} s, peak memory {:.2f} GB".format(*measure("-m", "ad_ray", *sys.argv[1:])))
