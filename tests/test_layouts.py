@@ -267,6 +267,11 @@ def test_sites_are_not_taken_for_classes(read):
         read("north/AD/1.nii", "north/CN/2.nii", "south/CN/3.nii")
 
 
+def test_a_name_that_starts_with_a_backslash_has_no_row(read):
+    source = read("a/1.png", "\\2.png", table="path,label\na,AD\n")
+    assert left_out(source, "no row") == ["\\2.png"]
+
+
 def test_a_file_without_a_suffix_is_not_dropped_in_silence(read):
     assert left_out(read("AD/1.png", "AD/2"), "no format") == ["AD/2"]
 

@@ -98,6 +98,13 @@ def test_a_person_is_one_person_under_any_spelling(file_of, other):
 
 def test_a_fold_is_one_fold_under_any_spelling(file_of):
     assert read_splits(file_of("subject,fold\na,10\nb,10.0\nc,2\nd,02\n")).names == ["2", "10"]
+    assert read_splits(file_of("subject,fold\na,St\xa0L\nb,st l\nc,Z\n")).names == ["St L", "Z"]
+
+
+def test_ages_are_read_or_named(file_of):
+    table = read_label_table(file_of("subject,cdr,age\na,5E-01,\uff17\uff11\nb,0,60-65\n"))
+    assert (table.entries[0].label, table.entries[0].age) == ("VeryMildDemented", 71)
+    assert "'60-65'" in table.notes[0]
 
 
 @pytest.mark.parametrize("cell", ["n/a", "#REF!", "<NA>", " "])
@@ -108,7 +115,9 @@ def test_a_missing_label_is_no_class(file_of, cell):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('subject,label\na,"AD\nb,CN\n', "line 2: the label runs over several lines"),
+        ('subject,label\na,"AD\nb,CN\n', "line 2: the label holds .* not closed"),
+        ("subject,label\na,AD\0\n", "line 2: the label holds the character"),
+        ("subject,label\n", "no rows"),
         ("subject,cdr\na,0.3\n", "line 2: CDR '0.3'"),
         ("subject,label,Label\na,AD,CN\n", "two 'label' columns"),
         (b"\xd0\xcf\x11\xe0", "old or a locked Excel"),

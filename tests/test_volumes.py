@@ -203,6 +203,16 @@ def test_single_slices_agree_in_every_encoding():
     assert read(middle_slice(PixelSpacing=[2, 1]))[0].shape == (1, 2 * len(MIDDLE), len(HEAD))
 
 
+def test_a_jpeg_frame_with_bytes_missing_is_refused():
+    def holding(jpeg):
+        return middle_slice(uid.JPEGBaseline8Bit, [jpeg], BitsAllocated=8, BitsStored=8, HighBit=7)
+
+    jpeg = encode(MIDDLE.astype(np.uint8), "JPEG", quality=95)
+    assert correlation(read(holding(jpeg))[0], read(middle_slice())[0]) > 0.99
+    with pytest.raises(BadImageError, match="damaged"):
+        decode_scan([holding(jpeg[:-200] + jpeg[-2:])])
+
+
 BAD_SCANS = {
     "empty": lambda: [b""],
     "blank": lambda: [nifti_bytes(HEAD * 0)],

@@ -31,7 +31,7 @@ def _by_path(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> 
         own = dict.fromkeys(map(path_key, (scan.path, *scan.files)))
         folder, name = posixpath.split(next(iter(own)))
         found = [entry for key in own for entry in rows.get(key, ())]
-        while folder and not found and scan.files[0] in wanted:
+        while folder.strip("/") and not found and scan.files[0] in wanted:
             found, folder = rows.get(folder, []), posixpath.dirname(folder)
         return found or (rows.get(name, []) if uses[name] == 1 else [])
 

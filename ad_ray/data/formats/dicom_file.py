@@ -4,6 +4,7 @@ import io
 import zlib
 
 import numpy as np
+import simplejpeg
 from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import generate_frames
@@ -100,9 +101,9 @@ def _require_safe_to_expand(tags: Dataset, shape: tuple[int, int, int]) -> None:
         if syntax == uid.RLELossless:
             fits = len(frame) <= 64 + 2 * rows * columns * tags.BitsAllocated // 8
         else:
-            fits = Image.open(io.BytesIO(frame), formats=["JPEG", "JPEG2000"]).size == (
-                columns,
-                rows,
-            )
+            image = Image.open(io.BytesIO(frame), formats=["JPEG", "JPEG2000"])
+            fits = image.size == (columns, rows)
+            if fits and image.format == "JPEG":  # Pillow would fill in missing bytes.
+                simplejpeg.decode_jpeg(frame, colorspace="GRAY", strict=True)
         if not fits or count > frames:
             raise BadImageError("the compressed pixels do not match the DICOM header's size")

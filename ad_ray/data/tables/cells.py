@@ -19,6 +19,7 @@ _HEADER_SEARCH_ROWS = 20
 _MOST_ROWS, _MOST_CELLS = 2**20, 2**24
 _EXCEL_ERRORS = {"#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!"}
 _MISSING = {"", "n/a", "na", "<na>", "nan", "null", "-", "?", ".", *_EXCEL_ERRORS}
+_CONTROL = re.compile(r"[\x00-\x1f]")
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 Lines = Iterator[tuple[int, Sequence[object]]]
@@ -43,14 +44,15 @@ class Table:
             raise UserError(f"{self.file} has two '{name}' columns; keep one.")
         return name
 
-    def require_single_lines(self, columns: Sequence[str]) -> None:
-        """A stray quote makes one cell of all the rows that follow it."""
+    def require_plain_text(self, columns: Sequence[str]) -> None:
+        """A stray quote, for one, makes a single cell of all the rows that follow it."""
         for line, row in self.rows:
-            if broken := [name for name in columns if name and "\n" in row.get(name, "")]:
-                raise UserError(
-                    f"{self.file}, line {line}: the {broken[0]} runs over several lines. "
-                    "Remove the line break, or the quote that is not closed."
-                )
+            for name in filter(None, columns):
+                if found := _CONTROL.search(row.get(name, "")):
+                    raise UserError(
+                        f"{self.file}, line {line}: the {name} holds the character {found[0]!r}. "
+                        "Remove it, or the quote before it that is not closed."
+                    )
 
 
 def read_table(file: Location, is_header: Callable[[set[str]], bool], columns: str) -> Table:
@@ -66,6 +68,8 @@ def read_table(file: Location, is_header: Callable[[set[str]], bool], columns: s
         raise NoHeaderError(f"{file} needs a header row with the columns {columns}.")
     if is_excel and next(tables, None):
         raise UserError(f"{file} has several sheets that could be the table; keep one.")
+    if not table.rows:
+        raise UserError(f"{file} has no rows under its header.")
     return table
 
 
@@ -77,7 +81,7 @@ def _within_limits(file: Location, lines: Lines) -> Lines:
     """Few bytes can make many rows, and in Excel one far cell makes a long row."""
     cells = 0
     for line, row in lines:
-        cells += len(row)
+        cells += len(row) or 1
         if line > _MOST_ROWS or cells > _MOST_CELLS:
             raise UserError(
                 f"{file} has more than {_MOST_ROWS:,} rows or {_MOST_CELLS:,} cells, "
@@ -153,13 +157,20 @@ def _sheets(file: Location, content: bytes) -> Iterator[Lines]:
             raise _too_large(file)
         with warnings.catch_warnings(action="ignore"):  # About styles, which we do not read.
             book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            sheets = []
-            for sheet in (one for one in book.worksheets if one.sheet_state == "visible"):
-                sheet.reset_dimensions()  # Some programs state too small a size.
-                rows = _within_limits(file, enumerate(sheet.values, start=1))
-                sheets.append([(n, row) for n, row in rows if row])
+            sheets: list[list[tuple[int, Sequence[object]]]] = []
+            for line, row in _within_limits(file, _visible_rows(book)):
+                if line == 1:
+                    sheets.append([])
+                if row:
+                    sheets[-1].append((line, row))
     except UserError:
         raise
     except Exception as error:  # openpyxl passes on whatever zipfile and its XML parser raise.
         raise UserError(f"{file} is not a readable .xlsx file; save it again.") from error
     return map(iter, sheets)
+
+
+def _visible_rows(book: Any) -> Lines:
+    for sheet in (one for one in book.worksheets if one.sheet_state == "visible"):
+        sheet.reset_dimensions()  # Some programs state too small a size.
+        yield from enumerate(sheet.values, start=1)

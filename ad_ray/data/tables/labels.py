@@ -2,7 +2,6 @@
 
 import math
 import posixpath
-import re
 import unicodedata
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from ad_ray.data.classes import class_of_rating, standard_names
 from ad_ray.data.studies import person_key, person_name
 from ad_ray.data.tables.cells import Table, read_table
-from ad_ray.errors import UserError
+from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location
 
 # For each role, the column names that fill it, best first.
@@ -62,7 +61,7 @@ def read_label_table(file: Location) -> LabelTable:
     table = read_table(file, _is_header, "label, and path or subject")
     path, subject, label = map(table.column, (_PATH, SUBJECT, LABEL))
     name = subject or ("" if path else table.column([_ID]))
-    table.require_single_lines([path, name, label])
+    table.require_plain_text([path, name, label])
     visit, age, sex, site = map(table.column, (_VISIT, _AGE, _SEX, _SITE))
     rows = [(line, row) for line, row in table.rows if not row.get(_LEFT_OUT)]
 
@@ -93,12 +92,17 @@ def read_label_table(file: Location) -> LabelTable:
             f"The labels are the '{label}' column of {file.name}, not '{others[0]}'. "
             "To use another, name it 'label'."
         )
+    if odd := [repr(cell) for cell in dict.fromkeys(cells(age)) if cell and math.isnan(_age(cell))]:
+        notes.append(f"These ages in {file.name} are not in years, so unused: {name_some(odd)}.")
     return LabelTable(file, list(entries), bool(path), bool(label), bool(subject), notes)
 
 
 def _number(cell: str) -> float:
     """Ages and ratings are small, so a comma can only be a decimal one."""
-    return float(cell.replace(",", ".")) if re.fullmatch(r"\d*[.,]?\d+", cell) else math.nan
+    try:
+        return float(unicodedata.normalize("NFKC", cell).replace(",", "."))
+    except ValueError:
+        return math.nan
 
 
 def _rated(table: Table, line: int, cell: str) -> str:

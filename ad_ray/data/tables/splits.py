@@ -31,13 +31,14 @@ def read_splits(file: Location) -> Splits:
         file, lambda names: "fold" in names and bool(names & set(SUBJECT)), "subject and fold"
     )
     subject, fold = table.column(SUBJECT), table.column(["fold"])
-    table.require_single_lines([subject, fold])
+    table.require_plain_text([subject, fold])
     fold_of: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for line, row in table.rows:
         if subject not in row or fold not in row:
             continue  # Whoever this leaves without a fold is named later.
-        name = spellings.setdefault(without_padding(row[fold].casefold()), row[fold])
+        name = " ".join(row[fold].split())
+        name = spellings.setdefault(without_padding(name.casefold()), name)
         if (first := fold_of.setdefault(person_key(row[subject]), name)) != name:
             raise UserError(
                 f"{file}, line {line}: {row[subject]} is in the folds {first} and {name}. "
