@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from helpers import partition, phantom_cohort, tensor_for
 
+from ad_ray.data import neighbours
 from ad_ray.data.people import UnclearPeopleError, recover_people
 from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.data.similarity import Likeness
@@ -70,3 +71,30 @@ def test_a_stray_part_of_a_person_is_set_aside(heads):
 def test_unclear_groupings_are_refused(heads, keep):
     with pytest.raises(UnclearPeopleError, match="--labels"):
         recover(heads, keep(heads[3]))
+
+
+@pytest.fixture
+def index(monkeypatch):
+    """Searches about a twentieth of the cells, as for 64,000 slices."""
+
+    def use():
+        monkeypatch.setattr(neighbours, "_MOST_EXACT", 100)
+        monkeypatch.setattr(neighbours, "_CELLS_SEARCHED", 3)
+
+    return use
+
+
+def test_the_index_finds_the_neighbours_that_the_exact_search_does(heads, index):
+    vectors = Likeness(tensor_for(heads[0], THUMBNAIL)).signatures.individual
+    _, exact = neighbours.search(vectors, vectors, 2)
+    index()
+    values, rows = neighbours.search(vectors, vectors, 17)
+    assert np.mean([set(a) <= set(b) for a, b in zip(exact, rows, strict=True)]) > 0.97
+    found, true = values > -1, np.take_along_axis(vectors @ vectors.T, rows, 1)
+    np.testing.assert_allclose(values[found], true[found], atol=1e-5)
+    assert all(len(set(row[real])) == real.sum() for row, real in zip(rows, found, strict=True))
+
+
+def test_people_are_recovered_through_the_index(heads, index):
+    index()
+    assert_exact(*recover(heads, slice(None)))

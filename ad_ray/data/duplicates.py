@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from ad_ray.data.neighbours import search
 from ad_ray.data.similarity import Likeness
 
-# Saved again or resized, a slice stays above this. Neighbours 1 mm apart stay below it.
+# In the papers' data a slice that is saved again, or smoothly resized to half its size or more,
+# stays above 0.975, and no two of the 6,400 slices reach 0.94.
 NEAR = 0.97
 
 
@@ -25,6 +26,18 @@ class Pairs(NamedTuple):
         order = np.argsort(-similarity, kind="stable")
         return cls(one[order], other[order], similarity[order])
 
+    def between(self, scan: np.ndarray) -> "Pairs":
+        """Without the pairs within one volume, which are its neighbouring slices."""
+        return Pairs(*(column[scan[self.one] != scan[self.other]] for column in self))
+
+    def count_repeats(self, images: int) -> int:
+        """How many images could go without losing a picture."""
+        return int(images - len(np.unique(self.groups(images))))
+
+    def groups(self, images: int) -> np.ndarray:
+        graph = coo_array((self.similarity, (self.one, self.other)), shape=(images, images))
+        return connected_components(graph, directed=False)[1]
+
 
 def exact_duplicates(likeness: Likeness) -> Pairs:
     """Each image whose pixels an earlier one has, with that one."""
@@ -33,15 +46,26 @@ def exact_duplicates(likeness: Likeness) -> Pairs:
     return Pairs(rows, earliest[rows], np.ones(len(rows)))
 
 
-def near_duplicates(likeness: Likeness) -> tuple[Pairs, int]:
-    """The pairs, and how many images could go without losing a picture."""
+def near_duplicates(likeness: Likeness) -> Pairs:
     links = likeness.links
     ends = np.sort([links.row, links.col], axis=0)[:, links.data > NEAR]
     (one, other), once = np.unique(ends, axis=1, return_index=True)
     similarity = links.data[links.data > NEAR][once]
-    pictures = connected_components(coo_array((similarity, (one, other)), shape=links.shape))[0]
-    pairs = Pairs.sorted(likeness.first[one], likeness.first[other], similarity)
-    return pairs, len(likeness.first) - pictures
+    return Pairs.sorted(likeness.first[one], likeness.first[other], similarity)
+
+
+def stand_ins(likeness: Likeness) -> np.ndarray:
+    """For each image, the one row that stands for it and its duplicates."""
+    pairs = near_duplicates(likeness)
+    group = pairs.groups(len(likeness.distinct))
+    sizes = np.bincount(group)
+    # Duplicates all match each other. Very thin slices match only their neighbours, and are kept.
+    all_match = np.bincount(group[pairs.one], minlength=len(sizes)) == sizes * (sizes - 1) // 2
+    group = group[likeness.first]
+    _, leader, member = np.unique(group, return_index=True, return_inverse=True)
+    return np.where(all_match[group], likeness.first[leader[member]], likeness.first)[
+        likeness.distinct
+    ]
 
 
 def closest_known(likeness: Likeness, asked: np.ndarray, known: np.ndarray) -> Pairs:

@@ -7,29 +7,45 @@ _BLOCK_ROWS = 512
 # The index holds random projections, whose similarities are off by about 0.06. That is enough to
 # tell a slice's neighbours from strangers, and its candidates are then compared in full.
 _INDEX_DIMENSIONS = 256
-_CELLS_SEARCHED = 48
+# Each index misses other neighbours, so several shallow searches miss far fewer than a deep one.
+_INDEXES = 3
+_CELLS_SEARCHED = 24
 
 
 def search(queries: np.ndarray, known: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """For each query, the similarities and rows of `count` of `known`, in no order."""
-    count = min(count, len(known))
+    count = int(min(count, len(known)))  # faiss takes no NumPy integer.
     if len(known) > _MOST_EXACT:
-        rows = _candidates(queries, known, count)
-        values = np.array([known[found] @ one for one, found in zip(queries, rows, strict=True)])
-        return np.where(rows < 0, -1, values), rows.clip(0)
+        return _search_indexes(queries, known, count)
     values, rows = np.empty((len(queries), count), np.float32), np.empty((len(queries), count), int)
     for start in range(0, len(queries), _BLOCK_ROWS):
         block = slice(start, start + _BLOCK_ROWS)
-        similarity = queries[block] @ known.T
-        rows[block] = np.argpartition(similarity, -count, axis=1)[:, -count:]
-        values[block] = np.take_along_axis(similarity, rows[block], axis=1)
+        values[block], rows[block] = _highest(queries[block] @ known.T, count)
     return values, rows
 
 
-def _candidates(queries: np.ndarray, known: np.ndarray, count: int) -> np.ndarray:
+def _highest(similarity: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    columns = np.argpartition(similarity, -count, axis=1)[:, -count:]
+    return np.take_along_axis(similarity, columns, axis=1), columns
+
+
+def _search_indexes(
+    queries: np.ndarray, known: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where too few are found, the similarity is -1."""
+    rows = np.sort(np.hstack([_candidates(queries, known, count, n) for n in range(_INDEXES)]))
+    rows[np.diff(rows, prepend=-1) == 0] = -1
+    similarity = np.full(rows.shape, -1, np.float32)
+    for query, found, values in zip(queries, rows, similarity, strict=True):
+        values[found >= 0] = known[found[found >= 0]] @ query
+    values, columns = _highest(similarity, count)
+    return values, np.take_along_axis(rows, columns, axis=1).clip(0)
+
+
+def _candidates(queries: np.ndarray, known: np.ndarray, count: int, seed: int) -> np.ndarray:
     import faiss
 
-    projection = np.random.default_rng(0).standard_normal(
+    projection = np.random.default_rng(seed).standard_normal(
         (known.shape[1], _INDEX_DIMENSIONS), np.float32
     )
     known = known @ projection

@@ -3,13 +3,14 @@
 File names, file order and the number of slices a person play no part. Labels only veto.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from sklearn.preprocessing import normalize
 
+from ad_ray.data.duplicates import stand_ins
 from ad_ray.data.pieces import find_pieces, in_separate_bands
 from ad_ray.data.similarity import Likeness, best_of_other_groups, nearest
 from ad_ray.errors import UserError
@@ -18,6 +19,7 @@ _MIN_IMAGES = 8
 _MIN_CONTRAST = 0.4  # Between a slice's typical neighbour and its typical closest stranger.
 _MAX_PIECE_SHARE = 0.05
 _TIP_REACH = 0.8
+_HARMLESS_REPEATS = 0.05
 
 
 class UnclearPeopleError(UserError):
@@ -39,9 +41,18 @@ class People:
 
 
 def recover_people(likeness: Likeness, labels: np.ndarray) -> People:
-    labels = labels[likeness.first]
-    if len(labels) < _MIN_IMAGES:
-        raise UnclearPeopleError(f"there are only {len(labels)} different images")
+    if len(likeness.first) < _MIN_IMAGES:
+        raise UnclearPeopleError(f"there are only {len(likeness.first)} different images")
+    kept, stand_in = np.unique(stand_ins(likeness), return_inverse=True)
+    if len(kept) >= (1 - _HARMLESS_REPEATS) * len(likeness.first):
+        return _chain_people(likeness, labels[likeness.first])
+    # Many near duplicates would pass for the typical neighbour, and real neighbours for strangers.
+    people = recover_people(Likeness(likeness.thumbnails[kept]), labels[kept])
+    return replace(people, person=people.person[stand_in], is_piece=people.is_piece[stand_in])
+
+
+def _chain_people(likeness: Likeness, labels: np.ndarray) -> People:
+    """`labels` are those of the distinct slices."""
     slices, links = likeness.signatures, likeness.links
     neighbour = float(np.median(links.max(axis=1).toarray()))
     stranger, stranger_spread = _stranger_level(slices.individual, _chains(links, 0.6 * neighbour))

@@ -13,6 +13,7 @@ _SHORT = 0.6  # Of the typical group; the smaller part of a split person is at m
 _RARE = 0.1
 _LEVEL_SLACK_SLICES = 2
 _BAND_NEIGHBOURS = 4
+_LEAST_BAND_SHARE = 0.05  # Among thousands of people, a few stand apart by chance.
 
 
 def find_pieces(slices: Signatures, person: np.ndarray, chains: coo_array) -> np.ndarray:
@@ -46,6 +47,7 @@ def in_separate_bands(shared: np.ndarray, person: np.ndarray, labels: np.ndarray
     for _, group in centres.groupby(pd.Series(labels).groupby(person).first()):
         if len(group) > _BAND_NEIGHBOURS:
             graph = kneighbors_graph(group.to_numpy(), _BAND_NEIGHBOURS)
-            if connected_components(graph, directed=False)[0] > 1:
+            sizes = np.bincount(connected_components(graph, directed=False)[1])
+            if sizes.max() < (1 - _LEAST_BAND_SHARE) * len(group):
                 return True
     return False

@@ -17,6 +17,7 @@ _BAND_SIGMAS = (0.5, 1.5)
 _COMPONENT_CHOICES = (0, 2, 5, 10, 20, 40)
 _PROBES = 600
 _LINKS_A_SLICE = 16
+_MOST_OWN_ROWS = 64  # To look past. One huge group would otherwise mean comparing all pairs.
 
 
 class Basis(NamedTuple):
@@ -46,11 +47,11 @@ class Likeness:
         as_bytes = thumbnails.reshape(len(thumbnails), -1).view(f"V{thumbnails[0].size}").ravel()
         # Each distinct slice's first row, and each row's distinct slice.
         _, self.first, self.distinct = np.unique(as_bytes, return_index=True, return_inverse=True)
-        self._thumbnails = thumbnails
+        self.thumbnails = thumbnails
 
     @cached_property
     def signatures(self) -> Signatures:
-        return _signatures(self._thumbnails[self.first])
+        return _signatures(self.thumbnails[self.first])
 
     @cached_property
     def links(self) -> coo_array:
@@ -118,7 +119,8 @@ def best_of_other_groups(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def nearest(vectors: np.ndarray, groups: np.ndarray, count: int) -> coo_array:
     """Each row's `count` most similar rows of other groups, with -1 where there are too few."""
     rows, count = np.arange(len(vectors)), min(count, len(vectors) - 1)
-    values, columns = search(vectors, vectors, count + np.bincount(groups).max())
+    own = min(np.bincount(groups).max(), _MOST_OWN_ROWS)
+    values, columns = search(vectors, vectors, count + own)
     values[groups[columns] == groups[:, None]] = -1
     best = np.argsort(-values, axis=1, kind="stable")[:, :count]
     values, columns = (np.take_along_axis(found, best, 1).ravel() for found in (values, columns))

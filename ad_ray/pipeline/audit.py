@@ -10,7 +10,6 @@ import pandas as pd
 
 from ad_ray.data.cache import Cache
 from ad_ray.data.classes import ordered
-from ad_ray.data.duplicates import Pairs
 from ad_ray.data.labelling import LeftOut
 from ad_ray.data.manifest import COVARIATES, Source, first_disagreement
 from ad_ray.data.people import UnclearPeopleError, recover_people
@@ -22,7 +21,14 @@ from ad_ray.data.tables.splits import Splits
 from ad_ray.data.tracing import TRACING
 from ad_ray.errors import UserError, name_some
 from ad_ray.pipeline.copies import Traced, trace_copies
-from ad_ray.pipeline.inspection import Inspection, inspect, own_split, warnings
+from ad_ray.pipeline.inspection import (
+    Inspection,
+    find_repeats,
+    inspect,
+    own_split,
+    require_separate_people,
+    warnings,
+)
 from ad_ray.pipeline.pixels import cached_pixels, decode_into_cache
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.recipes.schema import Preprocessing
@@ -51,7 +57,7 @@ class Audit:
     copies: pd.DataFrame  # Traced to someone in `usable`.
     left_out: list[LeftOut]
     likeness: Likeness  # Of `images`.
-    pairs: dict[str, Pairs]
+    found: Inspection
     summary: dict[str, Any]
 
     @cached_property
@@ -72,7 +78,7 @@ class Audit:
 
     def _duplicates(self) -> Iterator[tuple[object, ...]]:
         names = self.images[["path", "subject"]].to_numpy()
-        for pairs in (self.pairs[kind] for kind in ("exact", "near") if kind in self.pairs):
+        for pairs in self.found.repeats:
             for one, other, similarity in zip(*pairs, strict=True):
                 yield *names[one], *names[other], round(float(similarity), 4)
 
@@ -96,13 +102,16 @@ def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter)
     reasons = zip(unused["path"], unused["left_out"], strict=True)
     left_out += [LeftOut("file", path, f"as it {reason}") for path, reason in reasons]
 
+    found = inspect(source, images, likeness) if scope.inspects else find_repeats(images, likeness)
+    if scope.needs_people:
+        require_separate_people(images, found)
+
     traced = Traced.none(source)
     if traces:
         traced = trace_copies(source, images, cache, scope.copies_for or (), reporter)
     elif not source.copies.empty:
         notes.append(f"The {len(source.copies):,} augmented copies are not traced to people here.")
     left_out += traced.left_out
-    found = inspect(source, images, likeness) if scope.inspects else Inspection({}, {})
     summary = {
         "synthetic": (source.root / MARKER).exists(),
         "people_from": method,
@@ -117,7 +126,7 @@ def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter)
         ],
     }
     _announce(summary, reporter)
-    return Audit(images, traced.copies, left_out, likeness, found.pairs, summary)
+    return Audit(images, traced.copies, left_out, likeness, found, summary)
 
 
 def _add_people(images: pd.DataFrame, likeness: Likeness) -> dict[str, Any]:

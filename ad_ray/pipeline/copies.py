@@ -41,7 +41,7 @@ def trace_copies(
         with reporter.progress(f"Tracing {len(copies):,} augmented copies") as advance:
             return trace(next(pixels), next(pixels), pd.factorize(images["subject"])[0], advance)
 
-    named = copies["path"].map(source.named_copies).fillna("")
+    named = copies["path"].map(lambda path: source.named_copies.get(path, ""))
     rows = np.full(len(copies), UNTRACED)
     if (named == "").any():
         rows = cache.numbers(f"{TRACING} {fingerprint(copies)} {fingerprint(images)}", compute)

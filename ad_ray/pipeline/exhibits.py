@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from ad_ray.data.classes import ordered
 from ad_ray.data.duplicates import Pairs
 from ad_ray.data.manifest import Source
 from ad_ray.evaluation.summary import Scored
@@ -12,7 +13,7 @@ from ad_ray.pipeline.inspection import differ
 from ad_ray.report.pictures import Exhibit, Shown
 
 _EXHIBITS = 4
-_MISTAKES = 6
+_MISTAKES = 8
 _MOST_PIXELS_A_SIDE = 208
 
 
@@ -36,9 +37,9 @@ def _spread(count: int) -> np.ndarray:
 
 def _middles(images: pd.DataFrame) -> pd.DataFrame:
     """A slice for each person: the middle one, where they have an order."""
-    ordered = images.sort_values(["slice", "path"])
-    people = ordered.groupby("subject")
-    return ordered[people.cumcount() == people["path"].transform("size") // 2]
+    images = images.sort_values(["slice", "path"])
+    people = images.groupby("subject")
+    return images[people.cumcount() == people["path"].transform("size") // 2]
 
 
 def data_exhibits(source: Source, audit: Audit) -> dict[str, list[Exhibit]]:
@@ -51,7 +52,7 @@ def data_exhibits(source: Source, audit: Audit) -> dict[str, list[Exhibit]]:
         ]
 
     exhibits = {}
-    for kind, pairs in audit.pairs.items():
+    for kind, pairs in audit.found.pairs.items():
         harmless = ~(differ(images, pairs, "subject") | differ(images, pairs, "label"))
         worst = np.argsort(harmless, kind="stable")[:_EXHIBITS]
         exhibits[kind] = of_pairs(pairs, _spread(len(pairs.one)) if kind == "split" else worst)
@@ -62,7 +63,9 @@ def data_exhibits(source: Source, audit: Audit) -> dict[str, list[Exhibit]]:
         for n, path in ((n, copies["copy_of"].iloc[n]) for n in _spread(len(copies)))
     ]
     middles = _middles(images) if images["subject"].any() else images
-    samples = middles.groupby("label").head(2).sort_values("label").head(2 * _EXHIBITS)
+    classes = ordered(images["label"])[: 2 * _EXHIBITS]
+    each = max(1, _EXHIBITS // len(classes))
+    samples = pd.concat(middles[middles["label"] == name].head(each) for name in classes)
     exhibits["samples"] = [Exhibit([one], "") for one in _show(source, samples)]
     return exhibits
 
@@ -77,8 +80,8 @@ def worst_mistakes(source: Source, table: pd.DataFrame, scored: Scored) -> list[
         slices = table[(scored.person == person[row]) & (table["path"] != "")]
         answer = int(probabilities[row].argmax())
         caption = (
-            f"Said {scored.classes[answer]} ({probabilities[row, answer]:.2f}), and gave the true "
-            f"class {of_truth[row]:.2f}"
+            f"Said {scored.classes[answer]} ({probabilities[row, answer]:.2f}); "
+            f"the true class got {of_truth[row]:.2f}"
         )
         exhibits += [Exhibit([one], caption) for one in _show(source, _middles(slices))]
     return exhibits

@@ -9,6 +9,7 @@ import pandas as pd
 from ad_ray.data.duplicates import Pairs, closest_known, exact_duplicates, near_duplicates
 from ad_ray.data.manifest import Source
 from ad_ray.data.similarity import Likeness
+from ad_ray.errors import UserError
 from ad_ray.evaluation.shortcuts import try_shortcut
 
 _FEWEST_IMAGES = 8
@@ -18,6 +19,10 @@ class Inspection(NamedTuple):
     summary: dict[str, Any]
     pairs: dict[str, Pairs]  # "exact", "near" and "split", as rows of the images.
 
+    @property
+    def repeats(self) -> list[Pairs]:
+        return [self.pairs[kind] for kind in ("exact", "near") if kind in self.pairs]
+
 
 def own_split(images: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, str]:
     """The data's own training rows, its held-out rows, and what it calls those."""
@@ -25,25 +30,62 @@ def own_split(images: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, str]:
     return np.flatnonzero(images["split"] == "train"), np.flatnonzero(images["split"] == name), name
 
 
+def find_repeats(images: pd.DataFrame, likeness: Likeness) -> Inspection:
+    """The part that every command needs."""
+    repeats = {"exact": exact_duplicates(likeness)}
+    if len(likeness.first) >= _FEWEST_IMAGES:
+        repeats["near"] = near_duplicates(likeness)
+    scan = images["path"].to_numpy()
+    return Inspection({}, {kind: pairs.between(scan) for kind, pairs in repeats.items()})
+
+
 def inspect(source: Source, images: pd.DataFrame, likeness: Likeness) -> Inspection:
     """`images` are the source's, with an empty `subject` where the people are unknown."""
-    pairs, near_count, neighbour = {"exact": exact_duplicates(likeness)}, 0, None
-    if len(likeness.first) >= _FEWEST_IMAGES:
-        pairs["near"], near_count = near_duplicates(likeness)
-        training, held_out, _ = own_split(images)
-        if len(training) and len(held_out):
-            pairs["split"] = closest_known(likeness, held_out, training)
-            largest = images["label"].iloc[training].mode()[0]
-            neighbour = {
-                "accuracy": float(1 - differ(images, pairs["split"], "label").mean()),
-                "baseline": float((images["label"].iloc[held_out] == largest).mean()),
-            }
-    repeats = [pairs[kind] for kind in ("exact", "near") if kind in pairs]
-    duplicates = {"exact": len(pairs["exact"].one), "near": int(near_count)}
+    repeats, split, neighbour = find_repeats(images, likeness).pairs, {}, None
+    training, held_out, _ = own_split(images)
+    if len(training) and len(held_out) and len(likeness.first) >= _FEWEST_IMAGES:
+        split["split"] = closest_known(likeness, held_out, training)
+        neighbour = _score_neighbours(images, split["split"], training)
+    summary = {
+        "duplicates": _count_duplicates(images, repeats),
+        "nearest_neighbour": neighbour,
+        "shortcuts": _shortcuts(source, images),
+    }
+    return Inspection(summary, repeats | split)
+
+
+def _score_neighbours(
+    images: pd.DataFrame, pairs: Pairs, training: np.ndarray
+) -> dict[str, float] | None:
+    if (labels := images["label"]).nunique() < 2:
+        return None
+    return {
+        "accuracy": float(1 - differ(images, pairs, "label").mean()),
+        "baseline": float((labels.iloc[pairs.one] == labels.iloc[training].mode()[0]).mean()),
+    }
+
+
+def _count_duplicates(images: pd.DataFrame, repeats: dict[str, Pairs]) -> dict[str, int]:
+    counts = {"exact": 0, "near": 0}
+    counts |= {kind: pairs.count_repeats(len(images)) for kind, pairs in repeats.items()}
     for name, column in (("people", "subject"), ("classes", "label"), ("splits", "split")):
-        duplicates[f"across_{name}"] = int(sum(differ(images, p, column).sum() for p in repeats))
-    summary = {"duplicates": duplicates, "nearest_neighbour": neighbour}
-    return Inspection({**summary, "shortcuts": _shortcuts(source, images)}, pairs)
+        crossing = (differ(images, pairs, column).sum() for pairs in repeats.values())
+        counts[f"across_{name}"] = int(sum(crossing))
+    return counts
+
+
+def require_separate_people(images: pd.DataFrame, found: Inspection) -> None:
+    """One person under two names could train under one and be scored under the other."""
+    used = (images["left_out"] == "").to_numpy()
+    for pairs in found.repeats:
+        crossing = differ(images, pairs, "subject") & used[pairs.one] & used[pairs.other]
+        if crossing.any():
+            pair = images.iloc[[pairs.one[crossing][0], pairs.other[crossing][0]]]
+            raise UserError(
+                f"{' and '.join(pair['path'])} are the same picture, but belong to "
+                f"{' and '.join(pair['subject'])}. Remove the copy, or give --labels that agree. "
+                "ad-ray audit lists every such pair."
+            )
 
 
 def differ(images: pd.DataFrame, pairs: Pairs, column: str) -> np.ndarray:
@@ -69,7 +111,7 @@ def warnings(summary: dict[str, Any]) -> Iterator[str]:
     """The findings that would still mislead when the data is split by person."""
     if pairs := summary["duplicates"]["across_people"]:
         yield (
-            f"{pairs:,} pairs of duplicate images belong to two different people, who may be one. "
+            f"Pairs of duplicate images that belong to two people, who may be one: {pairs:,}. "
             "duplicates.csv lists them."
         )
     for clue, found in summary["shortcuts"].items():

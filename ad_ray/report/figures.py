@@ -2,9 +2,8 @@
 
 import io
 from collections.abc import Callable
-from functools import wraps
 from textwrap import shorten
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -26,19 +25,17 @@ _STYLE: dict[Any, Any] = {
 _BLUE, _ORANGE, _GREY = "#1f5fa8", "#d9730d", "#888888"
 _MOST_TRIALS = 30
 
-Arguments = ParamSpec("Arguments")
 
-
-def _as_svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
-    @wraps(draw)
-    def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
-        text = io.StringIO()
-        with matplotlib.rc_context(_STYLE):
-            no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-            draw(*args, **kwargs).savefig(text, format="svg", metadata=no_metadata)
-        return text.getvalue()[text.getvalue().index("<svg") :]
-
-    return render
+def as_svg(caution: str, draw: Callable[..., Figure], *arguments: Any) -> str:
+    """The caution is part of the figure, so that it stays when the file is used alone."""
+    text = io.StringIO()
+    with matplotlib.rc_context(_STYLE):
+        figure = draw(*arguments)
+        if caution:
+            figure.supxlabel(caution, fontsize=9, color="#566072")
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", metadata=no_metadata)
+    return text.getvalue()[text.getvalue().index("<svg") :]
 
 
 def _curve_classes(classes: list[str], labels: np.ndarray) -> np.ndarray:
@@ -46,7 +43,6 @@ def _curve_classes(classes: list[str], labels: np.ndarray) -> np.ndarray:
     return np.unique(labels)[int(len(classes) == 2) :]
 
 
-@_as_svg
 def roc(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     figure = Figure(figsize=(4.6, 4.4))
     axes = figure.subplots()
@@ -54,13 +50,12 @@ def roc(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Fi
     for index in _curve_classes(classes, labels):
         truth, score = labels == index, probabilities[:, index]
         label = f" {classes[index]} ({metrics.roc_auc_score(truth, score):.2f})"
-        axes.plot(*metrics.roc_curve(truth, score)[:2], label=label)
+        axes.plot(*metrics.roc_curve(truth, score)[:2], color=f"C{index}", label=label)
     axes.set(xlabel="False positive rate", ylabel="True positive rate")
     axes.legend(loc="lower right", fontsize=9)
     return figure
 
 
-@_as_svg
 def precision_recall(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     figure = Figure(figsize=(4.6, 4.4))
     axes = figure.subplots()
@@ -68,13 +63,12 @@ def precision_recall(classes: list[str], labels: np.ndarray, probabilities: np.n
         truth, score = labels == index, probabilities[:, index]
         label = f" {classes[index]} ({metrics.average_precision_score(truth, score):.2f})"
         precision, recall, _ = metrics.precision_recall_curve(truth, score)
-        axes.step(recall, precision, where="post", label=label)
+        axes.step(recall, precision, where="post", color=f"C{index}", label=label)
     axes.set(xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
     axes.legend(fontsize=9, loc="lower left")
     return figure
 
 
-@_as_svg
 def calibration(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     figure = Figure(figsize=(4.6, 4.4))
     axes = figure.subplots()
@@ -82,13 +76,12 @@ def calibration(classes: list[str], labels: np.ndarray, probabilities: np.ndarra
     for index in _curve_classes(classes, labels):
         stated = probabilities[:, index].clip(0, 1)
         found, said = calibration_curve(labels == index, stated, n_bins=5, strategy="quantile")
-        axes.plot(said, found, marker="o", markersize=4, label=f" {classes[index]}")
+        axes.plot(said, found, "o-", color=f"C{index}", markersize=4, label=f" {classes[index]}")
     axes.set(xlabel="Stated probability of the class", ylabel="Share that have it")
     axes.legend(fontsize=9)
     return figure
 
 
-@_as_svg
 def confusion(classes: list[str], counts: list[list[int]]) -> Figure:
     figure = Figure(figsize=(4.9, 4.4))
     axes = figure.subplots()
@@ -106,7 +99,6 @@ def confusion(classes: list[str], counts: list[list[int]]) -> Figure:
     return figure
 
 
-@_as_svg
 def learning_curves(folds: list[dict[str, Any]]) -> Figure:
     figure = Figure(figsize=(9.5, 3.1))
     loss, accuracy = figure.subplots(1, 2)
@@ -133,7 +125,6 @@ def learning_curves(folds: list[dict[str, Any]]) -> Figure:
     return figure
 
 
-@_as_svg
 def views(
     classes: list[str], points: dict[str, np.ndarray], label: np.ndarray, person: np.ndarray
 ) -> Figure:
@@ -149,12 +140,11 @@ def views(
         by_class.set_title(f"{method}, coloured by class")
         by_person.set_title(f"{method}, coloured by person")
     legend = panels[0, 0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside lower center", ncols=4, markerscale=2)
+    figure.legend(*legend, loc="outside upper center", ncols=4, markerscale=2)
     return figure
 
 
-@_as_svg
-def claims(lines: list[dict[str, Any]], caption: str) -> Figure:
+def claims(lines: list[dict[str, Any]]) -> Figure:
     figure = Figure(figsize=(9.5, 1.7 + 0.36 * len(lines)))
     axes = figure.subplots()
     rows = np.arange(len(lines))
@@ -176,12 +166,10 @@ def claims(lines: list[dict[str, Any]], caption: str) -> Figure:
     changed = " *Not as in the recipe." * any(line["changed"] for line in lines)
     axes.set(xlabel=f"Accuracy per slice, %{changed}", xlim=(0, 102), ylim=(len(lines) - 0.5, -0.5))
     axes.grid(axis="y", color="#e6e9ef")
-    figure.supxlabel(caption, fontsize=9)
     figure.legend(loc="outside upper center", ncols=5, fontsize=9, handletextpad=0.1)
     return figure
 
 
-@_as_svg
 def sweep(facts: dict[str, Any]) -> Figure:
     whole = [trial for trial in facts["trials"] if trial["status"] == "ok"]
     shown = sorted(whole, key=lambda trial: (not trial["winner"], -trial["score"]))[:_MOST_TRIALS]

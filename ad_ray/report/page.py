@@ -4,6 +4,7 @@ import base64
 import os
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -34,19 +35,24 @@ def render_report(
     draw, classes = _import_figures(), metrics["classes"]
     level = "subject" if "subject" in metrics else "slice"
     label, _, probabilities = scored.at(level)
+    cautions = {
+        "Synthetic phantoms.": metrics["synthetic"],
+        "Paper's protocol, not unseen people.": level == "slice",
+    }
+    svg = partial(draw.as_svg, " ".join(text for text, applies in cautions.items() if applies))
     figures = {
-        "roc": draw.roc(classes, label, probabilities),
-        "precision-recall": draw.precision_recall(classes, label, probabilities),
-        "confusion": draw.confusion(classes, metrics[level]["confusion"]),
-        "calibration": draw.calibration(classes, label, probabilities),
+        "roc": svg(draw.roc, classes, label, probabilities),
+        "precision-recall": svg(draw.precision_recall, classes, label, probabilities),
+        "confusion": svg(draw.confusion, classes, metrics[level]["confusion"]),
+        "calibration": svg(draw.calibration, classes, label, probabilities),
     }
     for name, member in metrics.get("members", {}).items():
         if member["folds"][0]["epochs"]:
-            figures[f"learning-{name}"] = draw.learning_curves(member["folds"])
+            figures[f"learning-{name}"] = svg(draw.learning_curves, member["folds"])
     if "sweep" in metrics:
-        figures["sweep"] = draw.sweep(metrics["sweep"])
+        figures["sweep"] = svg(draw.sweep, metrics["sweep"])
     if illustrations.views:
-        figures["views"] = draw.views(classes, *illustrations.views)
+        figures["views"] = svg(draw.views, classes, *illustrations.views)
     page = _render(
         "report.html",
         verdict=verdict(metrics),
@@ -70,7 +76,8 @@ def render_audit(data: dict[str, Any], exhibits: dict[str, list[Exhibit]], comma
 def render_reproduction(lines: list[dict[str, Any]], data: dict[str, Any]) -> tuple[str, str]:
     """The page, and its figure as an SVG file."""
     caption = "Synthetic phantoms. " * data["synthetic"] + lines[-1]["warning"]
-    figure = _import_figures().claims(lines, caption)
+    draw = _import_figures()
+    figure = draw.as_svg(caption, draw.claims, lines)
     return _render("reproduction.html", lines=lines, data=data, figure=figure), figure
 
 

@@ -92,12 +92,20 @@ def audit_verdict(data: dict[str, Any]) -> str:
             f"{neighbour['accuracy']:.1%} on its own split; the largest class gives "
             f"{neighbour['baseline']:.1%}."
         )
+    if repeats["exact"] or repeats["near"]:
+        found.append(f"Duplicates: {repeats['exact']:,} exact and {repeats['near']:,} near.")
+    else:
+        found.append("There are no duplicates.")
+    if copies := data["copies"]:
+        found.append(
+            f"Of {copies['images']:,} augmented copies beside them, {copies['traced']:,} were "
+            "traced to a person."
+        )
     clues = [clue for clue, result in data["shortcuts"].items() if result["is_shortcut"]]
     return " ".join(
         [
             f"{data['images']:,} images of {people}.",
             *found,
-            f"There are {repeats['exact']:,} exact and {repeats['near']:,} near duplicates.",
             *([f"The label can be guessed from {' and from '.join(clues)}."] if clues else []),
         ]
     )
