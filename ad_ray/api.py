@@ -6,12 +6,13 @@ Bad input raises `UserError`. Ray, torch and pandas are imported only when they 
 import json
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from ad_ray.errors import UserError
 from ad_ray.pipeline.console import ConsoleReporter
@@ -26,9 +27,16 @@ if TYPE_CHECKING:
     from ad_ray.inference.predictor import Predictor
     from ad_ray.pipeline.places import Places
     from ad_ray.pipeline.plan import Study
+    from ad_ray.pipeline.predict import Found
 
 Place = str | Path | S3Path
+Choice = TypeVar("Choice", bound=StrEnum)
+
 _FLAGS = {"overrides": "set", "recipes": "recipe"}
+_TEXT_COLUMNS = (
+    *("path", "subject", "fold", "label", "name", "site"),
+    *("copy_of", "other_path", "other_subject"),
+)
 
 
 class Reading(TypedDict, total=False):
@@ -62,44 +70,54 @@ class Results:
 
     @property
     def audit(self) -> dict[str, Any]:
-        return json.loads((self.path / "audit.json").read_bytes())
+        return json.loads(self._read("audit.json"))
 
     @property
     def metrics(self) -> dict[str, Any]:
-        return json.loads((self.path / "metrics.json").read_bytes())
+        return json.loads(self._read("metrics.json"))
 
     def table(self, name: str) -> "pd.DataFrame":
         """Such as `manifest`, `predictions`, `subjects` or `left-out`. Names stay text."""
         import pandas as pd
 
-        text = dict.fromkeys(("path", "subject", "label", "name", "site"), unguard_cell)
-        return pd.read_csv(BytesIO((self.path / f"{name}.csv").read_bytes()), converters=text)
+        content = BytesIO(self._read(f"{name.removesuffix('.csv')}.csv"))
+        return pd.read_csv(content, converters=dict.fromkeys(_TEXT_COLUMNS, unguard_cell))
 
     @cached_property
     def model(self) -> "Model":
         return load(self.path)
 
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self.path / name).read_bytes()
+        except FileNotFoundError as error:
+            raise UserError(
+                f"{self.path} has no {name}: its job writes none, or has not finished."
+            ) from error
+
 
 @dataclass(frozen=True)
 class Model:
+    """A bundle, in memory."""
+
     place: Location
-    predictor: "Predictor"
+    predictor: "Predictor" = field(repr=False)
 
     @property
     def card(self) -> dict[str, Any]:
         return self.predictor.bundle.card
 
-    def predict(self, *files: Place) -> "Answer":
+    def predict(self, *files: Place | Iterable[Place]) -> "Answer":
         """One answer for one person: a slice, a volume, several files, or their folder."""
-        from ad_ray.pipeline.predict import answer_for, find_scans
+        from ad_ray.pipeline.predict import answer_for
 
-        return answer_for(self.predictor, find_scans(list(map(locate, files))))
+        return answer_for(self.predictor, _scans(files))
 
-    def predict_each(self, *files: Place) -> Iterator[dict[str, Any]]:
+    def predict_each(self, *files: Place | Iterable[Place]) -> Iterator[dict[str, Any]]:
         """A row for each slice or volume, as `predict --json` prints it, or with an `error`."""
-        from ad_ray.pipeline.predict import find_scans, predict_each
+        from ad_ray.pipeline.predict import predict_each
 
-        return predict_each(self.predictor, find_scans(list(map(locate, files))))
+        return predict_each(self.predictor, _scans(files))
 
 
 def load(model: Place) -> Model:
@@ -107,7 +125,7 @@ def load(model: Place) -> Model:
     from ad_ray.inference.bundle import load_bundle
     from ad_ray.inference.predictor import Predictor
 
-    return Model(locate(model), Predictor(load_bundle(model)))
+    return Model(place := _locate(model), Predictor(load_bundle(place)))
 
 
 def audit(
@@ -116,6 +134,7 @@ def audit(
     """Finds labels, people, duplicates, leaks and shortcuts. `recipes` also fills their cache."""
     from ad_ray.pipeline.audit_command import run_audit
 
+    recipes = _listed(recipes)
     places = places_for(["audit"], data, out, Reading, options, recipes=recipes)
     run_audit(places, recipes, ConsoleReporter())
     return Results(places.out)
@@ -127,6 +146,7 @@ def run(
     """Cross-validates several recipes over people, by default those that fit the hardware."""
     from ad_ray.pipeline.study import run_study
 
+    recipes = _listed(recipes)
     places = places_for(["run"], data, out, Training, options, recipes=recipes)
     run_study(places, study_for(options, recipes), ConsoleReporter())
     return Results(places.out)
@@ -143,7 +163,9 @@ def train(
     from ad_ray.pipeline.study import run_study
 
     places = places_for(["train"], data, out, Training, options, recipe=recipe, protocol=protocol)
-    study = study_for(options, [recipe], prefer_recipe_task=True, protocol=Protocol(protocol))
+    study = study_for(
+        options, [recipe], prefer_recipe_task=True, protocol=_choose(Protocol, protocol)
+    )
     run_study(places, study, ConsoleReporter())
     return Results(places.out)
 
@@ -152,16 +174,19 @@ def evaluate(
     model: Place | Model,
     data: Place,
     out: Place,
+    *,
     ids_coincide: bool = False,
+    ignore_input_check: bool = False,
     **options: Unpack[Reading],
 ) -> Results:
     """Scores a model on another cohort. People that it was trained on are an error."""
-    from ad_ray.pipeline.evaluate import run_evaluation
+    from ad_ray.pipeline.evaluate import Waivers, run_evaluation
 
-    model = model.place if isinstance(model, Model) else model
-    command = ["evaluate", str(model), *["--ids-coincide"] * ids_coincide]
-    places = places_for(command, data, out, Reading, options)
-    run_evaluation(model, places, ids_coincide, ConsoleReporter())
+    model = model if isinstance(model, Model) else load(model)
+    waivers = Waivers(ids_coincide, ignore_input_check)
+    command = ["evaluate", str(model.place)]
+    places = places_for(command, data, out, Reading, options, **vars(waivers))
+    run_evaluation(model.predictor, places, waivers, ConsoleReporter())
     return Results(places.out)
 
 
@@ -175,22 +200,22 @@ def places_for(
         raise TypeError(f"{command[0]}() has no option '{min(unknown)}'")
     data_word = [str(data)] * (command != ["demo"])
     words = ["ad-ray", *command, *data_word, *_as_words({"out": out, **own, **options})]
-    labels, cache = (options.get(key) and locate(options[key]) for key in ("labels", "cache"))
+    labels, cache = options.get("labels"), options.get("cache") or os.environ.get("AD_RAY_CACHE")
     weights = options.get("weights") or os.environ.get("AD_RAY_WEIGHTS")
     return Places(
-        data if str(data).startswith(HUB_SCHEME) else locate(data),
-        locate(out),
-        labels,
-        cache,
+        data if str(data).startswith(HUB_SCHEME) else _locate(data),
+        _locate(out),
+        _locate(labels) if labels else None,
+        _locate(cache) if cache else None,
         options.get("address"),
-        Path(weights) if weights else None,
+        Path(weights).expanduser() if weights else None,
         shlex.join(words),
     )
 
 
 def _as_words(options: Mapping[str, Any]) -> Iterator[str]:
     for key, value in options.items():
-        flag = _FLAGS.get(key, key)
+        flag = _FLAGS.get(key, key.replace("_", "-"))
         if isinstance(value, bool):
             yield from [f"--{flag}"] if value else [f"--no-{flag}"] * (key == "gpu")
         elif value is not None and key not in ("address", "cache"):  # These change no result.
@@ -203,9 +228,33 @@ def study_for(options: Training, recipes: Sequence[str], **own: Any) -> "Study":
 
     task, splits = options.get("task"), options.get("splits")
     numbers: Any = {k: v for k, v in options.items() if k in ("folds", "seed", "workers", "gpu")}
-    study = Study(
-        list(recipes), list(options.get("overrides") or ()), task and Task(task), **numbers, **own
-    )
+    overrides = _listed(options.get("overrides") or ())
+    study = Study(list(recipes), overrides, _choose(Task, task) if task else None, **numbers, **own)
     if study.folds < 2 or study.seed < 0 or (study.workers is not None and study.workers < 1):
         raise UserError("folds must be 2 or more, workers 1 or more, and seed 0 or more.")
-    return study.with_splits(locate(splits) if splits else None)
+    return study.with_splits(_locate(splits) if splits else None)
+
+
+def _locate(place: Place) -> Location:
+    """No shell has expanded `~`. pathlib's way raises for a file named like `~draft.png`."""
+    found = locate(place)
+    return found if isinstance(found, S3Path) else Path(os.path.expanduser(found))  # noqa: PTH111
+
+
+def _listed(items: Any) -> list[Any]:
+    """A lone name is not a list of its letters."""
+    return [items] if isinstance(items, Place) else list(items)
+
+
+def _choose(kind: type[Choice], name: str) -> Choice:
+    if name not in list(kind):
+        raise UserError(f"{kind.__name__.lower()} must be one of {', '.join(kind)}, not '{name}'.")
+    return kind(name)
+
+
+def _scans(files: Sequence[Place | Iterable[Place]]) -> "list[Found]":
+    from ad_ray.pipeline.predict import find_scans
+
+    if not (places := [_locate(place) for given in files for place in _listed(given)]):
+        raise UserError("Give at least one file or folder.")
+    return find_scans(places)

@@ -47,7 +47,7 @@ def test_bad_requests_get_their_cause_as_json(client, scan, route):
         (422, "empty", {"content": b""}),
         (422, "damaged", {"content": scan[:1500]}),
         (422, "unlike", {"content": encode(255 - decode(scan))}),
-        (415, "JPEG or PNG", {"content": b"plain text"}),
+        (415, "not a readable JPEG, PNG", {"content": b"plain text"}),
         (400, "field 'file'", {"files": {"image": scan}}),
         (400, "Too many files", {"files": [("file", scan)] * 257}),
         (400, "cannot be read", broken_form),

@@ -79,7 +79,7 @@ def test_runs_that_do_not_match_are_refused(demo, another, tmp_path, change, cau
     run = shutil.copytree(another, tmp_path / "run", ignore=shutil.ignore_patterns("cache"))
     change(HeldOut.load(run)).save_logits(run)
     with pytest.raises(UserError, match=cause):
-        run_ensemble([demo[0], run], tmp_path / "out", None)
+        run_ensemble([demo[0], run], tmp_path / "out", "", None)
     assert not (tmp_path / "out").exists()
 
 

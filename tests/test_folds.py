@@ -1,10 +1,15 @@
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ad_ray.data.folds import Cohort, assign_folds, require_enough_people
+from ad_ray.data.tables.splits import Splits
 from ad_ray.errors import UserError
+from ad_ray.pipeline.plan import Study
 
 
 @given(
@@ -45,3 +50,69 @@ def test_the_seed_decides_the_folds():
 def test_too_few_people_are_counted_in_the_error():
     with pytest.raises(UserError, match="9 CN, 1 AD"):
         require_enough_people(["CN", "AD"], np.array([0] * 9 + [1]), 5)
+
+
+def cohort_of(labels, sites, seed, given_folds=True, **own):
+    """A person has one to three rows, in no order."""
+    rng = np.random.default_rng(seed)
+    people = pd.DataFrame({"label": labels, "site": sites})
+    people["subject"] = [f"Sub-{number}" for number in rng.permutation(len(labels))]
+    rows = people.loc[rng.permutation(people.index.repeat(rng.integers(1, 4, len(labels))))]
+    fold_of = dict(zip(people["subject"].str[4:], sites, strict=True))
+    splits = Splits(Path("folds.csv"), {**fold_of, "absent": "unused"}) if given_folds else None
+    rows = rows.reset_index(drop=True)
+    return rows, Study(folds=3, seed=seed, splits=splits, **own).make_cohort(rows, None)
+
+
+SITES = st.lists(
+    st.tuples(st.sampled_from(["AD", "CN", "MCI"]), st.sampled_from(["2", "10", "north"])),
+    min_size=12,
+    max_size=40,
+)
+
+
+@settings(max_examples=50)
+@given(people=SITES, seed=st.integers(0, 99), shuffled=st.booleans())
+def test_given_folds_are_kept_and_never_trained_on(people, seed, shuffled):
+    try:
+        rows, cohort = cohort_of(*zip(*people, strict=True), seed, shuffled=shuffled)
+    except UserError:
+        assume(False)
+    assert sorted(cohort.fold_names) == sorted(set(rows["site"]))
+    for fold, name in enumerate(cohort.fold_names):
+        assert cohort.held_out(fold).tolist() == rows.index[rows["site"] == name].tolist()
+        training, validation = cohort.inner_split(fold, 0.15)
+        assert sorted([*training, *validation]) == rows.index[rows["site"] != name].tolist()
+        assert len(validation) and not set(cohort.person[training]) & set(cohort.person[validation])
+        assert len(set(cohort.label[training])) >= 2
+
+
+@settings(max_examples=50)
+@given(people=SITES, seed=st.integers(0, 99), given_folds=st.booleans())
+def test_ranking_people_are_neither_trained_on_nor_scored(people, seed, given_folds):
+    try:
+        rows, cohort = cohort_of(*zip(*people, strict=True), seed, given_folds)
+        cohort = cohort.with_ranking_people()
+    except UserError:
+        assume(False)
+    ranking = cohort.ranking_rows
+    scored = np.concatenate([cohort.held_out(fold) for fold in range(cohort.folds)])
+    assert sorted([*ranking, *scored]) == list(rows.index) and len(set(cohort.label[ranking])) >= 2
+    for fold in range(cohort.folds):
+        training, validation = cohort.inner_split(fold, 0.15)
+        assert validation.tolist() == ranking.tolist()
+        parts = [set(rows["subject"][part]) for part in (training, ranking, cohort.held_out(fold))]
+        assert all(parts) and sum(map(len, parts)) == len(people)
+        if given_folds:
+            assert set(rows["site"][cohort.held_out(fold)]) == {cohort.fold_names[fold]}
+
+
+def test_the_shuffled_control_is_shuffled_under_given_folds_too():
+    rows, cohort = cohort_of(["CN", "AD"] * 15, [*"abc"] * 10, 0, shuffled=True)
+    assert 0.2 < np.mean(np.array(cohort.classes)[cohort.label] == rows["label"]) < 0.8
+
+
+@pytest.mark.parametrize("sites", ["aaaaaaaa", "abababab", "aaaaaabb"])
+def test_folds_that_leave_too_little_to_train_on_are_refused(sites):
+    with pytest.raises(UserError, match="Holding out fold a"):
+        cohort_of(["CN", "AD"] * 4, [*sites], 0)

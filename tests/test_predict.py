@@ -129,7 +129,7 @@ def to_torch(arrays):
 
 
 def as_format_1(index):
-    del index["calibration"], index["input_check"], index["card"]["ensemble"]
+    del index["calibration"], index["input_check"], index["roster"], index["card"]["ensemble"]
     index["format_version"] = 1
 
 

@@ -124,11 +124,22 @@ def evaluate(
             "--ids-coincide", help="An ID that both cohorts use, such as sub-01, is two people."
         ),
     ] = False,
+    ignore_input_check: Annotated[
+        bool, Option("--ignore-input-check", help="Score a cohort that the model refuses in use.")
+    ] = False,
     cache: options.CacheFolder = None,
     address: options.Address = None,
 ) -> None:
     """Score a model on another labelled cohort. People that it trained on are an error."""
-    api.evaluate(model, data, out, ids_coincide, labels=labels, cache=cache, address=address)
+    reading: api.Reading = {"labels": labels, "cache": cache, "address": address}
+    api.evaluate(
+        model,
+        data,
+        out,
+        ids_coincide=ids_coincide,
+        ignore_input_check=ignore_input_check,
+        **reading,
+    )
 
 
 @app.command()

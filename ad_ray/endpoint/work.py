@@ -3,9 +3,9 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import TypeVar
 
 import cv2
@@ -32,8 +32,10 @@ class Work:
 
     async def predict(self, uploads: list[bytes]) -> Answer:
         def prepare() -> tuple[list[Slice], list[str], Answer | None]:
-            scans = self._group(uploads)
-            slices = [one for scan in scans for one in self._prepare(uploads, scan)]
+            scans, slices = self._group(uploads), []
+            for scan in scans:
+                with _naming(scan):
+                    slices += self._predictor.prepare_scan([uploads[file] for file in scan.files])
             answer = None if self._batched else self._predictor.predict(slices)
             return slices, [scan.note for scan in scans], answer
 
@@ -57,8 +59,9 @@ class Work:
             if (chosen := len(places) // 2 if number is None else number) >= len(places):
                 raise HTTPException(422, f"The slices are numbered 0 to {len(places) - 1}.")
             scan, level = places[chosen]
-            slices = self._prepare(uploads, scan)
-            image = decode_scan([uploads[file] for file in scan.files])[level]
+            with _naming(scan):
+                images = decode_scan([uploads[file] for file in scan.files])
+                slices, image = self._predictor.prepare_slices(images), images[level]
             if not overlay:
                 return cv2.imencode(".png", image)[1].tobytes()
             try:
@@ -99,9 +102,11 @@ class Work:
             raise HTTPException(413, f"The files make over {most.files:,} slices in all.")
         return scans
 
-    def _prepare(self, uploads: list[bytes], scan: Scan) -> list[Slice]:
-        try:
-            return self._predictor.prepare_scan([uploads[file] for file in scan.files])
-        except BadImageError as error:
-            status = _STATUS.get(type(error), 422)
-            raise HTTPException(status, f"File {scan.files[0] + 1}: {error}.") from error
+
+@contextmanager
+def _naming(scan: Scan) -> Iterator[None]:
+    try:
+        yield
+    except BadImageError as error:
+        status = _STATUS.get(type(error), 422)
+        raise HTTPException(status, f"File {scan.files[0] + 1}: {error}.") from error

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Slice = dict[Preprocessing, np.ndarray]
 
-_MOST_FOREIGN_SHARE = 0.25
+MOST_FOREIGN_SHARE = 0.25
 
 
 def count_different(slices: Sequence[Slice]) -> int:
@@ -63,10 +63,13 @@ class Predictor:
 
     def prepare_scan(self, contents: Sequence[bytes]) -> list[Slice]:
         """For each slice of one scan's files, its tensor for each member. Raises BadImageError."""
-        slices = list(map(self._preprocess, decode_scan(contents)))
+        return self.prepare_slices(decode_scan(contents))
+
+    def prepare_slices(self, images: Sequence[np.ndarray]) -> list[Slice]:
+        slices = list(map(self._preprocess, images))
         objections = list(filter(None, map(self.objection, slices)))
         # A volume's outermost slices may lie beyond the levels that were trained on.
-        if len(objections) > _MOST_FOREIGN_SHARE * len(slices):
+        if len(objections) > MOST_FOREIGN_SHARE * len(slices):
             raise ForeignImageError(objections[0])
         return slices
 

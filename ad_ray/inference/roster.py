@@ -5,14 +5,15 @@ slices differ in few bits: a neighbouring slice, or one that was resized, is rec
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from ad_ray.data.similarity import Basis, Likeness, best_of_other_groups
+from ad_ray.data.similarity import Basis, Likeness, best_of_other_groups, probe_rows
 from ad_ray.data.studies import person_key
 from ad_ray.errors import UserError
 
@@ -32,6 +33,28 @@ def _hash_names(names: Iterable[str], basis: Basis) -> np.ndarray:
     salt = hashlib.sha256(basis.mean.tobytes()).digest()
     keys = (hashlib.blake2b(person_key(n).encode(), digest_size=8, key=salt) for n in names)
     return np.frombuffer(b"".join(key.digest() for key in keys), "<i8")
+
+
+def _views(thumbnails: np.ndarray, basis: Basis) -> Iterator[np.ndarray]:
+    """As given and mirrored; and each moved so that its mean slice lies on the training set's.
+
+    A shift of two pixels would otherwise hide a person.
+    """
+    shape = thumbnails.shape[1:]
+    trained = np.zeros(len(basis.varies), np.float32)
+    trained[basis.varies] = basis.mean
+    nothing_shared = Basis(np.ones_like(basis.varies), 0 * trained, trained[None][:0])
+    for view in (thumbnails, thumbnails[:, :, ::-1]):
+        yield view
+        mean = nothing_shared.individual(view[probe_rows(len(view))]).mean(axis=0)
+        try:
+            warp = cv2.findTransformECC(
+                trained.reshape(shape), mean.reshape(shape), np.eye(2, 3, dtype=np.float32)
+            )[1]
+        except cv2.error:  # The two have nothing in common.
+            continue
+        flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+        yield np.stack([cv2.warpAffine(one, warp, shape[::-1], flags=flags) for one in view])
 
 
 @dataclass(frozen=True)
@@ -55,6 +78,10 @@ class Roster:
         return np.isin(_hash_names(names, self.basis), self.names)
 
     def knows_slices(self, thumbnails: np.ndarray) -> np.ndarray:
+        """Of one cohort, which may as a whole be mirrored, or framed a little differently."""
+        return np.any([self._knows(view) for view in _views(thumbnails, self.basis)], axis=0)
+
+    def _knows(self, thumbnails: np.ndarray) -> np.ndarray:
         import faiss
 
         blocks = np.split(thumbnails, range(_ROWS_AT_ONCE, len(thumbnails), _ROWS_AT_ONCE))

@@ -1,9 +1,11 @@
 """Messages and progress bars, on standard error."""
 
 import os
+import sys
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from rich.console import Console
@@ -14,9 +16,16 @@ _SECONDS_BETWEEN_LOG_LINES = 20
 
 class ConsoleReporter:
     def __init__(self) -> None:
-        # A copy of the descriptor: while Ray runs, the original points at Ray's log.
-        stream = os.fdopen(os.dup(2), "w", errors="backslashreplace")
-        self.console = Console(file=stream, markup=False, emoji=False, highlight=False)
+        stream = sys.stderr
+        with suppress(AttributeError, OSError):  # A notebook's stream may have no descriptor.
+            if stream.fileno() == 2:
+                # A copy: while Ray runs, the original points at Ray's log.
+                stream = os.fdopen(os.dup(2), "w", errors="backslashreplace")
+                weakref.finalize(self, stream.close)
+        # Rich's own notebook output would need ipywidgets.
+        self.console = Console(
+            file=stream, markup=False, emoji=False, highlight=False, force_jupyter=False
+        )
 
     def say(self, text: str) -> None:
         self.console.print(text, soft_wrap=True)

@@ -53,7 +53,7 @@ def run_ensemble(
     facts = {key: value for key, value in first.metrics.items() if key not in _RESULTS}
     facts["overrides"] = list(dict.fromkeys(o for run in runs for o in run.metrics["overrides"]))
     check, roster = first.bundle.input_check, first.bundle.roster
-    assert check and roster  # Every release that keeps the logits also stores these.
+    assert check and roster  # A bundle with a roster also has a check.
     background = Background(facts, _read_json(first.path / "audit.json"), check, roster)
 
     with open_run_folder(out) as folder:
@@ -84,9 +84,10 @@ def _read_run(path: Location) -> _Run:
             f"{path} was trained under --protocol paper, so it has no predictions for unseen "
             "people to weigh it by. Train it without that option."
         )
-    if not (path / LOGITS_FILE).is_file():
+    missing = [name for name in (LOGITS_FILE, *AUDIT_FILES) if not (path / name).is_file()]
+    if missing := missing + ["roster in its model"] * (not bundle.roster):
         raise UserError(
-            f"{path} has no {LOGITS_FILE}. Repeat that run's command, which writes it without "
+            f"{path} has no {missing[0]}. Repeat that run's command, which writes it without "
             "training again."
         )
     return _Run(path, metrics, bundle, HeldOut.load(path))
@@ -109,7 +110,7 @@ def _require_comparable(first: _Run, other: _Run) -> None:
     elif not (same_groups("subject") and ours["label"].equals(theirs["label"])):
         problem = "have different people or labels in their data. Give both the same --labels"
     elif not same_groups("fold"):
-        problem = "have different folds. Give both the same --seed and --folds"
+        problem = "have different folds. Give both the same --seed and --folds, or --splits"
     else:
         return
     raise UserError(f"{first.path} and {other.path} {problem}.")

@@ -81,19 +81,22 @@ class Study:
         classes = ordered(labels)
         person, names = pd.factorize(images["subject"], sort=True)
         person_label = labels.map(classes.index).groupby(person).first().to_numpy()
+        used: list[str] | None
         if self.splits and self.protocol is Protocol.SUBJECT:
             given = [self.splits.fold_of[person_key(name)] for name in names]
             used = [name for name in self.splits.names if name in given]
             folds = np.array([used.index(name) for name in given])
-            return Cohort(classes, person, person_label, folds, self.seed, used).with_usable_folds()
-        if self.protocol is Protocol.SUBJECT:
-            require_enough_people(classes, person_label, self.folds)
-        folds = assign_folds(person_label, self.folds, self.seed)
-        cohort = Cohort(classes, person, person_label, folds, self.seed)
+        else:
+            if self.protocol is Protocol.SUBJECT:
+                require_enough_people(classes, person_label, self.folds)
+            folds, used = assign_folds(person_label, self.folds, self.seed), None
+        cohort = Cohort(classes, person, person_label, folds, self.seed, used)
         if self.shuffled:
             dealt = np.random.default_rng([self.seed, len(person)]).permutation(len(folds))
-            cohort = replace(cohort, person_label=person_label[dealt], person_fold=folds[dealt])
-        return cohort
+            # Our folds follow the labels, to stay stratified; the user's stay with their people.
+            folds = folds if used else folds[dealt]
+            cohort = replace(cohort, person_label=person_label[dealt], person_fold=folds)
+        return cohort.with_usable_folds()
 
 
 @dataclass(frozen=True, eq=False)

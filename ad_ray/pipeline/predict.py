@@ -1,6 +1,7 @@
 """Answers for files on disk."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import PurePath
@@ -20,7 +21,7 @@ Row = dict[str, Any]
 
 _OVERLAY_SUFFIX = ".grad-cam.png"
 _SLICES_AT_ONCE = 64
-_PAIRED = {".hdr": ".img", ".img": ".hdr"}
+_PAIRED = re.compile(r"(.*\.)(hdr|img)(\.gz)?", re.IGNORECASE)
 
 
 class Found(NamedTuple):
@@ -63,14 +64,7 @@ def find_scans(paths: Sequence[Location]) -> list[Found]:
 def _group(files: Sequence[Location]) -> dict[Location, Found]:
     folders: dict[Location, set[str]] = {}
     for file in files:
-        names = folders.setdefault(file.parent, set())
-        names.add(file.name)
-        for suffix, other in _PAIRED.items():  # Naming either file of a pair is enough.
-            if (
-                suffix in file.name
-                and (file.parent / other.join(file.name.rsplit(suffix, 1))).is_file()
-            ):
-                names.add(other.join(file.name.rsplit(suffix, 1)))
+        folders.setdefault(file.parent, set()).update([file.name, *_partner(file)])
 
     def as_found(folder: Location, scan: StoredScan) -> Found:
         place = folder if scan.path == "." else folder / scan.path
@@ -78,6 +72,16 @@ def _group(files: Sequence[Location]) -> dict[Location, Found]:
 
     scans = [as_found(f, scan) for f in folders for scan in take_inventory(f, sorted(folders[f]))]
     return {file: scan for scan in scans for file in scan.files}
+
+
+def _partner(file: Location) -> list[str]:
+    """The name of a pair's other file, if it is there: naming either is enough."""
+    if not (match := _PAIRED.fullmatch(file.name)):
+        return []
+    other = "img" if match[2].lower() == "hdr" else "hdr"
+    other = other.upper() if match[2].isupper() else other
+    names = (match[1] + other + packed for packed in (match[3] or "", "", ".gz"))
+    return list(islice((name for name in names if (file.parent / name).is_file()), 1))
 
 
 def predict_each(
@@ -130,9 +134,11 @@ def _as_row(
     written = []
     for scan in scans:
         images = decode_scan(scan.read())
+        # A series in the folder "." must not give hidden files.
+        title = PurePath(scan.place.name).stem[:48].lstrip(".") or "scan"
         for number, image in enumerate(images):
             picture = predictor.explain(image, answer.label)
-            stem = PurePath(scan.place.name).stem[:48] + f".{number:02d}" * (len(images) > 1)
+            stem = title + f".{number:02d}" * (len(images) > 1)
             # Named by content, so that no other slice's or model's picture is replaced.
             name = f"{stem}.{hashlib.sha256(picture).hexdigest()[:8]}{_OVERLAY_SUFFIX}"
             write_bytes(overlays / name, picture)
@@ -141,7 +147,8 @@ def _as_row(
 
 
 def _describe_input(row: Row) -> str:
-    return row.get("file") or f"one person, {len(row['files'])} files"
+    files = row.get("files") or [row["file"]]
+    return files[0] if len(files) == 1 else f"one person, {len(files)} files"
 
 
 def describe_answer(row: Row) -> str:

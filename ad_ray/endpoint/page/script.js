@@ -156,7 +156,7 @@ async function pictureOf({ files, plain, pictures, answer }, number, overlay) {
 
 async function showPicture(withMap = byId("show-map").checked) {
   const [mine, number] = [upload, shownSlice()];
-  say("file-name", mine.plain ? mine.files[number].name : `Slice ${number + 1} of ${mine.answer.slices}`);
+  say("file-name", mine.plain || mine.answer.slices === 1 ? mine.files[number].name : `Slice ${number + 1} of ${mine.answer.slices}`);
   say("map-note", withMap ? "Drawing the overlay…" : "");
   for (const overlay of withMap ? [false, true] : [false]) {
     const picture = await pictureOf(mine, number, overlay).catch((error) => error);

@@ -1,0 +1,40 @@
+"""The upload page, in Chromium."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from endpoint_helpers import endpoint
+from playwright.sync_api import expect, sync_playwright
+
+from ad_ray.inference.bundle import load_bundle
+from ad_ray.inference.predictor import Predictor
+
+expect.set_options(timeout=60_000)
+
+
+@contextmanager
+def chromium():
+    if not (path := next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)):
+        pytest.skip("needs Chromium")
+    offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[*offline, "--no-proxy-server"])
+
+
+@contextmanager
+def visit(browser, model, key=None, width=1280, route="/"):
+    with endpoint(Predictor(load_bundle(model)), key) as client:
+        page = browser.new_page(viewport={"width": width, "height": 800})
+        requests, errors, origin = [], [], str(client.base_url)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(origin + route)
+        yield page, client
+        assert all(url.removeprefix("blob:").startswith((origin, "data:")) for url in requests)
+        assert not errors and page.evaluate("window.ran") is None
+        page.close()
+
+
+def expect_an_overlay(page):
+    expect(page.get_by_alt_text("Grad-CAM overlay")).to_have_js_property("naturalHeight", 256)
