@@ -30,6 +30,14 @@ def _client() -> Any:
         raise StorageError("S3's endpoint must be a URL, with its http:// or https://.") from None
 
 
+def _transfer_errors() -> tuple[type[Exception], ...]:
+    from boto3.exceptions import Boto3Error
+    from botocore.exceptions import BotoCoreError
+    from urllib3.exceptions import HTTPError
+
+    return Boto3Error, BotoCoreError, HTTPError
+
+
 @dataclass(frozen=True)
 class S3Path:
     """The part of `pathlib.Path` that ad_ray uses. It holds no credentials."""
@@ -68,8 +76,14 @@ class S3Path:
     def _first_key(self, prefix: str) -> str | None:
         # Not a HEAD request, whose reply cannot tell a missing bucket from a missing key.
         with self._explained() as client:
-            listing = client.list_objects_v2(Bucket=self.bucket, Prefix=prefix, MaxKeys=1)
-        return next((entry["Key"] for entry in listing.get("Contents", ())), None)
+            return next(self._keys(client, prefix, page_size=1), None)
+
+    def _keys(self, client: Any, prefix: str, page_size: int = 1000) -> Iterator[str]:
+        """A page may be empty, and yet not the last."""
+        pages = client.get_paginator("list_objects_v2").paginate(
+            Bucket=self.bucket, Prefix=prefix, PaginationConfig={"PageSize": page_size}
+        )
+        return (entry["Key"] for page in pages for entry in page.get("Contents", ()))
 
     def is_file(self) -> bool:
         return self._first_key(self.key) == self.key
@@ -83,15 +97,11 @@ class S3Path:
     def walk(self) -> Iterator[str]:
         """The relative paths of all files below this folder."""
         with self._explained() as client:
-            pages = client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=self.bucket, Prefix=self._prefix):
-                keys = (entry["Key"] for entry in page.get("Contents", ()))
-                # Consoles make an empty object for each folder.
-                yield from (k.removeprefix(self._prefix) for k in keys if not k.endswith("/"))
+            keys = self._keys(client, self._prefix)
+            # Consoles make an empty object for each folder.
+            yield from (key.removeprefix(self._prefix) for key in keys if not key.endswith("/"))
 
     def read_bytes(self, most: int | None = None) -> bytes:
-        from botocore.exceptions import BotoCoreError
-
         attempts = _ATTEMPTS
         with self._explained() as client:
             while True:
@@ -100,7 +110,9 @@ class S3Path:
                     return reply["Body"].read(
                         most if reply["ContentLength"] > (most or 0) else None
                     )
-                except BotoCoreError:  # boto3 retries a request, but not a body that breaks off.
+                except (
+                    _transfer_errors()
+                ):  # boto3 retries a request, but not a body that breaks off.
                     if not (attempts := attempts - 1):
                         raise
                 finally:
@@ -126,7 +138,7 @@ class S3Path:
 
     @contextmanager
     def _explained(self) -> Iterator[Any]:
-        from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
+        from botocore.exceptions import ClientError, HTTPClientError
 
         try:
             yield _client()
@@ -142,7 +154,7 @@ class S3Path:
             refused = error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 401, 403)
             advice = " Check the credentials, and what they may do there." * refused
             raise StorageError(f"S3 answered {code} for {self}.{advice}") from None
-        except BotoCoreError as error:
+        except _transfer_errors() as error:
             cause = " ".join(str(error).split())[:200]
             if type(error) is HTTPClientError:  # It quotes the header that could not be sent.
                 cause = "the request cannot be sent. A credential may end in a line break."

@@ -99,6 +99,25 @@ def test_throttling_and_a_body_that_breaks_off_are_retried(s3):
             assert read(file) == b"whole"
 
 
+def test_an_empty_page_does_not_end_a_listing(s3):
+    more = "<IsTruncated>true</IsTruncated><NextContinuationToken>1</NextContinuationToken>"
+    pages = more, "<Contents><Key>file</Key></Contents>"
+    replies = [(200, f"<ListBucketResult>{p}</ListBucketResult>".encode(), 0) for p in pages]
+    with scripted_s3(replies) as file:
+        assert file.is_file()
+
+
+def test_a_lease_outlives_a_lost_reply(s3):
+    lease = lock._Lease(locate("s3://bucket/lost-reply/.lock"))
+    lease._write(IfNoneMatch="*")
+    before = lease._etag
+    lease._write(IfMatch=before)
+    lease._write(IfMatch=before)  # As if it had not heard of its last write.
+    lease._write(IfMatch=lease._etag)
+    with pytest.raises(FileExistsError):
+        lock._Lease(locate("s3://bucket/lost-reply/.lock"))._write(IfMatch=before)
+
+
 def test_refused_credentials_are_named_but_not_repeated(s3):
     body = b"<Error><Code>InvalidAccessKeyId</Code><Message>test-key-id</Message></Error>"
     with scripted_s3([(403, body, 0)]) as file, pytest.raises(StorageError) as caught:

@@ -77,7 +77,8 @@ def read_source(root: Location, table: Location | None, needs_labels: bool = Tru
         raise UserError(f"{root / unread.path}: {unread.problem}.")
     images = _frame(found.scans, named=found.people_from != "pixels")
     if (
-        "subject" in images
+        needs_labels  # An audit reports them instead.
+        and "subject" in images
         and (pair := first_disagreement(images, "digest", "subject")) is not None
     ):
         raise UserError(

@@ -8,21 +8,29 @@ import ray
 from ray import data
 
 from ad_ray.data.cache import Shard, ShardResult, preprocess_shard
+from ad_ray.data.preprocess import PIXELS_VERSION
 from ad_ray.errors import StorageError
 from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import require_visible
+
+
+def require_same_pixels(drivers: int) -> None:
+    """Called on a worker, whose pixels the driver will cache as its own version's."""
+    if drivers != PIXELS_VERSION:
+        raise StorageError("A worker's node has another release of ad-ray; install one on all.")
 
 
 def preprocess_shards(
     shards: Sequence[Shard], settings: Sequence[Preprocessing]
 ) -> Iterator[tuple[Shard, ShardResult]]:
     """In the order in which they finish."""
-    shard_refs = [ray.put(shard) for shard in shards]
+    shard_refs, version = [ray.put(shard) for shard in shards], PIXELS_VERSION
 
     def preprocess_row(row: dict[str, Any]) -> dict[str, Any]:
         cv2.setNumThreads(1)  # Ray already runs a task on each core.
         try:
             shard = ray.get(shard_refs[row["id"]])
+            require_same_pixels(version)
             require_visible(shard.root)  # This node may have joined since the check.
             result = preprocess_shard(shard, settings)
         except StorageError as error:

@@ -98,7 +98,9 @@ def _on_disk(logs: Location) -> Iterator[Path]:
             yield Path(folder)
         finally:
             with suppress(UserError, OSError):  # Losing logs must not hide the job's own outcome.
-                (logs / "driver.log").put((Path(folder) / "driver.log").read_bytes())
+                stored = logs / "driver.log"
+                earlier = stored.read_bytes() if stored.is_file() else b""
+                stored.put(earlier + (Path(folder) / "driver.log").read_bytes())
 
 
 @contextmanager
@@ -108,6 +110,11 @@ def _joined(address: str) -> Iterator[None]:
     if _is_connected():  # A notebook's own Ray is used, and left running.
         yield
         return
+    if address.startswith(("ray://", "http://", "https://")):
+        raise UserError(
+            f"{address} is for Ray's client or its jobs. Give the head's HOST:PORT from one of the "
+            "cluster's nodes, or use `ray job submit`."
+        )
     try:
         ray.init(address)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
@@ -132,6 +139,9 @@ def _embedded(logs: Path, environment: Mapping[str, str]) -> Iterator[None]:
         )
 
         import ray  # Only now: Ray reads some of its switches on import.
+        import torch
+
+        gpus = None if torch.cuda.is_available() else 0  # Ray counts Apple's too, and any driver's.
 
         stack.callback(_stop, set(psutil.Process().children(recursive=True)), scratch, logs)
         # Even with the dashboard and usage reports off, the API server process asks the cloud
@@ -140,7 +150,7 @@ def _embedded(logs: Path, environment: Mapping[str, str]) -> Iterator[None]:
             patch("ray._private.node.Node.start_api_server"),
             patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         ):
-            ray.init("local", include_dashboard=False, _temp_dir=str(scratch))
+            ray.init("local", num_gpus=gpus, include_dashboard=False, _temp_dir=str(scratch))
         yield
 
 

@@ -49,12 +49,11 @@ def _application(arguments: Arguments, bundle: Bundle, **options: Any) -> serve.
         max_ongoing_requests=PROXY_LIMITS.requests,
         max_queued_requests=PROXY_LIMITS.requests,
         backpressure_config=BackpressureConfig(status_code=429, retry_after_s=1),
-        max_surge_percent=100,
         health_check_period_s=1,
         logging_config=_QUIET,
         deployment_actors=[totals_actor()],
         # Half of what a replica uses, so that its successor fits beside it during a rollout.
-        **{"ray_actor_options": {"num_cpus": 0.5}, **options},
+        **{"ray_actor_options": {"num_cpus": 0.5}, "max_surge_percent": 100, **options},
     )
     return deployment.bind(Blueprint(arguments, graphs, bundle.id, key_from_environment()))
 
@@ -72,13 +71,18 @@ def deploy(model: str, bundle: Bundle, replicas: int | None, cluster: Cluster) -
     def share(count: int) -> float:
         return math.floor(100 / math.ceil(2 * replicas / count)) / 100 if count else 0
 
+    # Ray would pack shares onto one GPU, so several take a whole one each, and roll out in turn.
+    takes_a_gpu = 1 < replicas <= cluster.gpus
     actor = {
         "num_cpus": share(cluster.cpus),
-        "num_gpus": share(cluster.gpus),
+        "num_gpus": 1 if takes_a_gpu else share(cluster.gpus),
         # Behind HAProxy a replica would run the proxy's gate too, ahead of its own metrics.
         "runtime_env": {"env_vars": {_PROXY_HOOK: ""}},
     }
-    app = _application(arguments, bundle, num_replicas=replicas, ray_actor_options=actor)
+    surge = 0 if takes_a_gpu else 100
+    app = _application(
+        arguments, bundle, num_replicas=replicas, ray_actor_options=actor, max_surge_percent=surge
+    )
     try:
         serve.run(app, name=APP_NAME)
     except RuntimeError as error:
@@ -90,7 +94,7 @@ def deploy(model: str, bundle: Bundle, replicas: int | None, cluster: Cluster) -
 @contextmanager
 def serve_running(host: str, port: int, cluster: Cluster) -> Iterator[None]:
     # Serve keeps the address that it was first given, which may be a public one.
-    if not cluster.embedded and serve.status().proxies:
+    if not cluster.embedded and ((status := serve.status()).proxies or status.applications):
         raise UserError(
             "This cluster already runs Ray Serve, so --port cannot be honoured. "
             "Add the model to its Serve config instead; see serve_configs/."
@@ -106,4 +110,6 @@ def serve_running(host: str, port: int, cluster: Cluster) -> Iterator[None]:
         yield
     finally:
         if not cluster.embedded:
-            serve.shutdown()
+            serve.delete(APP_NAME)
+            if not serve.status().applications:  # Others may have deployed theirs since.
+                serve.shutdown()

@@ -57,7 +57,7 @@ def train(
     # Ray Train wants a folder, but keeps nothing of ours in it, so it need not be shared.
     with tempfile.TemporaryDirectory(prefix="ad-ray-fit-") as folder:
         progress_key = f"ad-ray-progress-{uuid.uuid4().hex}"
-        private = PrivateTorchConfig(meeting_file=Path(folder) / "meeting")
+        private: Any = PrivateTorchConfig(meeting_file=Path(folder) / "meeting")
         trainer = EmbeddableTrainer(
             _work,
             train_loop_config={"jobs": ray.put(jobs), "record": record, "progress": progress_key},
@@ -69,7 +69,10 @@ def train(
                 storage_path=folder,
                 storage_filesystem=LocalFileSystem(),
                 # It tries for a minute at a time to start its workers, and by default for ever.
-                failure_config=FailureConfig(controller_failure_limit=MOST_MINUTES_TO_WAIT),
+                failure_config=FailureConfig(
+                    controller_failure_limit=MOST_MINUTES_TO_WAIT,
+                    max_preemption_failures=0,  # Its own restart would repeat finished folds.
+                ),
                 worker_runtime_env={"env_vars": _KEEP_FREED_MEMORY},
             ),
         )
@@ -120,6 +123,8 @@ def _explain(error: TrainingFailedError) -> Exception:
     for cause in causes:
         if isinstance(cause, UserError | OSError):
             return cause
+        if isinstance(cause, torch.OutOfMemoryError):
+            return UserError("The GPU is out of memory; give --set batch_size a lower value.")
     first_line = f"{type(causes[0]).__name__}: {causes[0]}".splitlines()[0]
     # A lost worker's colleagues fail in many ways, so any other failure may be one.
     return LostWorkerError(

@@ -38,17 +38,24 @@ class _Lease:
     """S3 has no locks, so the holder keeps rewriting an object. One that stops changing is free."""
 
     def __init__(self, file: S3Path) -> None:
-        self._file, self._etag = file, ""
+        self._file, self._etag, self._owner = file, "", uuid.uuid4().bytes
         self._released = threading.Event()
         self._renewing = threading.Thread(target=self._renew, daemon=True)
 
     def _write(self, **condition: str) -> None:
-        self._etag = self._file.put(uuid.uuid4().hex.encode(), **condition)
+        try:
+            self._etag = self._file.put(self._owner + uuid.uuid4().bytes, **condition)
+        except FileExistsError:
+            # When a write lands but its reply is lost, the next one fails against our own.
+            etag = self._file.etag()
+            if not self._file.read_bytes().startswith(self._owner):
+                raise
+            self._etag = etag
 
     def acquire(self) -> None:
         try:
             self._write(IfNoneMatch="*")
-        except FileExistsError:
+        except (FileExistsError, FileNotFoundError):
             try:
                 self._write(IfMatch=self._watch())
             except FileNotFoundError:  # Its holder has just finished.

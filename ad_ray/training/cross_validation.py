@@ -43,6 +43,7 @@ class Bench:
 
     def __init__(self, device: torch.device) -> None:
         torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = False  # Scores must be those that serving would give.
         self._device, self._team = device, Team.current()
         self._resident: Resident | None = None
         self._images: np.ndarray | None = None

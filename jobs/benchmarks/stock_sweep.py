@@ -71,7 +71,7 @@ def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]
         EmbeddableTrainer(
             work,
             train_loop_config=config,
-            torch_config=PrivateTorchConfig(),
+            torch_config=PrivateTorchConfig(),  # type: ignore[arg-type]
             datasets={"train": dataset},
             scaling_config=ScalingConfig(num_workers=1, use_gpu=on_gpu, resources_per_worker=each),
             run_config=RunConfig(storage_path=str(out / "train"), name=config["imbalance"]),

@@ -58,7 +58,7 @@ def main(work: Work) -> None:
 
     EmbeddableTrainer(
         loop,
-        torch_config=PrivateTorchConfig(),
+        torch_config=PrivateTorchConfig(),  # type: ignore[arg-type]
         datasets={name: dataset(name) for name in ("training", "validation")},
         scaling_config=ScalingConfig(
             num_workers=1,
