@@ -8,6 +8,7 @@ from helpers import recipe, tensor_for
 from torch._subclasses.fake_tensor import FakeTensorMode
 from training_helpers import COHORT, IMAGES, held_out_auc, needs_gpu, quick, size, train
 
+from ad_ray.models.layers import MapDropout
 from ad_ray.models.registry import build_network, to_input
 from ad_ray.recipes.loading import builtin_names
 from ad_ray.training import augment as augmentation
@@ -82,6 +83,35 @@ def test_the_gpu_path_learns(name, tmp_path):
 def test_a_long_run_on_a_cpu_learns_in_bf16(tmp_path, monkeypatch):
     monkeypatch.setattr("ad_ray.training.loop.bf16_repays", lambda *_: True)
     assert held_out_auc(train(quick("light-cnn"), tmp_path)) > 0.9
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_every_step_draws_new_dropout(device):
+    chosen = recipe("cnn32")
+    images = torch.from_numpy(tensor_for(IMAGES, chosen.preprocessing)).to(device)
+    labels, network = (
+        torch.as_tensor(COHORT.label, device=device),
+        build_network(chosen, 2).to(device),
+    )
+    optimizer, loss = build_optimizer(chosen, network), STRATEGIES["none"].loss_for(labels, 2)
+    set_rate(optimizer, 0)
+    step, losses = Step(chosen, network, optimizer, loss, images, labels, Team()), set()
+    run = GraphedStep(step) if device == "cuda" else step
+    for _ in range(8):
+        step.loss_sum.zero_()
+        run(torch.arange(chosen.batch_size, device=device))
+        losses.add(step.loss_sum.item())
+    assert len(losses) == 8
+
+
+def test_map_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    layer, maps = MapDropout(0.25), torch.ones(64, 8, 16, 16, requires_grad=True)
+    dropped = layer(maps)
+    assert (dropped == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+    assert torch.equal(torch.autograd.grad(dropped.sum(), maps)[0], dropped)
+    assert torch.equal(layer.eval()(maps), maps)
 
 
 def test_augmentation_differs_by_image_and_keeps_the_brain():

@@ -30,6 +30,16 @@ class Flatten(nn.Module):
         return maps.movedim(1, -1).flatten(1)
 
 
+class MapDropout(nn.Dropout):
+    """On a CPU, drawing uniform numbers takes a third of the time of PyTorch's own dropout."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.is_cuda or not (self.training and self.p):
+            return super().forward(maps)
+        kept = torch.rand_like(maps, dtype=torch.float32).ge_(self.p).div_(1 - self.p)
+        return maps * kept.to(maps.dtype)
+
+
 class FeatureMap(nn.Identity):
     """Marks the convolutional map that Grad-CAM reads.
 

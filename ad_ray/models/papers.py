@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from ad_ray.models.layers import FeatureMap, Flatten
+from ad_ray.models.layers import FeatureMap, Flatten, MapDropout
 
 
 def _keras_initialised(*layers: nn.Module) -> nn.Sequential:
@@ -26,7 +26,7 @@ def cnn32(classes: int, height: int, width: int, dropout: float, map_dropout: fl
         marker = [FeatureMap(first=4.5, stride=4)] * (outputs == 32)
         # Pooling before the ReLU gives the same values for a quarter of the work.
         layers += [nn.Conv2d(inputs, outputs, 3), nn.MaxPool2d(2), nn.ReLU(), *marker]
-        layers += [nn.Dropout(map_dropout)]
+        layers += [MapDropout(map_dropout)]
         height, width = max(0, height - 2) // 2, max(0, width - 2) // 2
     return _keras_initialised(*layers, *_dense_head(64 * height * width, 130, classes, dropout))
 
@@ -38,7 +38,7 @@ def light_cnn(
     for inputs, outputs in ((1, 32), (32, 64)):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
         layers += [nn.Conv2d(outputs, outputs, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()]
-        layers += [nn.Dropout(map_dropout)]
+        layers += [MapDropout(map_dropout)]
     head = _dense_head(64 * (height // 4) * (width // 4), 128, classes, dropout)
     return _keras_initialised(*layers, FeatureMap(), *head)
 
@@ -46,7 +46,7 @@ def light_cnn(
 def tinynet(classes: int, height: int, width: int, dropout: float, map_dropout: float) -> nn.Module:
     return _keras_initialised(
         *(nn.Conv2d(1, 32, 2), nn.ReLU(inplace=True), nn.Conv2d(32, 32, 2), nn.ReLU(inplace=True)),
-        *(FeatureMap(first=1, stride=1), nn.Dropout(map_dropout), Flatten()),
+        *(FeatureMap(first=1, stride=1), MapDropout(map_dropout), Flatten()),
         nn.Linear(32 * (height - 2) * (width - 2), classes),
     )
 

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from ad_ray.models.layers import FeatureMap
+from ad_ray.models.layers import FeatureMap, MapDropout
 from ad_ray.models.tissue import RelativeBrightness
 
 # Input channels, output channels, kernel size, stride.
@@ -16,6 +16,6 @@ def small_cnn(
     for inputs, outputs, kernel, stride in _BLOCKS:
         layers += [nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)]
         layers += [nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-    layers += [FeatureMap(first=0, stride=8), nn.Dropout(map_dropout)]
+    layers += [FeatureMap(first=0, stride=8), MapDropout(map_dropout)]
     pooling = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(dropout)]
     return nn.Sequential(*layers, *pooling, nn.Linear(_BLOCKS[-1][1], classes))
