@@ -1,5 +1,7 @@
 """Members' logits to calibrated probabilities, a set of plausible classes and a decision."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from pydantic import Field
 from scipy.optimize import minimize
@@ -15,6 +17,8 @@ _LEAST_LOG_PROBABILITY = -12
 # Standard deviations of the priors. A few hundred people tell similar members apart poorly, so
 # weights are drawn towards each other; the other two only keep a perfect fit finite.
 _WEIGHT_SPREAD, _TOTAL_WEIGHT, _BIAS = 0.25, 5.0, 3.0
+# Times the root of the number of people: about one standard error of the likelihood's slope.
+_HURDLE = 0.5
 
 
 class Pooling(Strict):
@@ -52,10 +56,17 @@ class Calibration(Pooling):
 
 
 def fit_calibration(
-    logits: np.ndarray, label: np.ndarray, person: np.ndarray, voters: list[int]
+    logits: np.ndarray,
+    label: np.ndarray,
+    person: np.ndarray,
+    voters: list[int],
+    challengers: Sequence[int] = (),
 ) -> Calibration:
-    """From out-of-fold logits. Each person counts once, however many rows they have."""
-    logits = logits[voters]
+    """From out-of-fold logits. Each person counts once, however many rows they have.
+
+    A voter among `challengers` gets weight only for what it adds to the others beyond noise.
+    """
+    logits, challenges = logits[voters], np.isin(voters, challengers)
     _, first, person, rows = np.unique(
         person, return_index=True, return_inverse=True, return_counts=True
     )
@@ -64,11 +75,11 @@ def fit_calibration(
     group = assign_folds(label[first], _INNER_FOLDS, seed=0)[person]
     unseen = np.empty(logits.shape[1:])
     for held in (group == number for number in np.unique(group)):
-        pooling = _fit_pooling(logits[:, ~held], label[~held], share[~held])
+        pooling = _fit_pooling(logits[:, ~held], label[~held], share[~held], challenges)
         unseen[held] = pooling.probabilities(logits[:, held])
     classes = range(logits.shape[2])
     return Calibration(
-        **_fit_pooling(logits, label, share).model_dump(),
+        **_fit_pooling(logits, label, share, challenges).model_dump(),
         voters=voters,
         plausible_from=[_lower_limit(unseen[label == c, c], share[label == c]) for c in classes],
         prevalence=(np.bincount(label[first], minlength=len(classes)) / len(first)).tolist(),
@@ -79,7 +90,9 @@ def _evidence(logits: np.ndarray) -> np.ndarray:
     return np.maximum(log_softmax(logits.astype(np.float64), axis=2), _LEAST_LOG_PROBABILITY)
 
 
-def _fit_pooling(logits: np.ndarray, label: np.ndarray, share: np.ndarray) -> Pooling:
+def _fit_pooling(
+    logits: np.ndarray, label: np.ndarray, share: np.ndarray, challenges: np.ndarray
+) -> Pooling:
     members, _, classes = logits.shape
     evidence = _evidence(logits)
     evidence -= evidence.mean(axis=2, keepdims=True)
@@ -90,14 +103,17 @@ def _fit_pooling(logits: np.ndarray, label: np.ndarray, share: np.ndarray) -> Po
     evidence /= scale[:, None, None]
     truth = np.eye(classes)[label] * share[:, None]
     prior = np.eye(members + classes) / _BIAS**2
-    prior[:members, :members] = (np.eye(members) - 1 / members) / _WEIGHT_SPREAD**2
+    peers = challenges[:, None] == challenges
+    prior[:members, :members] = (np.eye(members) - peers / peers.sum(axis=0)) / _WEIGHT_SPREAD**2
     prior[:members, :members] += 1 / _TOTAL_WEIGHT**2
+    hurdle = np.concatenate([challenges * _HURDLE * np.sqrt(share.sum()), np.zeros(classes)])
 
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         log_p = log_softmax(np.tensordot(values[:members], evidence, 1) + values[members:], axis=1)
         excess = np.exp(log_p) * share[:, None] - truth
         gradient = np.concatenate([np.tensordot(evidence, excess, 2), excess.sum(axis=0)])
-        return values @ prior @ values / 2 - (truth * log_p).sum(), gradient + prior @ values
+        penalty = values @ prior @ values / 2 + hurdle @ values
+        return penalty - (truth * log_p).sum(), gradient + prior @ values + hurdle
 
     bounds = [(0, None)] * members + [(None, None)] * classes
     values = minimize(loss_and_gradient, np.zeros(len(prior)), jac=True, bounds=bounds).x

@@ -19,6 +19,7 @@ _OUTPUTS = (
     *("report.html", "model", "checkpoints", "logs/ray", "phantoms"),
     *("runs", "reproduction.csv", "reproduction.svg", "held-out.safetensors"),
     *("trials", "trials.csv", "winner.toml", "figures", "left-out.csv", "duplicates.csv"),
+    "trained-on.csv",
 )
 _LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ad_ray.inference.predictor import MOST_FOREIGN_SHARE
+
 _NOTABLE_SHARE = 0.01
 
 
@@ -34,6 +36,8 @@ def _on_unseen_people(metrics: dict[str, Any]) -> str:
     people, baseline = metrics["subject"], metrics["baseline"]
     low, high = people["intervals"]["auc"]
     judgement = "better than chance" if low > 0.5 else "not shown to be better than chance"
+    if metrics.get("foreign_share", 0) > MOST_FOREIGN_SHARE:
+        judgement = "not to be relied on"
     who = "synthetic phantoms" if metrics["synthetic"] else "people"
     return (
         f"On {people['count']:,} {who} that the models never saw, the AUC "
