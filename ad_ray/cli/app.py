@@ -1,5 +1,7 @@
 """The `ad-ray` command."""
 
+import atexit
+import gc
 import json
 import shlex
 import signal
@@ -298,6 +300,9 @@ def main(*command: str) -> None:
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The libraries make a million lasting objects, which each collection and the exit would walk.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app([*command, *sys.argv[1:]], prog_name="ad-ray")
     except UserError as error:

@@ -12,6 +12,7 @@ from typing import Any
 
 import ray
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 
 
 @dataclass
@@ -28,6 +29,16 @@ class PrivateTorchConfig(BackendConfig):
     @property
     def backend_cls(self) -> type[Backend]:
         return _PrivateBackend
+
+
+class NoScaling(FixedScalingPolicy):
+    """Starts no actor to ask an autoscaler that one machine does not have."""
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
 
 
 class _PrivateBackend(Backend):

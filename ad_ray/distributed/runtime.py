@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import (
     ExitStack,
@@ -171,12 +172,22 @@ def _stop(not_ours: set[psutil.Process], scratch: Path, logs: Path) -> None:
         with patch("ray._private.node.Node.kill_all_processes", kill):
             ray.shutdown()
         kill()  # It may not have started far enough to stop anything.
-        psutil.wait_procs(ours, timeout=2)
+        deadline = time.monotonic() + 2
+        while any(map(_is_alive, ours)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        psutil.wait_procs(ours, timeout=0)
         shutil.rmtree(logs / "ray", ignore_errors=True)
         with suppress(OSError):  # Losing logs must not hide the job's own outcome.
             shutil.copytree(scratch / "session_latest" / "logs", logs / "ray")
     finally:
         _handle(signal.SIGINT, interrupt)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """An orphan's remains are the system's to clear, which can take it seconds."""
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @contextmanager

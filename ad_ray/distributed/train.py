@@ -16,6 +16,7 @@ import torch
 from pyarrow.fs import LocalFileSystem
 from ray.experimental import internal_kv
 from ray.train.torch import TorchConfig, get_device
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.exceptions import TrainingFailedError
@@ -23,7 +24,7 @@ from ray.train.v2.torch.torch_trainer import TorchTrainer
 
 from ad_ray.distributed.capacity import Crew
 from ad_ray.distributed.hiring import MOST_MINUTES_TO_WAIT
-from ad_ray.distributed.private_backend import PrivateTorchConfig
+from ad_ray.distributed.private_backend import NoScaling, PrivateTorchConfig
 from ad_ray.errors import LostWorkerError, UserError
 from ad_ray.storage import Location, require_visible
 from ad_ray.training.cross_validation import Job, OnProgress, cross_validate
@@ -50,6 +51,15 @@ class EmbeddableTrainer(TorchTrainer):
         return [c for c in callbacks if not isinstance(c, PlacementGroupCleanerCallback)]
 
 
+class _LeanTrainer(EmbeddableTrainer):
+    """For one machine, and no Ray data sets: each actor that is left out takes seconds to start."""
+
+    def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+        callbacks = [c for c in arguments["callbacks"] if not isinstance(c, DatasetsCallback)]
+        arguments |= {"callbacks": callbacks, "scaling_policy": NoScaling(self.scaling_config)}
+        return super()._initialize_and_run_controller(**arguments)
+
+
 def train(
     jobs: Sequence[Job], record: Location, embedded: bool, crew: Crew, on_progress: OnProgress
 ) -> None:
@@ -58,7 +68,7 @@ def train(
     with tempfile.TemporaryDirectory(prefix="ad-ray-fit-") as folder:
         progress_key = f"ad-ray-progress-{uuid.uuid4().hex}"
         private: Any = PrivateTorchConfig(meeting_file=Path(folder) / "meeting")
-        trainer = EmbeddableTrainer(
+        trainer = (_LeanTrainer if embedded else EmbeddableTrainer)(
             _work,
             train_loop_config={"jobs": ray.put(jobs), "record": record, "progress": progress_key},
             torch_config=private if embedded else TorchConfig(),
@@ -85,7 +95,6 @@ def train(
 
 def _work(config: dict[str, Any]) -> None:
     require_visible(config["record"])
-    torch.set_num_threads(int(ray.get_runtime_context().get_assigned_resources()["CPU"]))
     written_at = -math.inf
     leads = Team.current().leads
 
@@ -96,7 +105,8 @@ def _work(config: dict[str, Any]) -> None:
             internal_kv._internal_kv_put(config["progress"], json.dumps(progress))
             written_at = time.monotonic()
 
-    cross_validate(ray.get(config["jobs"]), get_device(), publish)
+    threads = int(ray.get_runtime_context().get_assigned_resources()["CPU"])
+    cross_validate(ray.get(config["jobs"]), get_device(), publish, threads)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from ray import tune
-from threadpoolctl import threadpool_limits
 
 from ad_ray.distributed.capacity import Cluster, Crew
 from ad_ray.distributed.hiring import too_small
@@ -35,9 +34,7 @@ class TrialActor(tune.Trainable):
     def setup(self, config: dict[str, Any], setting: Setting) -> None:  # type: ignore[override]
         self.setting, self.fold_scores = setting, list[float]()
         self.is_suspect = False
-        threadpool_limits(setting.crew.cpus)
-        torch.set_num_threads(setting.crew.cpus)
-        self.bench = Bench(torch.device("cuda" if setting.crew.gpus else "cpu"))
+        self.bench = Bench(torch.device("cuda" if setting.crew.gpus else "cpu"), setting.crew.cpus)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.fold_scores = []

@@ -16,6 +16,7 @@ from ad_ray.pipeline.audit import Scope, audit_source
 from ad_ray.pipeline.held_out import LOGITS_FILE
 from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
+from ad_ray.pipeline.portrait import portray
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.reproduction_table import COLUMNS, Row, Table, control_row
 from ad_ray.pipeline.results import write_results
@@ -99,7 +100,8 @@ def _train_paper(
         failures.append(str(error))
     for plan in possible:
         if not plan.unfinished(plan.recipes[0]):
-            workshop.reporter.say(f"{plan.folder.path.name}: {write_results(plan, workshop)}")
+            verdict = write_results(plan, workshop, portray(plan, workshop))
+            workshop.reporter.say(f"{plan.folder.path.name}: {verdict}")
     return failures
 
 

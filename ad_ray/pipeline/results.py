@@ -3,17 +3,13 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.evaluation.summary import describe_scoring
-from ad_ray.inference.input_check import InputCheck
-from ad_ray.inference.roster import Roster
 from ad_ray.models.registry import fixed_features_key
-from ad_ray.pipeline.audit import PIECE, PIXEL_NAME, Audit
 from ad_ray.pipeline.collect import collect_held_out
-from ad_ray.pipeline.illustrations import illustrate
+from ad_ray.pipeline.gallery import galleries
 from ad_ray.pipeline.plan import Plan
+from ad_ray.pipeline.portrait import Portrait
 from ad_ray.pipeline.presentation import Presentation
 from ad_ray.pipeline.publish import Background, Trained, publish
 from ad_ray.pipeline.workshop import Workshop
@@ -27,7 +23,9 @@ def small_classes(plan: Plan) -> dict[str, int]:
     return {name: count for name, count in counts if count < plan.study.folds}
 
 
-def write_results(plan: Plan, workshop: Workshop, sweep: dict[str, Any] | None = None) -> str:
+def write_results(
+    plan: Plan, workshop: Workshop, portrait: Portrait, sweep: dict[str, Any] | None = None
+) -> str:
     """Returns the verdict."""
     results = {r: [files.load_result() for files in plan.files(r)] for r in plan.recipes}
     held_out = collect_held_out(plan, workshop, results)
@@ -35,11 +33,12 @@ def write_results(plan: Plan, workshop: Workshop, sweep: dict[str, Any] | None =
         Trained(recipe, _bundled(recipe, folds), [fold.history.without_times for fold in folds])
         for recipe, folds in results.items()
     ]
-    check = InputCheck.fit(workshop.tensor(THUMBNAIL), plan.cohort.person)
     audit = workshop.audit.summary
     facts = _describe(plan, audit["synthetic"])
-    background = Background(facts, audit, check.to_bytes(), _roster(workshop.audit), sweep)
-    illustrations = illustrate(plan, workshop, held_out, results)
+    background = Background(facts, audit, portrait.input_check, portrait.roster, sweep)
+    illustrations = portrait.illustrations._replace(
+        galleries=galleries(plan, workshop, held_out, results)
+    )
     presentation = Presentation(workshop.command, workshop.source, illustrations)
     return publish(plan.folder.path, members, held_out, background, presentation)
 
@@ -50,14 +49,6 @@ def _bundled(recipe: Recipe, folds: list[FoldResult]) -> list[bytes]:
     if fixed_features_key(recipe):
         others = [{k: t for k, t in own.items() if k.startswith("head.")} for own in others]
     return list(map(serialize, (first, *others)))
-
-
-def _roster(audit: Audit) -> bytes:
-    """Whoever a table of folds leaves out can later be evaluated on."""
-    images = audit.images
-    used = images["left_out"].isin(["", PIECE]).to_numpy()
-    names = {name for name in images["subject"][used] if not name.startswith(PIXEL_NAME)}
-    return Roster.fit(audit.likeness, pd.factorize(images["subject"])[0], used, names).to_bytes()
 
 
 def _describe(plan: Plan, synthetic: bool) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The main job: audit, folds, training, then the results. `run` and `train` share it."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from ad_ray.data.classes import apply_task, require_two_classes
 from ad_ray.data.manifest import Source
@@ -10,6 +11,7 @@ from ad_ray.models.pretrained import Pretrained
 from ad_ray.pipeline.audit import Scope, audit_source
 from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.plan import Study, describe_recipes
+from ad_ray.pipeline.portrait import portray
 from ad_ray.pipeline.publish import small_class_notes
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.results import small_classes, write_results
@@ -72,8 +74,10 @@ def run_study_in(
         workshop.claim(plan)
         for note in small_class_notes(small_classes(plan)):
             reporter.say(note)
-        workshop.train([plan], cluster, crew)
-    reporter.say(write_results(plan, workshop))
+        with ThreadPoolExecutor(1) as meanwhile:
+            portrait = meanwhile.submit(portray, plan, workshop)
+            workshop.train([plan], cluster, crew)
+    reporter.say(write_results(plan, workshop, portrait.result()))
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
 
 

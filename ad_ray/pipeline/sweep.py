@@ -1,6 +1,7 @@
 """`sweep`: many variants of a recipe on the same folds, ranked on people who are never scored."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from ad_ray.evaluation.arena import Arena
 from ad_ray.pipeline.audit import Scope, audit_source
 from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
+from ad_ray.pipeline.portrait import portray
 from ad_ray.pipeline.publish import small_class_notes
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.results import small_classes
@@ -101,10 +103,12 @@ def run_sweep(
             for note in notes + small_class_notes(small_classes(plan)):
                 reporter.say(note)
             search = Search(space, variants.at, folder.path / "trials" / "trials.json", study.seed)
-            if search.left:
-                cluster = Cluster.current(cluster.embedded)
-                _run(search, plan, workshop, cluster, _trial_crew(crew, recipes), parallel)
-        reporter.say(write_sweep(search, plan, workshop, notes))
+            with ThreadPoolExecutor(1) as meanwhile:
+                portrait = meanwhile.submit(portray, plan, workshop)
+                if search.left:
+                    cluster = Cluster.current(cluster.embedded)
+                    _run(search, plan, workshop, cluster, _trial_crew(crew, recipes), parallel)
+        reporter.say(write_sweep(search, plan, workshop, portrait.result(), notes))
     for title, name in (("Report", "report.html"), ("Recipe", "winner.toml"), ("Model", "model")):
         reporter.say(f"{title + ':':<8}{folder.path / name}")
 

@@ -11,6 +11,7 @@ from ad_ray.errors import UserError
 from ad_ray.evaluation.intervals import Resampled
 from ad_ray.pipeline.collect import collect_held_out
 from ad_ray.pipeline.plan import Plan
+from ad_ray.pipeline.portrait import Portrait
 from ad_ray.pipeline.results import write_results
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.schema import Recipe
@@ -33,7 +34,9 @@ def name_of(trial: Trial, search: Search) -> str:
     return ", ".join(parts)
 
 
-def write_sweep(search: Search, plan: Plan, workshop: Workshop, notes: list[str]) -> str:
+def write_sweep(
+    search: Search, plan: Plan, workshop: Workshop, portrait: Portrait, notes: list[str]
+) -> str:
     """Returns the verdict."""
     out, trials = plan.folder.path, search.trials
 
@@ -73,7 +76,7 @@ def write_sweep(search: Search, plan: Plan, workshop: Workshop, notes: list[str]
         "trials": rows,
         "notes": notes,
     }
-    return write_results(best, workshop, sweep)
+    return write_results(best, workshop, portrait, sweep)
 
 
 def _resample(plan: Plan, workshop: Workshop) -> Resampled:

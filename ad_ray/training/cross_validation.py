@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from ad_ray.data.split import Split
@@ -41,7 +42,10 @@ class Job:
 class Bench:
     """Trains folds on a device, and keeps their inputs there for the next job."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, threads: int | None = None) -> None:
+        if threads:
+            threadpool_limits(threads)
+            torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False  # Scores must be those that serving would give.
         self._device, self._team = device, Team.current()
@@ -63,8 +67,10 @@ class Bench:
         _train_fold(job, fold, network, inputs, self._team, partial(on_progress, "training"))
 
 
-def cross_validate(jobs: Sequence[Job], device: torch.device, on_progress: OnProgress) -> None:
-    bench = Bench(device)
+def cross_validate(
+    jobs: Sequence[Job], device: torch.device, on_progress: OnProgress, threads: int | None = None
+) -> None:
+    bench = Bench(device, threads)
     for position, job in enumerate(jobs):
         for fold in job.splits:
             bench.train(job, fold, partial(on_progress, position, fold))

@@ -1,32 +1,21 @@
-"""The report's pictures of the data: a Grad-CAM gallery, and t-SNE and PCA views."""
+"""The report's Grad-CAM gallery."""
 
 import numpy as np
 
 from ad_ray.data.preprocess import preprocess
-from ad_ray.evaluation.embedding import embed, sample_people
 from ad_ray.evaluation.pooling import slice_probabilities
 from ad_ray.inference.grad_cam import grad_cam, overlay
 from ad_ray.inference.torch_member import restore_network
 from ad_ray.pipeline.collect import Results
-from ad_ray.pipeline.exhibits import data_exhibits
 from ad_ray.pipeline.held_out import HeldOut
 from ad_ray.pipeline.plan import Plan
 from ad_ray.pipeline.workshop import Workshop
-from ad_ray.report.pictures import Illustrations, Picture, Views
+from ad_ray.report.pictures import Picture
 
 _PICTURES = 8
 
 
-def illustrate(
-    plan: Plan, workshop: Workshop, held_out: HeldOut, results: Results
-) -> Illustrations:
-    exhibits = data_exhibits(workshop.source, workshop.audit)
-    return Illustrations(
-        exhibits, _gallery(plan, workshop, held_out, results), _views(plan, workshop)
-    )
-
-
-def _gallery(
+def galleries(
     plan: Plan, workshop: Workshop, held_out: HeldOut, results: Results
 ) -> dict[str, list[Picture]]:
     """Held-out slices drawn at random from each class, explained by the fold that scored them."""
@@ -35,7 +24,7 @@ def _gallery(
     chosen = people.groupby("label").head(max(1, _PICTURES // len(classes)))
     chosen = chosen.sort_values("label", key=lambda labels: labels.map(classes.index))
     images = workshop.source.read_slices(chosen)
-    galleries: dict[str, list[Picture]] = {}
+    pictures: dict[str, list[Picture]] = {}
     for member, (recipe, folds) in enumerate(results.items()):
         probabilities = slice_probabilities(held_out.scored.member(member).logits)
         networks = {
@@ -50,11 +39,5 @@ def _gallery(
             if heat is not None:
                 chance = probabilities[row.Index, answer]
                 picture = Picture(overlay(image, [heat]), row.label, classes[answer], chance)
-                galleries.setdefault(recipe.name, []).append(picture)
-    return galleries
-
-
-def _views(plan: Plan, workshop: Workshop) -> Views:
-    rows = sample_people(plan.cohort)
-    points = embed(workshop.tensor(plan.recipes[0].preprocessing)[rows])
-    return Views(points, plan.cohort.label[rows], plan.cohort.person[rows])
+                pictures.setdefault(recipe.name, []).append(picture)
+    return pictures
