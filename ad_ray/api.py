@@ -23,11 +23,11 @@ from ad_ray.storage import HUB_SCHEME, Location, locate, unguard_cell
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ad_ray.commands.predict import Found
     from ad_ray.inference.answer import Answer
     from ad_ray.inference.predictor import Predictor
     from ad_ray.pipeline.places import Places
     from ad_ray.pipeline.plan import Study
-    from ad_ray.pipeline.predict import Found
 
 Place = str | Path | S3Path
 Choice = TypeVar("Choice", bound=StrEnum)
@@ -109,13 +109,13 @@ class Model:
 
     def predict(self, *files: Place | Iterable[Place]) -> "Answer":
         """One answer for one person: a slice, a volume, several files, or their folder."""
-        from ad_ray.pipeline.predict import answer_for
+        from ad_ray.commands.predict import answer_for
 
         return answer_for(self.predictor, _scans(files))
 
     def predict_each(self, *files: Place | Iterable[Place]) -> Iterator[dict[str, Any]]:
         """A row for each slice or volume, as `predict --json` prints it, or with an `error`."""
-        from ad_ray.pipeline.predict import predict_each
+        from ad_ray.commands.predict import predict_each
 
         return predict_each(self.predictor, _scans(files))
 
@@ -132,7 +132,7 @@ def audit(
     data: Place, out: Place, recipes: Sequence[str] = (), **options: Unpack[Reading]
 ) -> Results:
     """Finds labels, people, duplicates, leaks and shortcuts. `recipes` also fills their cache."""
-    from ad_ray.pipeline.audit_command import run_audit
+    from ad_ray.commands.audit import run_audit
 
     recipes = _listed(recipes)
     places = places_for(["audit"], data, out, Reading, options, recipes=recipes)
@@ -144,7 +144,7 @@ def run(
     data: Place, out: Place, recipes: Sequence[str] = (), **options: Unpack[Training]
 ) -> Results:
     """Cross-validates several recipes over people, by default those that fit the hardware."""
-    from ad_ray.pipeline.study import run_study
+    from ad_ray.commands.run import run_study
 
     recipes = _listed(recipes)
     places = places_for(["run"], data, out, Training, options, recipes=recipes)
@@ -160,7 +160,7 @@ def train(
     **options: Unpack[Training],
 ) -> Results:
     """Cross-validates one recipe over people, or repeats its paper's protocol."""
-    from ad_ray.pipeline.study import run_study
+    from ad_ray.commands.run import run_study
 
     places = places_for(["train"], data, out, Training, options, recipe=recipe, protocol=protocol)
     study = study_for(
@@ -180,7 +180,7 @@ def evaluate(
     **options: Unpack[Reading],
 ) -> Results:
     """Scores a model on another cohort. People that it was trained on are an error."""
-    from ad_ray.pipeline.evaluate import Waivers, run_evaluation
+    from ad_ray.commands.evaluate import Waivers, run_evaluation
 
     model = model if isinstance(model, Model) else load(model)
     waivers = Waivers(ids_coincide, ignore_input_check)
@@ -253,7 +253,7 @@ def _choose(kind: type[Choice], name: str) -> Choice:
 
 
 def _scans(files: Sequence[Place | Iterable[Place]]) -> "list[Found]":
-    from ad_ray.pipeline.predict import find_scans
+    from ad_ray.commands.predict import find_scans
 
     if not (places := [_locate(place) for given in files for place in _listed(given)]):
         raise UserError("Give at least one file or folder.")

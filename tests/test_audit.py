@@ -7,15 +7,15 @@ from test_tracing import augmented
 import ad_ray
 from ad_ray.data.cache import Cache
 from ad_ray.data.decode import decode
-from ad_ray.data.duplicates import Pairs
 from ad_ray.data.folds import Cohort, assign_folds
+from ad_ray.data.identity.duplicates import Pairs
+from ad_ray.data.identity.tracing import TRACING
 from ad_ray.data.manifest import read_source
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.data.preprocess import preprocess
-from ad_ray.data.tracing import TRACING
 from ad_ray.errors import UserError
-from ad_ray.pipeline.audit import Scope, audit_source
 from ad_ray.pipeline.console import ConsoleReporter
+from ad_ray.pipeline.intake.audit import Scope, audit_source
 from ad_ray.training.protocols import subject_split
 
 PEOPLE, SLICES = 12, 6

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 from helpers import Page, ad_ray, metrics_of, refusal
 
+from ad_ray.commands.ensemble import run_ensemble
 from ad_ray.errors import UserError
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.predictor import Predictor
-from ad_ray.pipeline.ensemble import run_ensemble
-from ad_ray.pipeline.held_out import HeldOut
+from ad_ray.pipeline.outputs.held_out import HeldOut
 
 
 def train_another(demo, out):

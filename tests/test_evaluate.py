@@ -12,9 +12,9 @@ import ad_ray
 from ad_ray.cli.app import app
 from ad_ray.data.classes import relate_classes
 from ad_ray.data.decode import decode
+from ad_ray.data.identity.similarity import Likeness
 from ad_ray.data.phantoms import write_phantoms
 from ad_ray.data.preprocess import THUMBNAIL, preprocess
-from ad_ray.data.similarity import Likeness
 from ad_ray.inference.predictor import Predictor
 from ad_ray.inference.roster import Roster
 
@@ -55,6 +55,7 @@ def test_strangers_are_scored_as_predict_answers_them(model, cohort, evaluated):
     assert (metrics["protocol"], metrics["model"]) == ("external", model.card["id"])
     assert metrics["subject"]["count"] == 11 and metrics["subject"]["auc"] > 0.85
     assert metrics["foreign_share"] < 0.05
+    assert metrics["baseline"]["subject"]["auc"] == metrics["baseline"]["slice"]["auc"] == 0.5
 
     def shares(row):
         return {name: row[f"p_{name}"] for name in metrics["classes"]}

@@ -14,6 +14,8 @@ from test_containers import CLUTTER, packed, write
 from volume_helpers import analyze_pair, dicom_series, nifti_bytes
 
 import ad_ray
+from ad_ray.commands.predict import find_scans
+from ad_ray.data.classes import possible_tasks
 from ad_ray.data.containers.unpack import unpack
 from ad_ray.data.manifest import fingerprint, read_source
 from ad_ray.data.phantoms import phantom_head
@@ -236,6 +238,33 @@ def test_sessions_in_a_table_are_one_person(read, header):
 
 
 NUMBERED = "subject,label\n1,CN\n2,AD\n3,MCI\n"
+
+
+def test_namesakes_at_different_visits_may_be_one_person(read):
+    assert len(people(read("CN/p1_visit1.nii", "AD/p1_visit1.nii"))) == 2
+    with pytest.raises(UserError, match="may be one person"):
+        read("CN/p2_visit1.nii", "AD/p2_visit2.nii")
+
+
+@pytest.mark.parametrize(
+    "visits", [("ses-pre", "ses-post"), ("ses-baseline", "ses-12m"), ("visit2", "visit10")]
+)
+def test_the_first_visits_diagnosis_holds(read, visits):
+    first, later = (f"sub-01_{visit}.nii" for visit in visits)
+    assert people(read(f"CN/{first}", f"AD/{later}")) == {("sub-01", "CN"): 1}
+
+
+def test_a_studys_table_labels_its_bids_copy(read):
+    files = (f"sub-{name}/anat/sub-{name}_T1w.nii" for name in ("OAS10001", "ADNI002S0295"))
+    source = read(*files, table="subject,cdr\nOAS1_0001_MR1,0\n002_S_0295,3\n")
+    assert people(source) == {("OAS1_0001", "NonDemented"): 1, ("002_S_0295", "SevereDemented"): 1}
+    assert possible_tasks(source.images["label"]) == ["binary"]
+
+
+def test_predict_takes_only_the_t1_from_one_persons_folder(tmp_path):
+    for contrast in ("T1w", "FLAIR"):
+        write(tmp_path, scan_files(f"sub-01/anat/sub-01_{contrast}.nii"))
+    assert [scan.place.name for scan in find_scans([tmp_path / "sub-01"])] == ["sub-01_T1w.nii"]
 
 
 def test_slice_numbers_are_not_taken_for_people(read):

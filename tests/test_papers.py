@@ -15,7 +15,7 @@ from ad_ray.data.preprocess import preprocess
 from ad_ray.errors import UserError
 from ad_ray.models.layers import trainable
 from ad_ray.models.registry import build_network
-from ad_ray.pipeline.collect import count_overlap
+from ad_ray.pipeline.outputs.collect import count_overlap
 from ad_ray.recipes.loading import builtin_names, load_recipes
 from ad_ray.recipes.schema import Preprocessing
 from ad_ray.training.feature_selection import select_features

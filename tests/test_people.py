@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from helpers import partition, phantom_cohort, tensor_for
 
-from ad_ray.data import neighbours
-from ad_ray.data.people import UnclearPeopleError, recover_people
+from ad_ray.data.identity import neighbours
+from ad_ray.data.identity.people import UnclearPeopleError, recover_people
+from ad_ray.data.identity.similarity import Likeness
 from ad_ray.data.preprocess import THUMBNAIL
-from ad_ray.data.similarity import Likeness
 
 SLICES = 24
 

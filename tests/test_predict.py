@@ -21,7 +21,7 @@ from ad_ray.inference.predictor import Predictor
 from ad_ray.inference.torch_member import TorchMember, restore_network
 from ad_ray.models.layers import trainable
 from ad_ray.models.registry import apply_in_batches, build_network
-from ad_ray.pipeline.held_out import HeldOut
+from ad_ray.pipeline.outputs.held_out import HeldOut
 from ad_ray.training.checkpoints import serialize
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -15,9 +15,9 @@ from helpers import (
 )
 
 from ad_ray.data.decode import decode
-from ad_ray.data.people import UnclearPeopleError, recover_people
+from ad_ray.data.identity.people import UnclearPeopleError, recover_people
+from ad_ray.data.identity.similarity import Likeness
 from ad_ray.data.preprocess import THUMBNAIL
-from ad_ray.data.similarity import Likeness
 from ad_ray.inference.input_check import InputCheck
 
 

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from training_helpers import IMAGES
 
+from ad_ray.commands.sweep import Places, Study, run_sweep
 from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.errors import UserError
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.pipeline.run_folder import open_run_folder
-from ad_ray.pipeline.sweep import Places, Study, run_sweep
 from ad_ray.recipes.loading import with_changes
 from ad_ray.recipes.search_space import parse_search_space
 from ad_ray.storage import write_bytes

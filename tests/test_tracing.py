@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from ad_ray.data.decode import decode
+from ad_ray.data.identity.tracing import TRACING, UNTRACED, trace
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.data.preprocess import preprocess
-from ad_ray.data.tracing import TRACING, UNTRACED, trace
 
 PEOPLE, SLICES = 20, 6
 PERSON = np.arange(PEOPLE).repeat(SLICES)

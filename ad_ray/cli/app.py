@@ -68,7 +68,7 @@ def demo(
     address: options.Address = None,
 ) -> None:
     """The same as run, on generated phantom scans. Needs no data and no network."""
-    from ad_ray.pipeline.demo import run_demo
+    from ad_ray.commands.demo import run_demo
 
     places = api.places_for(["demo"], out / "phantoms", out, api.Training, _shared(context))
     run_demo(places, api.study_for(_shared(context), []), ConsoleReporter())
@@ -174,7 +174,7 @@ def sweep(
     address: options.Address = None,
 ) -> None:
     """Compare imbalance strategies or hyperparameters, and score the winner on other people."""
-    from ad_ray.pipeline.sweep import run_sweep
+    from ad_ray.commands.sweep import run_sweep
 
     shared = _shared(context)
     places = api.places_for(["sweep"], data, out, api.Training, shared, recipe=recipe, space=space)
@@ -206,7 +206,7 @@ def reproduce(
     address: options.Address = None,
 ) -> None:
     """Put each paper's claim beside its own protocol, unseen people and two controls."""
-    from ad_ray.pipeline.reproduce import run_reproduction
+    from ad_ray.commands.reproduce import run_reproduction
 
     shared, own = _shared(context), {"comparisons": comparisons, "only": only}
     places = api.places_for(["reproduce"], data, out, api.Training, shared, **own)
@@ -222,7 +222,7 @@ def ensemble(
     out: options.Out,
 ) -> None:
     """Combine finished runs into one calibrated model, and score it beside its best member."""
-    from ad_ray.pipeline.ensemble import run_ensemble
+    from ad_ray.commands.ensemble import run_ensemble
 
     command = shlex.join(["ad-ray", "ensemble", *runs, "--out", str(out)])
     run_ensemble(list(map(locate, runs)), out, command, ConsoleReporter())
@@ -254,7 +254,7 @@ def predict(
     ] = "explanations",
 ) -> None:
     """Classify slices or volumes with a trained model."""
-    from ad_ray.pipeline import predict as job
+    from ad_ray.commands import predict as job
 
     for option, place in (("--csv", csv), ("--out", explain and out)):
         if place:
@@ -290,7 +290,7 @@ def serve(
     address: options.Address = None,
 ) -> None:
     """Serve the model and its upload page until interrupted, following changes to MODEL."""
-    from ad_ray.pipeline.serve import run_server
+    from ad_ray.commands.serve import run_server
 
     run_server(model, host, port, replicas, address, ConsoleReporter())
 

@@ -14,7 +14,8 @@ from ad_ray.recipes.schema import Task
 HEALTHY = "NonDemented"
 _STAGES = ("VeryMildDemented", "MildDemented", "ModerateDemented")
 _MERGED_LATE = "MildOrModerateDemented"
-_ORDER = (HEALTHY, *_STAGES, _MERGED_LATE, "Demented")
+_SEVERE = "SevereDemented"
+_ORDER = (HEALTHY, *_STAGES, _MERGED_LATE, _SEVERE, "Demented")
 _MERGES = {
     Task.FOUR_STAGE: {name: name for name in (HEALTHY, *_STAGES)},
     Task.THREE_STAGE: {
@@ -56,7 +57,7 @@ def standard_names(labels: Sequence[str]) -> list[str]:
 
 def class_of_rating(rating: float) -> str:
     """For a Clinical Dementia Rating; empty for any other number."""
-    names = HEALTHY, *_STAGES, "SevereDemented"
+    names = HEALTHY, *_STAGES, _SEVERE
     return dict(zip((0, 0.5, 1, 2, 3), names, strict=True)).get(rating, "")
 
 

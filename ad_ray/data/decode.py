@@ -17,10 +17,12 @@ from ad_ray.storage import Location, read_within
 MAX_FILE_BYTES = 32 * 2**20
 MAX_VOLUME_BYTES = 256 * 2**20
 MAX_PIXELS = 4096 * 4096
+MAX_FILES_A_REQUEST = 256
 MIN_SIDE = 16
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 _JPEG_SIGNATURE = b"\xff\xd8\xff"
 PICTURE_SIGNATURES = (_JPEG_SIGNATURE, b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_JPEG_TAGS = b"Exif\0\0", b"tiff:Orientation"
 _JPEG_HEADER_BYTES = 2**21
 _TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS:,} pixels"
 
@@ -83,6 +85,21 @@ def picture_shape(content: bytes) -> tuple[int, int]:
 def decode(content: bytes) -> np.ndarray:
     if not content:
         raise BadImageError("the file is empty")
+    # Pillow reads a JPEG's header in half the time of decoding it, and is needed only for its tags.
+    is_plain = content.startswith(_JPEG_SIGNATURE) and not any(t in content for t in _JPEG_TAGS)
+    pixels = _jpeg_pixels(content) if is_plain else _upright_pixels(content)
+    if pixels.min() == pixels.max():
+        raise BadImageError("the image is blank")
+    return pixels
+
+
+def _jpeg_pixels(content: bytes) -> np.ndarray:
+    """Pillow and OpenCV fill in a JPEG's missing bytes without a word."""
+    require_usable_size(*picture_shape(content))
+    return simplejpeg.decode_jpeg(content, colorspace="GRAY", strict=True)[..., 0]
+
+
+def _upright_pixels(content: bytes) -> np.ndarray:
     image = _open(content)
     require_usable_size(*image.size)
     if image.format == "PNG":
@@ -91,12 +108,9 @@ def decode(content: bytes) -> np.ndarray:
     elif isinstance(image, TiffImageFile):
         pixels = _tiff_pixels(image)
     else:
-        # Pillow and OpenCV fill in a JPEG's missing bytes without a word.
-        pixels = simplejpeg.decode_jpeg(content, colorspace="GRAY", strict=True)[..., 0]
+        pixels = _jpeg_pixels(content)
     # Pillow turns a TIFF as it loads, and drops the tag.
     mirror, turns = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (False, 0))
-    if pixels.min() == pixels.max():
-        raise BadImageError("the image is blank")
     return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, turns))
 
 

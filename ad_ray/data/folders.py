@@ -7,7 +7,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from ad_ray.data.classes import is_diagnosis
-from ad_ray.data.studies import person_in
+from ad_ray.data.decode import PICTURE_SUFFIXES
+from ad_ray.data.layouts import person_in
 from ad_ray.errors import UserError, name_some
 from ad_ray.s3 import S3Path
 from ad_ray.storage import Location
@@ -15,7 +16,7 @@ from ad_ray.storage import Location
 MAX_IMAGES = 100_000
 MAX_FILES = 500_000  # A DICOM series has a file for each of its slices.
 AUGMENTED = "augmented"
-_PICTURE = re.compile(r"\.(jpe?g|png|tiff?)$", re.IGNORECASE)
+_PICTURE = re.compile(f"({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$", re.IGNORECASE)
 _SCAN = re.compile(rf"{_PICTURE.pattern}|\.(dcm|dicom|ima|(nii|hdr|img)(\.gz)?)$", re.IGNORECASE)
 _UNTYPED = re.compile(r"(^|/)[^./]+$|\.\d+$")
 _COPIES = re.compile(r"^(?!.*(non?|not|un)[ _-]?augmented).*augmented", re.IGNORECASE)

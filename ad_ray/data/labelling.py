@@ -10,19 +10,20 @@ from typing import NamedTuple
 from ad_ray.data.classes import standard_names
 from ad_ray.data.folders import NoLabelsError, folder_labels, without_splits
 from ad_ray.data.inventory import StoredScan
+from ad_ray.data.layouts import (
+    VISIT_MARK,
+    is_study_id,
+    person_in,
+    person_key,
+    person_name,
+    visit_order,
+)
 from ad_ray.data.matching import match_rows
-from ad_ray.data.studies import is_study_id, person_in, person_key, person_name, visit_order
 from ad_ray.data.tables.labels import Entry, LabelTable
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location
 
 UNLABELLED = "unlabelled"
-# A visit is marked anywhere in a path. Words such as scan1 may number people, so only end a name.
-_VISIT = re.compile(
-    r"(^|[/_\- ])((ses|session|visit|tp)[_\- ]?\d+|baseline|follow[_\- ]?up\d*|\d{4}-\d\d-\d\d)"
-    r"(?![^/_\-. ])",
-    re.IGNORECASE,
-)
 _RESCAN = re.compile(r"([_\- ](rescan|(run|scan|mr|v)[_\- ]?\d+))*(\.[a-z]+)*$", re.IGNORECASE)
 
 
@@ -175,6 +176,7 @@ def _name_people(result: Labelling) -> None:
         names, result.people_from = [person_name(one.scan.patient) for one in scans], "headers"
     elif all(one.scan.slices > 1 for one in scans):
         names, result.people_from = list(map(_owner_of_volume, scans)), "names"
+        _require_no_converters(scans, names)
         result.notes.append(
             "No person's ID was found, so each volume or its folder counts as one person. "
             "If anyone was scanned under two names, give --labels with a subject column."
@@ -198,10 +200,24 @@ def _owner_of_volume(one: Labelled) -> str:
     """Its path, down to the folder or file below its class's folder, less splits and visits."""
     if one.subject:  # From a column called ID.
         return one.subject
-    names = without_splits(_VISIT.sub("", one.scan.path).removeprefix("/").split("/"))
+    names = without_splits(VISIT_MARK.sub("", one.scan.path).removeprefix("/").split("/"))
     classes = standard_names([one.label, *names[:-1]])[1:]
     depth = classes.index(one.label) + 2 if one.label in classes else len(names)
     return _RESCAN.sub("", "/".join(names[:depth]), count=1) or one.scan.path
+
+
+def _require_no_converters(scans: Sequence[Labelled], owners: Sequence[str]) -> None:
+    """CN/p1_visit1 and AD/p1_visit2 may be one person. With a visit in common they are two."""
+    visits: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for one, owner in zip(scans, owners, strict=True):
+        for mark in VISIT_MARK.findall(one.scan.path):
+            visits[owner.rpartition("/")[2].casefold()][owner].add(mark.casefold())
+    for namesakes in visits.values():
+        if len(namesakes) > 1 and not set.intersection(*namesakes.values()):
+            raise UserError(
+                f"{name_some(namesakes, separator=' and ')} may be one person at different visits. "
+                "Give --labels with a subject column."
+            )
 
 
 def _keep_one_label_a_person(result: Labelling) -> None:

@@ -14,7 +14,7 @@ from ad_ray.data import folders
 from ad_ray.data.classes import standard_names
 from ad_ray.data.inventory import StoredScan, read_slices, take_inventory
 from ad_ray.data.labelling import Labelled, LeftOut, label_scans
-from ad_ray.data.studies import person_in, select_scans
+from ad_ray.data.layouts import person_in, select_scans
 from ad_ray.data.tables.cells import NoHeaderError
 from ad_ray.data.tables.labels import LabelTable, read_label_table
 from ad_ray.errors import BadImageError, UserError, name_some

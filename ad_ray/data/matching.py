@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 
 from ad_ray.data.inventory import StoredScan
-from ad_ray.data.studies import person_in, person_key, select_scans, visit_in, visit_key
+from ad_ray.data.layouts import person_in, person_key, select_scans, visit_in, visit_key
 from ad_ray.data.tables.labels import Entry, LabelTable, path_key
 from ad_ray.errors import UserError
 from ad_ray.storage import Location

@@ -56,7 +56,8 @@ class _LeanTrainer(EmbeddableTrainer):
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
         callbacks = [c for c in arguments["callbacks"] if not isinstance(c, DatasetsCallback)]
-        arguments |= {"callbacks": callbacks, "scaling_policy": NoScaling(self.scaling_config)}
+        policy = NoScaling(arguments["scaling_policy"].scaling_config)
+        arguments |= {"callbacks": callbacks, "scaling_policy": policy}
         return super()._initialize_and_run_controller(**arguments)
 
 

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ad_ray.data.decode import MAX_FILE_BYTES
+from ad_ray.data.decode import MAX_FILE_BYTES, MAX_FILES_A_REQUEST
 from ad_ray.endpoint.api_key import presents
 
 
@@ -19,7 +19,7 @@ class Limits:
     """For one replica."""
 
     body_bytes: int = MAX_FILE_BYTES
-    files: int = 256
+    files: int = MAX_FILES_A_REQUEST
     pixels: int = 2**28  # Of all a request's files together.
     requests: int = 64  # Those whose bodies have arrived, so that slow senders block nobody.
     held_bytes: int = 4 * MAX_FILE_BYTES

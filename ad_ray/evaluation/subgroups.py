@@ -37,6 +37,7 @@ def subgroup_scores(
     tables = {}
     for key, values in by.items():
         if 0 < len(names := [*values.dropna().sort_values().unique()]) <= _MOST_GROUPS:
-            groups = {**{name: values == name for name in names}, _UNKNOWN: values.isna()}
+            groups = {name: values == name for name in names}
+            groups[_UNKNOWN] = values.isna() | groups.get(_UNKNOWN, False)
             tables[key] = {k: scores(rows.to_numpy()) for k, rows in groups.items() if rows.any()}
     return tables

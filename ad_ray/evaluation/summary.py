@@ -1,6 +1,6 @@
 """Held-out scores per slice and per person, with intervals resampled over people."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ class Scored:
         # Whole numbers keep every row's tie exact when a person's logits are averaged.
         logits = np.zeros_like(self.logits[:1])
         logits[..., largest] = 1
-        scores = replace(self, logits=logits).summarize(levels, seed)
+        scores = Scored(self.classes, self.label, self.person, logits).summarize(levels, seed)
         return {"class": self.classes[largest], **scores}
 
     def _summarize(

@@ -33,7 +33,7 @@ class Member(Strict):
 class Calibrations(Strict):
     slice: Calibration
     person: Calibration
-    whole_person: int = Field(ge=2)  # The fewest different slices that count as one.
+    whole_person: int = Field(ge=1)  # The fewest different slices that count as one.
 
 
 class Index(Strict):

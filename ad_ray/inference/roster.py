@@ -13,8 +13,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from ad_ray.data.similarity import Basis, Likeness, best_of_other_groups, probe_rows
-from ad_ray.data.studies import person_key
+from ad_ray.data.identity.similarity import Basis, Likeness, best_of_other_groups, probe_rows
+from ad_ray.data.layouts import person_key
 from ad_ray.errors import UserError
 
 _BITS = 512

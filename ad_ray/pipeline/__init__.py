@@ -1,1 +1,1 @@
-"""The jobs behind the commands: each runs the stages below it in order."""
+"""The stages that the commands share, and the run folder."""

@@ -14,11 +14,11 @@ from ad_ray.data.classes import (
     require_two_classes,
 )
 from ad_ray.data.folds import Cohort, assign_folds, require_enough_people
+from ad_ray.data.layouts import person_key
 from ad_ray.data.manifest import fingerprint
-from ad_ray.data.studies import person_key
 from ad_ray.data.tables.splits import Splits, read_splits
 from ad_ray.errors import UserError
-from ad_ray.pipeline.audit import Audit
+from ad_ray.pipeline.intake.audit import Audit
 from ad_ray.pipeline.run_folder import RunFolder
 from ad_ray.recipes.schema import Protocol, Recipe, Task
 from ad_ray.storage import Location

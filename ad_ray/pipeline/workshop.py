@@ -15,8 +15,8 @@ from ad_ray.data.split import Split
 from ad_ray.distributed.capacity import Cluster, Crew
 from ad_ray.errors import LostWorkerError, UserError, name_some
 from ad_ray.models.pretrained import Pretrained
-from ad_ray.pipeline.audit import Audit
-from ad_ray.pipeline.pixels import decode_into_cache
+from ad_ray.pipeline.intake.audit import Audit
+from ad_ray.pipeline.intake.pixels import decode_into_cache
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import RunFolder
@@ -42,6 +42,9 @@ class Workshop:
         self.weights, self.reporter, self.command = weights, reporter, command
         self._tensors: dict[tuple[Preprocessing, int], np.ndarray] = {}
         self._splits: dict[tuple[Location, str, int], Split] = {}
+
+    def forget_inputs(self) -> None:
+        self._tensors, self._splits = {}, {}
 
     def plan(self, folder: RunFolder, study: Study, recipes: list[Recipe]) -> Plan:
         """Refuses a folder that was begun with other settings."""

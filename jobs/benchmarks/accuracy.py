@@ -22,8 +22,8 @@ from ad_ray.data.manifest import read_source
 from ad_ray.evaluation.intervals import Resampled
 from ad_ray.evaluation.summary import Scored
 from ad_ray.models.pretrained import Pretrained
-from ad_ray.pipeline.held_out import HeldOut
-from ad_ray.pipeline.pixels import cached_pixels
+from ad_ray.pipeline.intake.pixels import cached_pixels
+from ad_ray.pipeline.outputs.held_out import HeldOut
 from ad_ray.pipeline.plan import Study
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.training.checkpoints import FoldFiles

@@ -20,7 +20,7 @@ from ad_ray.data.manifest import read_source
 from ad_ray.data.preprocess import preprocess
 from ad_ray.distributed.runtime import ray_session
 from ad_ray.pipeline.console import ConsoleReporter
-from ad_ray.pipeline.pixels import cached_pixels, decode_into_cache
+from ad_ray.pipeline.intake.pixels import cached_pixels, decode_into_cache
 from ad_ray.recipes.loading import load_recipes
 
 REPEATS = 3

@@ -18,9 +18,9 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ad_ray.data.decode import decode
+from ad_ray.data.identity.tracing import TRACING, UNTRACED, trace
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.data.preprocess import preprocess
-from ad_ray.data.tracing import TRACING, UNTRACED, trace
 
 SEED, COPIES, FEW_PEOPLE, PHANTOM_SLICES = 2718, 1000, 20, 16
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ad_ray.data.containers.budget import Budget
 from ad_ray.data.containers.cards import class_names
 from ad_ray.data.folders import require_few_enough, split_of
-from ad_ray.data.studies import person_in
+from ad_ray.data.layouts import person_in
 from ad_ray.data.tables.cells import column_name
 from ad_ray.data.tables.labels import LABEL
 from ad_ray.errors import UserError, name_some

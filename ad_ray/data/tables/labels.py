@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ad_ray.data.classes import class_of_rating, standard_names
-from ad_ray.data.studies import person_key, person_name
+from ad_ray.data.layouts import person_key, person_name
 from ad_ray.data.tables.cells import Table, read_table
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location

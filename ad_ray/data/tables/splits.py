@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from ad_ray.data.studies import natural_order, person_key, without_padding
+from ad_ray.data.layouts import natural_order, person_key, without_padding
 from ad_ray.data.tables.cells import read_table
 from ad_ray.data.tables.labels import SUBJECT
 from ad_ray.errors import UserError

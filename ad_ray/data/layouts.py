@@ -4,7 +4,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-_STUDY_ID = re.compile(r"OAS\d_?\d{4}(?!\d)|(?<!\d)\d{3}_S_\d{4,5}(?!\d)", re.IGNORECASE)
+_STUDY_ID = re.compile(
+    r"(?:OAS\d_?\d{4}|(?<!\d)\d{3}_S_\d{4,5}|(?<=ADNI)\d{3}S\d{4,5})(?!\d)", re.IGNORECASE
+)
 # A folder such as sub-sample/ is nobody.
 _BIDS_ID = re.compile(
     r"(?<![^/_])sub-(?:[a-z]*\d[a-z\d]*|[a-z]+(?=_(?:[^/]*_)?T1w\.))", re.IGNORECASE
@@ -13,6 +15,13 @@ _SESSION = re.compile(r"(?<=.)[_/]ses-.*", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"^0*([1-9]\d*|0)(\.0+)?$")
 _NOT_T1 = r"localizer|scout|calibration|field_?map|mask(?!ed)|flair|fmri|(?<![a-z])(t2|dti|asl)"
 _VISIT = re.compile(r"(?<![^/_])(?:I(\d+)|ses-([a-zA-Z\d]+))(?![^/_.])")
+# A visit is marked anywhere in a path. Words such as scan1 may number people, and are no mark.
+VISIT_MARK = re.compile(
+    r"(?:^|[/_\- ])((?:ses|session|visit|tp)[_\- ]?\d+|baseline|follow[_\- ]?up\d*|\d{4}-\d\d-\d\d)"
+    r"(?![^/_\-. ])",
+    re.IGNORECASE,
+)
+_FIRST_VISITS = ("baseline", "bl", "pre", "screening")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 # A layout's own files, those of them that are scans to learn from, and what the others are.
@@ -57,6 +66,8 @@ def person_name(cell: str) -> str:
 def person_key(name: str) -> str:
     """One spelling for a person, with or without BIDS's prefix or a number's zeros."""
     plain = " ".join(unicodedata.normalize("NFKC", person_name(name)).casefold().split())
+    if is_study_id(name):  # BIDS allows no underscore in an ID.
+        return plain.replace("_", "")
     return without_padding(plain.removeprefix("sub-"))
 
 
@@ -80,8 +91,9 @@ def natural_order(text: str) -> list[tuple[int, str]]:
     return [(len(part) * part.isdigit(), part) for part in re.split(r"(\d+)", text.casefold())]
 
 
-def visit_order(path: str) -> tuple[list[str], list[tuple[int, str]]]:
-    return _DATE.findall(path)[-1:], natural_order(visit_in(path))
+def visit_order(path: str) -> tuple[list[str], bool, list[tuple[int, str]]]:
+    visit = visit_in(path) or "".join(VISIT_MARK.findall(path)).casefold()
+    return _DATE.findall(path)[-1:], visit not in _FIRST_VISITS, natural_order(visit)
 
 
 def select_scans(paths: Sequence[str]) -> tuple[list[str], list[tuple[str, str]]]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ad_ray.endpoint.gate import Limits
+from ad_ray.data.decode import MAX_FILES_A_REQUEST
 from ad_ray.evaluation.ensemble import Ensemble, fit_ensemble
 from ad_ray.inference.bundle import NOTICE, Calibrations, make_bundle
-from ad_ray.pipeline.held_out import HeldOut
-from ad_ray.pipeline.presentation import Presentation
+from ad_ray.pipeline.outputs.held_out import HeldOut
+from ad_ray.pipeline.outputs.presentation import Presentation
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.verdicts import verdict
 from ad_ray.storage import Location, write_json
@@ -111,7 +111,7 @@ def _calibrations(ensemble: Ensemble) -> Calibrations:
     return Calibrations(
         slice=of_slice,
         person=of_person,
-        whole_person=min(max(2, math.ceil(_WHOLE_PERSON * typical)), Limits.files),
+        whole_person=min(math.ceil(_WHOLE_PERSON * typical), MAX_FILES_A_REQUEST),
     )
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from ad_ray.data.preprocess import check_steps
 from ad_ray.errors import UserError
-from ad_ray.pipeline.audit import Scope, audit_source
-from ad_ray.pipeline.exhibits import data_exhibits
-from ad_ray.pipeline.pixels import decoders
+from ad_ray.pipeline.intake.audit import Scope, audit_source
+from ad_ray.pipeline.intake.pixels import decoders
+from ad_ray.pipeline.outputs.exhibits import data_exhibits
 from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import open_run_folder

@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 
 from ad_ray.data.classes import ordered
-from ad_ray.data.duplicates import Pairs
+from ad_ray.data.identity.duplicates import Pairs
 from ad_ray.data.manifest import Source
 from ad_ray.evaluation.summary import Scored
-from ad_ray.pipeline.audit import Audit
-from ad_ray.pipeline.inspection import differ
+from ad_ray.pipeline.intake.audit import Audit
+from ad_ray.pipeline.intake.inspection import differ
 from ad_ray.report.pictures import Exhibit, Shown
 
 _EXHIBITS = 4

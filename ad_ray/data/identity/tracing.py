@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from ad_ray.data.alignment import framed, posed, texture, unit, vectors, warped_onto
+from ad_ray.data.identity.alignment import framed, posed, texture, unit, vectors, warped_onto
 from ad_ray.recipes.schema import Preprocessing
 
 TRACING = Preprocessing(height=96, width=96)

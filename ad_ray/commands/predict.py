@@ -11,7 +11,7 @@ from ad_ray.data.decode import PICTURE_SUFFIXES, read_scan
 from ad_ray.data.folders import list_files, no_scans
 from ad_ray.data.formats.scans import decode_scan
 from ad_ray.data.inventory import StoredScan, take_inventory
-from ad_ray.data.studies import select_scans
+from ad_ray.data.layouts import select_scans
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
@@ -40,7 +40,10 @@ def find_scans(paths: Sequence[Location]) -> list[Found]:
     files: list[tuple[Location, bool]] = []
     for path in paths:
         if path.is_dir():
-            names = select_scans(list_files(path)[0])[0]
+            # A layout may show only in the folder's own name, such as sub-01.
+            own = f"{path.absolute().name}/"
+            scans = select_scans([own + name for name in list_files(path)[0]])[0]
+            names = [name.removeprefix(own) for name in scans]
             files += [(path / name, False) for name in names if not name.endswith(_OVERLAY_SUFFIX)]
         else:
             files.append((path, True))

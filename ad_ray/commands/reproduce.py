@@ -9,19 +9,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+from ad_ray.commands.reproduction_table import COLUMNS, Row, Table, control_row
 from ad_ray.distributed.capacity import Cluster, Crew
-from ad_ray.distributed.runtime import ray_session
-from ad_ray.errors import UserError, name_some
-from ad_ray.pipeline.audit import Scope, audit_source
-from ad_ray.pipeline.held_out import LOGITS_FILE
+from ad_ray.errors import LostWorkerError, StorageError, UserError, name_some
+from ad_ray.pipeline.intake.audit import Scope
+from ad_ray.pipeline.outputs.held_out import LOGITS_FILE
+from ad_ray.pipeline.outputs.portrait import portray
+from ad_ray.pipeline.outputs.results import write_results
 from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
-from ad_ray.pipeline.portrait import portray
 from ad_ray.pipeline.reporter import Reporter
-from ad_ray.pipeline.reproduction_table import COLUMNS, Row, Table, control_row
-from ad_ray.pipeline.results import write_results
 from ad_ray.pipeline.run_folder import open_run_folder
-from ad_ray.pipeline.study import check_before_ray
+from ad_ray.pipeline.start import Start
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import builtin_names, load_recipes
 from ad_ray.recipes.schema import GradientRecipe, Recipe, Variant
@@ -42,24 +41,20 @@ def run_reproduction(
     out = places.out.absolute()
     rows = list(_rows(out))
     runs = _select([run for row in rows for run in _runs(row, study, comparisons)], only)
-    source, weights = check_before_ray(places, study, list(dict.fromkeys(r.recipe for r in runs)))
+    start = Start.checked(places, study, list(dict.fromkeys(r.recipe for r in runs)), reporter)
     with open_run_folder(out) as folder, ExitStack() as locks:
-        settings = {**study.settings(source.images), "command": "reproduce", "task": study.task}
+        settings = {
+            **study.settings(start.source.images),
+            "command": "reproduce",
+            "task": study.task,
+        }
         folder.require_same(settings)
         folders = [locks.enter_context(open_run_folder(run.path)) for run in runs]
         for run, own in zip(runs, folders, strict=True):
             own.require_same(describe_recipes([run.recipe]))
-        cache = places.open_cache()
-        with ray_session(places.address, out / "logs") as cluster:
-            from ad_ray.distributed.hiring import hire
-
-            crew = hire(
-                cluster, study.workers, study.gpu, [source.root, folder.record], reporter.say
-            )
-            cluster = Cluster.current(cluster.embedded)
+        with start.on_ray(folder, study.workers, study.gpu) as (cluster, crew):
             scope = Scope([run.recipe.preprocessing for run in runs], splits=study.splits)
-            audit = audit_source(source, cache, scope, reporter)
-            workshop = Workshop(source, cache, audit, weights, reporter, places.command)
+            workshop = start.open_workshop(scope)
             left: dict[str, list[Plan]] = defaultdict(list)
             for run, own in zip(runs, folders, strict=True):
                 plan = workshop.plan(own, run.study, [run.recipe])
@@ -67,13 +62,13 @@ def run_reproduction(
                 if not all((run.path / name).is_file() for name in wanted):
                     left[run.paper].append(plan)
             folder.claim(settings)
-            audit.write(folder.path)
+            workshop.audit.write(folder.path)
             reporter.say(f"Runs left to train: {sum(map(len, left.values()))}; {cluster}.")
-            table = Table(out, rows, control_row(workshop, study), audit)
+            table = Table(out, rows, control_row(workshop, study), workshop.audit)
             # A paper at a time: its runs share their inputs, and the table grows as they finish.
             failures = []
             for plans in left.values():
-                workshop = Workshop(source, cache, audit, weights, reporter, places.command)
+                workshop.forget_inputs()
                 failures += _train_paper(workshop, plans, table, cluster, crew)
                 table.write()
         reporter.say(table.write())
@@ -94,10 +89,16 @@ def _train_paper(
         except UserError as error:
             table.obstacles[plan.folder.path] = str(error)
             workshop.reporter.say(f"Skipping {plan.folder.path.name}. {error}")
-    try:
-        workshop.train(possible, cluster, crew)
-    except UserError as error:
-        failures.append(str(error))
+    waiting = possible
+    while waiting:
+        try:
+            workshop.train(waiting, cluster, crew)
+        except (LostWorkerError, StorageError) as error:
+            failures.append(str(error))
+            break
+        except UserError as error:  # Such as a divergence, in the first that is unfinished.
+            failures.append(str(error))
+        waiting = [plan for plan in waiting if plan.unfinished(plan.recipes[0])][1:]
     for plan in possible:
         if not plan.unfinished(plan.recipes[0]):
             verdict = write_results(plan, workshop, portray(plan, workshop))

@@ -10,9 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from sklearn.preprocessing import normalize
 
-from ad_ray.data.duplicates import stand_ins
-from ad_ray.data.pieces import find_pieces, in_separate_bands
-from ad_ray.data.similarity import Likeness, best_of_other_groups, nearest
+from ad_ray.data.identity.duplicates import stand_ins
+from ad_ray.data.identity.pieces import find_pieces, in_separate_bands
+from ad_ray.data.identity.similarity import Likeness, best_of_other_groups, nearest
 from ad_ray.errors import UserError
 
 _MIN_IMAGES = 8

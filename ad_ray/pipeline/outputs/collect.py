@@ -8,7 +8,7 @@ import pandas as pd
 from ad_ray.data.manifest import COVARIATES
 from ad_ray.data.split import Split
 from ad_ray.evaluation.summary import Scored
-from ad_ray.pipeline.held_out import BOTH_LEVELS, HeldOut
+from ad_ray.pipeline.outputs.held_out import BOTH_LEVELS, HeldOut
 from ad_ray.pipeline.plan import Plan
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.schema import Recipe

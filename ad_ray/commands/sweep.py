@@ -6,21 +6,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ad_ray.commands.sweep_results import name_of, write_sweep
 from ad_ray.data.folds import Cohort
 from ad_ray.distributed.capacity import Cluster, Crew
-from ad_ray.distributed.runtime import ray_session
 from ad_ray.errors import UserError
 from ad_ray.evaluation.arena import Arena
-from ad_ray.pipeline.audit import Scope, audit_source
+from ad_ray.pipeline.intake.audit import Scope
+from ad_ray.pipeline.outputs.portrait import portray
+from ad_ray.pipeline.outputs.publish import small_class_notes
+from ad_ray.pipeline.outputs.results import small_classes
 from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.plan import Plan, Study, describe_recipes
-from ad_ray.pipeline.portrait import portray
-from ad_ray.pipeline.publish import small_class_notes
 from ad_ray.pipeline.reporter import Reporter
-from ad_ray.pipeline.results import small_classes
 from ad_ray.pipeline.run_folder import open_run_folder
-from ad_ray.pipeline.study import check_before_ray
-from ad_ray.pipeline.sweep_results import name_of, write_sweep
+from ad_ray.pipeline.start import Start
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import load_recipes, with_changes
 from ad_ray.recipes.schema import Recipe
@@ -78,27 +77,20 @@ def run_sweep(
     )
     variants = _Variants(dict(zip(names, load_recipes(names, study.overrides), strict=True)))
     recipes = list(variants.recipes.values())
-    source, weights = check_before_ray(places, study, variants.extremes(space))
+    start = Start.checked(places, study, variants.extremes(space), reporter)
 
     with open_run_folder(places.out) as folder:
-        own = {"search": space.model_dump(mode="json")}
-        folder.require_same({**own, **study.settings(source.images), **describe_recipes(recipes)})
-        cache = places.open_cache()
-        with ray_session(places.address, folder.path / "logs") as cluster:
-            from ad_ray.distributed.hiring import hire
-
-            crew = hire(
-                cluster, study.workers or 1, study.gpu, [source.root, folder.record], reporter.say
-            )
+        own = {"search": space.model_dump(mode="json"), **study.settings(start.source.images)}
+        folder.require_same({**own, **describe_recipes(recipes)})
+        with start.on_ray(folder, study.workers or 1, study.gpu) as (cluster, crew):
             # Augmented copies are themselves an imbalance strategy, so they stay out.
             scope = Scope([recipe.preprocessing for recipe in recipes], splits=study.splits)
-            audit = audit_source(source, cache, scope, reporter)
-            reporter.say(study.choose_task(recipes[0], audit)[1])
-            workshop = Workshop(source, cache, audit, weights, reporter, places.command)
+            workshop = start.open_workshop(scope)
+            reporter.say(study.choose_task(recipes[0], workshop.audit)[1])
             plan = workshop.plan(folder, study, recipes)
             plan = replace(plan, cohort=plan.cohort.with_ranking_people())
             folder.claim({**own, **workshop.settings(plan)})
-            audit.write(folder.path)
+            workshop.audit.write(folder.path)
             notes = _balance_notes(plan.cohort) if "imbalance" in space.space else []
             for note in notes + small_class_notes(small_classes(plan)):
                 reporter.say(note)
@@ -106,7 +98,6 @@ def run_sweep(
             with ThreadPoolExecutor(1) as meanwhile:
                 portrait = meanwhile.submit(portray, plan, workshop)
                 if search.left:
-                    cluster = Cluster.current(cluster.embedded)
                     _run(search, plan, workshop, cluster, _trial_crew(crew, recipes), parallel)
         reporter.say(write_sweep(search, plan, workshop, portrait.result(), notes))
     for title, name in (("Report", "report.html"), ("Recipe", "winner.toml"), ("Model", "model")):

@@ -11,7 +11,7 @@ from scipy.stats import median_abs_deviation
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from ad_ray.data.neighbours import search
+from ad_ray.data.identity.neighbours import search
 
 _BAND_SIGMAS = (0.5, 1.5)
 _COMPONENT_CHOICES = (0, 2, 5, 10, 20, 40)

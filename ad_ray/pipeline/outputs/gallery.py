@@ -6,8 +6,8 @@ from ad_ray.data.preprocess import preprocess
 from ad_ray.evaluation.pooling import slice_probabilities
 from ad_ray.inference.grad_cam import grad_cam, overlay
 from ad_ray.inference.torch_member import restore_network
-from ad_ray.pipeline.collect import Results
-from ad_ray.pipeline.held_out import HeldOut
+from ad_ray.pipeline.outputs.collect import Results
+from ad_ray.pipeline.outputs.held_out import HeldOut
 from ad_ray.pipeline.plan import Plan
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.report.pictures import Picture

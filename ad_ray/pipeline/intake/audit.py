@@ -10,18 +10,18 @@ import pandas as pd
 
 from ad_ray.data.cache import Cache
 from ad_ray.data.classes import ordered
+from ad_ray.data.identity.people import UnclearPeopleError, recover_people
+from ad_ray.data.identity.similarity import Likeness
+from ad_ray.data.identity.tracing import TRACING
 from ad_ray.data.labelling import LeftOut
+from ad_ray.data.layouts import person_key
 from ad_ray.data.manifest import COVARIATES, Source, first_disagreement
-from ad_ray.data.people import UnclearPeopleError, recover_people
 from ad_ray.data.phantoms import MARKER
 from ad_ray.data.preprocess import THUMBNAIL
-from ad_ray.data.similarity import Likeness
-from ad_ray.data.studies import person_key
 from ad_ray.data.tables.splits import Splits
-from ad_ray.data.tracing import TRACING
 from ad_ray.errors import UserError, name_some
-from ad_ray.pipeline.copies import Traced, trace_copies
-from ad_ray.pipeline.inspection import (
+from ad_ray.pipeline.intake.copies import Traced, trace_copies
+from ad_ray.pipeline.intake.inspection import (
     Inspection,
     find_repeats,
     inspect,
@@ -29,7 +29,7 @@ from ad_ray.pipeline.inspection import (
     require_separate_people,
     warnings,
 )
-from ad_ray.pipeline.pixels import cached_pixels, decode_into_cache
+from ad_ray.pipeline.intake.pixels import cached_pixels, decode_into_cache
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import Location, write_csv, write_json

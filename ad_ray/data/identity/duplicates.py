@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ad_ray.data.neighbours import search
-from ad_ray.data.similarity import Likeness
+from ad_ray.data.identity.neighbours import search
+from ad_ray.data.identity.similarity import Likeness
 
 # In the papers' data a slice that is saved again, or smoothly resized to half its size or more,
 # stays above 0.975, and no two of the 6,400 slices reach 0.94.

@@ -9,10 +9,10 @@ import tomli_w
 from ad_ray.data.folds import Cohort
 from ad_ray.errors import UserError
 from ad_ray.evaluation.intervals import Resampled
-from ad_ray.pipeline.collect import collect_held_out
+from ad_ray.pipeline.outputs.collect import collect_held_out
+from ad_ray.pipeline.outputs.portrait import Portrait
+from ad_ray.pipeline.outputs.results import write_results
 from ad_ray.pipeline.plan import Plan
-from ad_ray.pipeline.portrait import Portrait
-from ad_ray.pipeline.results import write_results
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.schema import Recipe
 from ad_ray.recipes.search_space import RECIPE_KEY

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ad_ray.data.manifest import Source, fingerprint
 from ad_ray.evaluation.summary import Scored
-from ad_ray.pipeline.exhibits import worst_mistakes
+from ad_ray.pipeline.outputs.exhibits import worst_mistakes
 from ad_ray.pipeline.run_folder import versions
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.page import render_report

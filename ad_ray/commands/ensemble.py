@@ -11,10 +11,10 @@ import pandas as pd
 
 from ad_ray.errors import UserError
 from ad_ray.inference.bundle import Bundle, load_bundle
-from ad_ray.pipeline.audit import AUDIT_FILES
-from ad_ray.pipeline.held_out import LOGITS_FILE, HeldOut
-from ad_ray.pipeline.presentation import Presentation
-from ad_ray.pipeline.publish import Background, Trained, publish
+from ad_ray.pipeline.intake.audit import AUDIT_FILES
+from ad_ray.pipeline.outputs.held_out import LOGITS_FILE, HeldOut
+from ad_ray.pipeline.outputs.presentation import Presentation
+from ad_ray.pipeline.outputs.publish import Background, Trained, publish
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import open_run_folder
 from ad_ray.recipes.schema import Protocol

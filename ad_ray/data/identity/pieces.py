@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import kneighbors_graph
 from sklearn.utils.extmath import randomized_svd
 
-from ad_ray.data.similarity import Signatures
+from ad_ray.data.identity.similarity import Signatures
 
 _SHORT = 0.6  # Of the typical group; the smaller part of a split person is at most half.
 _RARE = 0.1

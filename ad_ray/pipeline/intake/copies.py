@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ad_ray.data.cache import Cache
+from ad_ray.data.identity.tracing import TRACING, UNTRACED, trace
 from ad_ray.data.labelling import LeftOut
 from ad_ray.data.manifest import Source, fingerprint
-from ad_ray.data.tracing import TRACING, UNTRACED, trace
-from ad_ray.pipeline.pixels import cached_pixels, decode_into_cache
+from ad_ray.pipeline.intake.pixels import cached_pixels, decode_into_cache
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.recipes.schema import Preprocessing
 

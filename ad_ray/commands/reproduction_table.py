@@ -11,8 +11,9 @@ import pandas as pd
 from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.evaluation.nearest_neighbour import nearest_neighbour_logits
 from ad_ray.evaluation.summary import Scored
-from ad_ray.pipeline.audit import Audit
-from ad_ray.pipeline.collect import count_overlap, leak_warning
+from ad_ray.pipeline.intake.audit import Audit
+from ad_ray.pipeline.outputs.collect import count_overlap, leak_warning
+from ad_ray.pipeline.outputs.held_out import BOTH_LEVELS
 from ad_ray.pipeline.plan import Study
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.loading import load_recipes
@@ -70,7 +71,7 @@ def control_row(workshop: Workshop, study: Study) -> Line:
     for column, (protocol, shuffled) in COLUMNS.items():
         arm = replace(study, protocol=protocol, shuffled=shuffled)
         cohort = arm.make_cohort(workshop.audit.usable, task)
-        levels: tuple[str, ...] = ("subject", "slice")
+        levels: tuple[str, ...] = BOTH_LEVELS
         if protocol is Protocol.PAPER:
             splits, levels = [paper_split(plain, cohort, images, np.zeros(len(images)))], ("slice",)
         else:

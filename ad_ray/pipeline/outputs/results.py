@@ -6,12 +6,12 @@ import numpy as np
 
 from ad_ray.evaluation.summary import describe_scoring
 from ad_ray.models.registry import fixed_features_key
-from ad_ray.pipeline.collect import collect_held_out
-from ad_ray.pipeline.gallery import galleries
+from ad_ray.pipeline.outputs.collect import collect_held_out
+from ad_ray.pipeline.outputs.gallery import galleries
+from ad_ray.pipeline.outputs.portrait import Portrait
+from ad_ray.pipeline.outputs.presentation import Presentation
+from ad_ray.pipeline.outputs.publish import Background, Trained, publish
 from ad_ray.pipeline.plan import Plan
-from ad_ray.pipeline.portrait import Portrait
-from ad_ray.pipeline.presentation import Presentation
-from ad_ray.pipeline.publish import Background, Trained, publish
 from ad_ray.pipeline.workshop import Workshop
 from ad_ray.recipes.schema import Recipe
 from ad_ray.training.checkpoints import FoldResult, serialize

@@ -1,7 +1,7 @@
 """`evaluate`: score a finished model on another labelled cohort."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mode
 from typing import Any
 from warnings import catch_warnings
@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ad_ray.data.classes import control_class, relate_classes
+from ad_ray.data.layouts import is_study_id
 from ad_ray.data.manifest import COVARIATES, fingerprint
 from ad_ray.data.preprocess import THUMBNAIL
-from ad_ray.data.studies import is_study_id
 from ad_ray.errors import UserError, name_some
 from ad_ray.evaluation.ensemble import Answers, Ensemble
 from ad_ray.evaluation.summary import describe_scoring
@@ -20,12 +20,12 @@ from ad_ray.inference.answer import Answer
 from ad_ray.inference.bundle import Bundle
 from ad_ray.inference.predictor import MOST_FOREIGN_SHARE, Predictor, Slice
 from ad_ray.inference.roster import Roster
-from ad_ray.pipeline.audit import Scope, audit_source
-from ad_ray.pipeline.exhibits import data_exhibits
-from ad_ray.pipeline.held_out import BOTH_LEVELS, HeldOut
-from ad_ray.pipeline.pixels import cached_pixels, decoders
+from ad_ray.pipeline.intake.audit import Scope, audit_source
+from ad_ray.pipeline.intake.pixels import cached_pixels, decoders
+from ad_ray.pipeline.outputs.exhibits import data_exhibits
+from ad_ray.pipeline.outputs.held_out import BOTH_LEVELS, HeldOut
+from ad_ray.pipeline.outputs.presentation import Presentation
 from ad_ray.pipeline.places import Places
-from ad_ray.pipeline.presentation import Presentation
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import open_run_folder
 from ad_ray.report.pictures import Illustrations
@@ -58,7 +58,9 @@ def run_evaluation(
         out = folder.path
         own = {"command": "evaluate", "model": bundle.id, "data": fingerprint(source.images)}
         folder.require_same(own)
-        with decoders(source, places.address, out / "logs", reporter):
+        with decoders(
+            replace(source, copies=source.copies[:0]), places.address, out / "logs", reporter
+        ):
             audit = audit_source(source, cache, Scope(settings, inspects=True), reporter)
         table, rows = audit.usable, np.flatnonzero(audit.images["left_out"] == "")
         tensors = {one: cached_pixels(source, cache, one) for one in settings}

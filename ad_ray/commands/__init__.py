@@ -1,0 +1,1 @@
+"""One file a command: each runs the pipeline's stages in order."""

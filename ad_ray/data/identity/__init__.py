@@ -1,0 +1,1 @@
+"""Whose slice is this? People, duplicates and augmented copies, from the pixels."""

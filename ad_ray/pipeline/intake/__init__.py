@@ -1,0 +1,1 @@
+"""From a source's files to audited people and cached pixels."""

@@ -1,0 +1,1 @@
+"""From trained folds to the tables, the bundle and the report."""
