@@ -1,4 +1,4 @@
-# From the repository root: docker build -f cluster/Dockerfile -t REGISTRY/ad-ray:0.1.0 .
+# From the repository root: docker build -f cluster/Dockerfile -t REGISTRY/ad-ray:0.2.0 .
 # No CUDA base image: torch's wheels bring CUDA 13, and the host brings the driver.
 FROM python:3.11-slim-bookworm
 
@@ -12,7 +12,7 @@ ENV PIP_NO_CACHE_DIR=1
 RUN pip install "ray[data,train,tune,serve]==2.61.0" torch==2.14.1 torchvision==0.29.1
 
 WORKDIR /opt/ad_ray
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md LICENSE ./
 COPY ad_ray ad_ray
 # Repeating the pins makes a conflict fail the build instead of replacing them.
 RUN pip install . ray==2.61.0 torch==2.14.1 torchvision==0.29.1

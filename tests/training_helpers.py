@@ -30,13 +30,12 @@ QUICK = {
     "light-cnn": (*SMALL, "epochs=6", "learning_rate=1e-3", "batch_size=8", "monitor=loss"),
     "small-cnn": (*SMALL, "epochs=5", "batch_size=16"),
     "tinynet": (*SMALL, "epochs=10", "batch_size=8", "monitor=loss"),
-    "tissue-linear": (),
     "transfer": (*size(96, 96), "epochs=6", "batch_size=16", "learning_rate=1e-3"),
 }
 
 
 def quick(name, *overrides):
-    return recipe(name, *QUICK[name], *overrides)
+    return recipe(name, *QUICK.get(name, ()), *overrides)
 
 
 def job_for(chosen, folder, images=IMAGES, cohort=COHORT, folds=(0,)):
