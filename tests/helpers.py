@@ -21,9 +21,11 @@ import psutil
 import pytest
 from PIL import Image
 
+from ad_ray.cli.app import app
 from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.data.preprocess import THUMBNAIL, preprocess
+from ad_ray.errors import UserError
 from ad_ray.recipes.loading import load_recipes
 
 AD_RAY = [sys.executable, "-m", "ad_ray"]
@@ -58,6 +60,13 @@ def refusal(*arguments):
     assert "Traceback" not in result.stderr
     assert len(result.stderr.splitlines()) <= 10
     return result.stderr[result.stderr.index("Error: ") :]
+
+
+def early_refusal(*arguments):
+    """The same without a new process, whose imports take seconds. For what needs no Ray."""
+    with pytest.raises(UserError) as caught:
+        app(list(map(str, arguments)), standalone_mode=False)
+    return str(caught.value)
 
 
 @contextmanager
@@ -203,13 +212,13 @@ def edited_bundle(source, target, edit):
 
 
 @contextmanager
-def steady_load(url, scan, clients=4, headers=None):
+def steady_load(url, scan, clients=4, headers=None, pause=0.05):
     """Gives a growing list of each reply's model, or else its status or error."""
     outcomes, stop = [], threading.Event()
 
     def client():
         with httpx.Client(trust_env=False, timeout=120, headers=headers) as session:
-            while not stop.wait(0.05):
+            while not stop.wait(pause):
                 try:
                     reply = session.post(url, content=scan)
                     outcomes.append(

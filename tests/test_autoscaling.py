@@ -90,6 +90,7 @@ def cluster(s3):
             "RAY_TMPDIR": folder,
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "PORT": str(port),
+            "RAY_health_check_period_ms": "1000",  # A killed node is then missed sooner.
             "DASHBOARD_PORT": str(dashboard),
             "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}",
         }

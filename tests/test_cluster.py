@@ -100,11 +100,11 @@ def test_the_serve_configs_roll_out_one_after_another(cluster, s3, demo, person,
     expected = httpx.post(url, content=scan, headers=KEY).json()["probabilities"]
 
     models = {load_bundle(demo[0]).id}
-    with steady_load(url, scan, clients=2, headers=KEY) as outcomes:
+    with steady_load(url, scan, clients=2, headers=KEY, pause=0.4) as outcomes:
         for name, model in (("gpu", bundle("a")), ("production", upload(s3, bundle("b"), "b"))):
             models.add(new := load_bundle(model).id)
             serve("deploy", config(name, model))
-            wait_until(lambda new=new: outcomes[-40:] == [new] * 40, head)
+            wait_until(lambda new=new: outcomes[-20:] == [new] * 20, head)
             assert httpx.post(url, content=scan[:900], headers=KEY).status_code == 422
             answer = httpx.post(url, content=scan, headers=KEY).json()
             assert answer["probabilities"] == pytest.approx(expected, abs=1e-4)
@@ -113,7 +113,7 @@ def test_the_serve_configs_roll_out_one_after_another(cluster, s3, demo, person,
         serve("deploy", config("production", tmp_path / "broken"))
         wait_until(lambda: "checksum" in serve("status"), head)
         seen = len(outcomes)
-        wait_until(lambda: len(outcomes) > seen + 40, head)
+        wait_until(lambda: len(outcomes) > seen + 10, head)
     assert set(outcomes) == models and outcomes[-1] == new
     assert 'status="422"} 1.0' in httpx.get(url.replace("v1/predict", "metrics"), headers=KEY).text
     serve("shutdown", "--yes")

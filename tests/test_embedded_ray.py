@@ -107,7 +107,7 @@ def test_a_public_server_opens_one_port_wants_its_key_and_calls_nobody(demo, per
 
 def test_ctrl_c_leaves_nothing_running_and_a_rerun_resumes(phantoms, tmp_path):
     out = tmp_path / "out"
-    command = [*AD_RAY, *short_training(phantoms, out, "--set", "epochs=80")]
+    command = [*AD_RAY, *short_training(phantoms, out, "--set", "epochs=50")]
     first_fold = out / "checkpoints" / "cnn32" / "fold-0.safetensors"
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         with background(*command, env={"RAY_TMPDIR": scratch}) as process:

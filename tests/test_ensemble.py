@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from helpers import Page, ad_ray, metrics_of, refusal
+from helpers import Page, ad_ray, early_refusal, metrics_of
 
 from ad_ray.commands.ensemble import run_ensemble
 from ad_ray.errors import UserError
@@ -45,7 +45,7 @@ def test_runs_combine_into_a_model_and_a_report(demo, another, person, tmp_path)
     answer = predictor.predict([predictor.prepare_scan([file.read_bytes()])[0] for file in person])
     weights = {vote.name: vote.weight for vote in answer.members}
     assert weights == metrics["ensemble"]["subject"]["weights"]
-    assert "other settings" in refusal("ensemble", another, "--out", tmp_path)
+    assert "other settings" in early_refusal("ensemble", another, "--out", tmp_path)
 
 
 def test_an_ensemble_of_one_run_is_that_run(demo, tmp_path):
@@ -84,13 +84,13 @@ def test_runs_that_do_not_match_are_refused(demo, another, tmp_path, change, cau
 
 
 def test_a_member_is_not_overwritten_and_an_unfinished_run_is_named(demo, another, tmp_path):
-    assert "other settings" in refusal("ensemble", demo[0], another, "--out", another)
-    assert "not a finished run" in refusal("ensemble", tmp_path, "--out", tmp_path / "out")
+    assert "other settings" in early_refusal("ensemble", demo[0], another, "--out", another)
+    assert "not a finished run" in early_refusal("ensemble", tmp_path, "--out", tmp_path / "out")
 
 
 def test_a_run_without_its_logits_gets_them_from_a_rerun(demo, another, tmp_path):
     run = shutil.copytree(another, tmp_path / "run")
     (run / "held-out.safetensors").unlink()
-    assert "Repeat that run's command" in refusal("ensemble", run, "--out", tmp_path / "out")
+    assert "Repeat that run's command" in early_refusal("ensemble", run, "--out", tmp_path / "out")
     assert "5 of 5 folds are already trained" in train_another(demo, run).stderr
     assert HeldOut.load(run).table.equals(HeldOut.load(another).table)

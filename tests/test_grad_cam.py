@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import recipe
 from scipy.ndimage import gaussian_filter
-from training_helpers import COHORT, IMAGES, quick, size, train
+from training_helpers import COHORT, IMAGES, held_out_auc, quick, size, train
 
 from ad_ray.data.preprocess import preprocess
 from ad_ray.inference.grad_cam import grad_cam
@@ -37,7 +37,9 @@ def planted():
 def test_it_points_at_a_planted_lesion_and_depends_on_the_weights(name, planted, tmp_path):
     images, cohort = planted
     chosen = quick(name, "augment=false")
-    network = restore_network(chosen, 2, train(chosen, tmp_path, *planted)[0].weights)
+    results = train(chosen, tmp_path, *planted)
+    assert held_out_auc(results, cohort) > 0.9
+    network = restore_network(chosen, 2, results[0].weights)
     ill = [row for row in cohort.held_out(0) if cohort.label[row]][::3]
     slices = [preprocess(images[row], chosen.preprocessing) for row in ill]
     heat = np.mean([grad_cam(network, one, 1) for one in slices], axis=0)

@@ -13,6 +13,7 @@ from helpers import (
     EXACT_TRAINING,
     Page,
     ad_ray,
+    early_refusal,
     metrics_of,
     partition,
     read_csv,
@@ -78,7 +79,7 @@ def test_shuffled_diagnoses_score_at_chance(demo, tmp_path):
     out, _ = demo
     rows = [(r["path"], r["label"], r["subject"]) for r in read_csv(out / "manifest.csv")]
     table = write_table(tmp_path / "shuffled.csv", shuffle_diagnoses(rows, seed=0))
-    ad_ray("run", out / "phantoms", "--labels", table, "--out", tmp_path / "out")
+    ad_ray("run", out / "phantoms", "--labels", table, "--folds=2", "--out", tmp_path / "out")
     metrics = metrics_of(tmp_path / "out")
     for scores in (metrics, *metrics["members"].values()):
         assert 0.25 < scores["subject"]["auc"] < 0.7
@@ -148,26 +149,30 @@ def test_half_the_slices_missing_stops_training(demo, tmp_path):
 
 def test_bad_input_is_refused_before_any_work(phantoms, tmp_path):
     folder, out = phantoms[0], tmp_path / "out"
-    assert "holds no JPEG, PNG" in refusal("run", tmp_path, "--out", out)
+    assert "holds no JPEG, PNG" in early_refusal("run", tmp_path, "--out", out)
     shutil.copytree(folder / "train" / "MildDemented", tmp_path / "one" / "MildDemented")
-    assert "only one class, MildDemented" in refusal("run", tmp_path / "one", "--out", out)
-    assert "'epoch'" in refusal("train", folder, "--recipe=cnn32", "--set=epoch=1", "--out", out)
+    assert "only one class, MildDemented" in early_refusal("run", tmp_path / "one", "--out", out)
+    assert "'epoch'" in early_refusal(
+        "train", folder, "--recipe=cnn32", "--set=epoch=1", "--out", out
+    )
     assert "no.csv" in refusal("audit", folder, "--labels", tmp_path / "no.csv", "--out", out)
     assert not out.exists()
 
     (tmp_path / "report.html").write_text("mine")
-    assert "Cannot write to --out" in refusal("run", folder, "--out", tmp_path / "report.html/out")
-    assert "did not write" in refusal("audit", folder, "--out", tmp_path)
+    assert "Cannot write to --out" in early_refusal(
+        "run", folder, "--out", tmp_path / "report.html/out"
+    )
+    assert "did not write" in early_refusal("audit", folder, "--out", tmp_path)
     assert (tmp_path / "report.html").read_text() == "mine"
 
 
 def test_other_settings_in_the_same_folder_are_refused(demo, phantoms):
     out, _ = demo
     before = (out / "metrics.json").read_bytes(), (out / "manifest.csv").read_bytes()
-    assert "seed was 0, now 1" in refusal("demo", "--out", out, "--seed", 1)
+    assert "seed was 0, now 1" in early_refusal("demo", "--out", out, "--seed", 1)
     assert "epochs was 8, now 2" in refusal("demo", "--out", out, "--set", "epochs=2")
-    assert "images or their labels differ" in refusal("run", phantoms[0], "--out", out)
-    assert "holds a training run" in refusal("audit", phantoms[0], "--out", out)
+    assert "images or their labels differ" in early_refusal("run", phantoms[0], "--out", out)
+    assert "holds a training run" in early_refusal("audit", phantoms[0], "--out", out)
     assert before == ((out / "metrics.json").read_bytes(), (out / "manifest.csv").read_bytes())
 
 

@@ -49,6 +49,15 @@ def test_a_file_gives_the_tensor_that_it_had_in_training(demo, predictor):
             np.testing.assert_array_equal(tensor, trained[row])
 
 
+def test_a_recipes_own_steps_are_applied_when_it_answers(two_workers, phantoms):
+    predictor, source = Predictor(load_bundle(two_workers)), read_source(*phantoms)
+    settings, first = predictor.index.members[0].recipe.preprocessing, source.images[:1]
+    (trained,) = Cache(two_workers / "cache").tensor(make_shards(source), settings, first["digest"])
+    (served,) = predictor.prepare_scan([(source.root / first["path"][0]).read_bytes()])
+    assert settings.steps
+    np.testing.assert_array_equal(served[settings], trained)
+
+
 def test_the_bundled_fold_models_give_the_logits_that_were_scored(demo, predictor):
     held_out = HeldOut.load(demo[0])
     for row in held_out.table[::97].itertuples():

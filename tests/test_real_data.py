@@ -8,17 +8,19 @@ from helpers import (
     ad_ray,
     metrics_of,
     partition,
+    recipe,
     share_accepted,
-    shuffle_diagnoses,
     tensor_for,
-    write_table,
 )
+from training_helpers import held_out_auc, size, train
 
 from ad_ray.data.decode import decode
 from ad_ray.data.identity.people import UnclearPeopleError, recover_people
 from ad_ray.data.identity.similarity import Likeness
 from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.inference.input_check import InputCheck
+from ad_ray.pipeline.plan import Study
+from ad_ray.recipes.schema import Task
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +39,7 @@ def recover(rows):
 
 @pytest.mark.timeout(1200)
 def test_the_main_job(real_data, truth, tmp_path):
-    ad_ray("run", real_data / "kaggle-176", "--set=epochs=2", "--out", tmp_path)
+    ad_ray("run", real_data / "kaggle-176", "--set=epochs=1", "--folds=3", "--out", tmp_path)
     found = pd.read_csv(tmp_path / "predictions.csv")
     assert partition(found["path"], found["subject"]) == partition(truth["path"], truth["subject"])
     assert len(found) == 6400 and (found.groupby("subject")["fold"].nunique() == 1).all()
@@ -47,13 +49,16 @@ def test_the_main_job(real_data, truth, tmp_path):
     assert "200 of the 200 people in test/" in (tmp_path / "report.html").read_text("utf-8")
 
 
-def test_shuffled_diagnoses_score_at_chance(real_data, truth, tmp_path):
-    rows = shuffle_diagnoses(truth[["path", "label", "subject"]].to_numpy().tolist(), seed=0)
-    table, out = write_table(tmp_path / "shuffled.csv", rows), tmp_path / "out"
-    ad_ray(
-        "train", real_data / "kaggle-176", "--recipe=tissue-linear", "--labels", table, "--out", out
-    )
-    assert 0.38 < metrics_of(out)["subject"]["auc"] < 0.62
+@pytest.mark.parametrize("name", ["tissue-linear", "best"])
+def test_shuffled_diagnoses_score_at_chance(name, truth, tmp_path):
+    """On four slices a person, at half their size, which still show the true diagnoses."""
+    rows, chosen = truth[truth["slice"] % 8 == 4], recipe(name, *size(104, 88))
+    scores = []
+    for shuffled in (False, True):
+        cohort = Study(shuffled=shuffled).make_cohort(rows, Task.BINARY)
+        results = train(chosen, tmp_path / str(shuffled), list(rows["image"]), cohort, range(5))
+        scores.append(held_out_auc(results, cohort))
+    assert scores[0] > 0.68 and 0.38 < scores[1] < 0.62
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from helpers import Page, ad_ray, metrics_of, read_csv, refusal
+from helpers import Page, ad_ray, early_refusal, metrics_of, read_csv
 
 WARNING = "does not measure unseen people"
 SHORT = "--set=epochs=2", "--folds=2"
@@ -59,7 +59,7 @@ def test_a_papers_score_reaches_no_model_card_and_no_ensemble(paper_run, tmp_pat
     stored = json.loads((out / "model" / "bundle.json").read_text())["card"]
     assert not {"slice", "real_slice", "subject", "claim"} & set(stored)
     assert not stored["calibrated"]
-    assert "--protocol paper" in refusal("ensemble", out, "--out", tmp_path)
+    assert "--protocol paper" in early_refusal("ensemble", out, "--out", tmp_path)
 
 
 def test_synthetic_test_rows_are_marked_and_scored_apart(paper_run, phantoms):
@@ -119,8 +119,8 @@ def test_the_table_grows_on_a_rerun_and_trains_nothing_twice(reproduction, augme
         ("reproduce", augmented_set, "--out", reproduction),
     )
     assert table()["cnn32"]["not_run"] == "paper shuffled unseen"
-    assert "epochs was 2, now 50" in refusal(*command, "--folds=2", "--only=tinynet.*")
-    assert "matches no run" in refusal(*command, "--only=cnn32-vgg16.paper")
+    assert "epochs was 2, now 50" in early_refusal(*command, "--folds=2", "--only=tinynet.*")
+    assert "matches no run" in early_refusal(*command, "--only=cnn32-vgg16.paper")
     ad_ray(*command, *SHORT, "--only=tinynet.*", "--only=cnn32.paper", "--only=*test-folder*")
     assert report.stat().st_mtime_ns == written
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from helpers import ad_ray, read_csv, refusal, upload
+from helpers import ad_ray, early_refusal, read_csv, upload
 
 from ad_ray import s3 as our_s3
 from ad_ray.data.folders import list_files
@@ -57,8 +57,8 @@ def test_a_folder_is_locked_while_its_command_lives_and_no_longer(s3, monkeypatc
 
 
 def test_a_missing_bucket_is_named(s3, phantoms, tmp_path):
-    assert "no bucket absent" in refusal("audit", phantoms[0], "--out", "s3://absent/out")
-    assert "no bucket absent" in refusal("audit", "s3://absent/scans", "--out", tmp_path)
+    assert "no bucket absent" in early_refusal("audit", phantoms[0], "--out", "s3://absent/out")
+    assert "no bucket absent" in early_refusal("audit", "s3://absent/scans", "--out", tmp_path)
 
 
 @contextmanager

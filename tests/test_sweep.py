@@ -4,9 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SHORT_SWEEP, Page, ad_ray, metrics_of, on_own_disk, read_csv, recipe, refusal
+import torch
+from helpers import (
+    SHORT_SWEEP,
+    Page,
+    ad_ray,
+    early_refusal,
+    metrics_of,
+    on_own_disk,
+    read_csv,
+    recipe,
+)
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file
 from training_helpers import IMAGES
 
 from ad_ray.commands.sweep import Places, Study, run_sweep
@@ -59,8 +70,8 @@ def test_the_winner_is_a_recipe_and_a_model(sweep):
 
 def test_a_sweeps_folder_takes_no_other_settings(sweep, phantoms):
     command = "sweep", phantoms[0], "--labels", phantoms[1], *SHORT_SWEEP, "--out", sweep[0]
-    assert "seed was 0, now 1" in refusal(*command, "--seed=1")
-    assert "another command's results" in refusal("train", *command[1:])
+    assert "seed was 0, now 1" in early_refusal(*command, "--seed=1")
+    assert "another command's results" in early_refusal("train", *command[1:])
 
 
 SPACE = """
@@ -221,4 +232,5 @@ def test_a_full_disk_ends_the_sweep_with_its_cause_and_keeps_whole_folds(sweep, 
     kept = list(tmp_path.glob("trials/*/fold-?.safetensors"))
     assert kept and "failed" not in result.stderr
     for file in kept:
-        assert file.read_bytes() == (sweep[0] / file.relative_to(tmp_path)).read_bytes()
+        whole = load_file(sweep[0] / file.relative_to(tmp_path))
+        torch.testing.assert_close(load_file(file), whole, rtol=0, atol=0)

@@ -24,7 +24,8 @@ from ad_ray.training.optimizers import rate_at
 from ad_ray.training.team import Team
 
 
-@pytest.mark.parametrize("name", builtin_names())
+# Those that fine-tune are slow, and learn in test_grad_cam.py.
+@pytest.mark.parametrize("name", sorted({*builtin_names()} - {"hybrid", "transfer"}))
 def test_every_recipe_learns_the_phantoms_atrophy(name, tmp_path):
     assert held_out_auc(train(quick(name), tmp_path)) > 0.9
 

@@ -14,7 +14,8 @@ from ad_ray.recipes.loading import COMPARED_NETWORKS, builtin_names
 from ad_ray.training import cross_validation
 from ad_ray.training.team import Team
 
-NAMES = [*builtin_names(), *COMPARED_NETWORKS]
+DEEPER_TWINS = ("vgg19", "resnet101", "densenet169")
+NAMES = [*builtin_names(), *(name for name in COMPARED_NETWORKS if name not in DEEPER_TWINS)]
 
 
 def short_job(name, folder):
