@@ -97,16 +97,20 @@ def test_slices_and_people_are_calibrated_apart():
     assert lone.answers["slice"].of_everyone.voters == [0]
 
 
-def test_a_network_must_earn_its_say_beside_a_model_of_people():
-    def share(logits, scored):
-        members, fold = [recipe("tissue-linear"), CNNS[0]], np.arange(200) % 5
-        fitted = fit_ensemble(replace(scored, logits=np.stack(logits)), fold, members)
-        return fitted.answers["subject"].of_everyone.shares[1]
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_of_people_stands_unless_a_fit_clearly_beats_it(seed):
+    scored, truth = simulate(200, seed)
+    (overconfident, useless), members = scored.logits, [recipe("tissue-linear"), CNNS[0]]
 
-    cohorts = [simulate(200, seed)[0] for seed in range(5)]
-    echoes = [share([s.logits[0], s.logits[0] + 0.3 * s.logits[1]], s) for s in cohorts]
-    assert np.mean(echoes) < 0.05
-    assert min(share(s.logits[::-1], s) for s in cohorts) > 0.8
+    def answers(*logits):
+        ensemble = fit_ensemble(
+            replace(scored, logits=np.stack(logits)), scored.person % 5, members
+        )
+        return ensemble.answers["subject"]
+
+    assert answers(np.log(truth), overconfident).probabilities == pytest.approx(truth, abs=1e-4)
+    assert answers(overconfident, useless).of_everyone.weights[0] < 0.7
+    assert answers(useless, overconfident).of_everyone.shares[1] > 0.7
 
 
 def test_the_gain_over_a_member_is_paired():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import chdtri, log_softmax, softmax
 
 from ad_ray.data.folds import assign_folds
 from ad_ray.recipes.schema import Strict
@@ -17,8 +17,7 @@ _LEAST_LOG_PROBABILITY = -12
 # Standard deviations of the priors. A few hundred people tell similar members apart poorly, so
 # weights are drawn towards each other; the other two only keep a perfect fit finite.
 _WEIGHT_SPREAD, _TOTAL_WEIGHT, _BIAS = 0.25, 5.0, 3.0
-# Times the root of the number of people: about one standard error of the likelihood's slope.
-_HURDLE = 0.5
+_SIGNIFICANCE = 0.01
 
 
 class Pooling(Strict):
@@ -60,13 +59,13 @@ def fit_calibration(
     label: np.ndarray,
     person: np.ndarray,
     voters: list[int],
-    challengers: Sequence[int] = (),
+    incumbents: Sequence[int] = (),
 ) -> Calibration:
     """From out-of-fold logits. Each person counts once, however many rows they have.
 
-    A voter among `challengers` gets weight only for what it adds to the others beyond noise.
+    The plain mean of any `incumbents` stands, unless a fit to all voters beats it beyond noise.
     """
-    logits, challenges = logits[voters], np.isin(voters, challengers)
+    logits, stands = logits[voters], np.isin(voters, incumbents)
     _, first, person, rows = np.unique(
         person, return_index=True, return_inverse=True, return_counts=True
     )
@@ -75,11 +74,11 @@ def fit_calibration(
     group = assign_folds(label[first], _INNER_FOLDS, seed=0)[person]
     unseen = np.empty(logits.shape[1:])
     for held in (group == number for number in np.unique(group)):
-        pooling = _fit_pooling(logits[:, ~held], label[~held], share[~held], challenges)
+        pooling = _choose_pooling(logits[:, ~held], label[~held], share[~held], stands)
         unseen[held] = pooling.probabilities(logits[:, held])
     classes = range(logits.shape[2])
     return Calibration(
-        **_fit_pooling(logits, label, share, challenges).model_dump(),
+        **_choose_pooling(logits, label, share, stands).model_dump(),
         voters=voters,
         plausible_from=[_lower_limit(unseen[label == c, c], share[label == c]) for c in classes],
         prevalence=(np.bincount(label[first], minlength=len(classes)) / len(first)).tolist(),
@@ -90,9 +89,20 @@ def _evidence(logits: np.ndarray) -> np.ndarray:
     return np.maximum(log_softmax(logits.astype(np.float64), axis=2), _LEAST_LOG_PROBABILITY)
 
 
-def _fit_pooling(
-    logits: np.ndarray, label: np.ndarray, share: np.ndarray, challenges: np.ndarray
+def _choose_pooling(
+    logits: np.ndarray, label: np.ndarray, share: np.ndarray, stands: np.ndarray
 ) -> Pooling:
+    """By a likelihood-ratio test."""
+    fitted, (members, rows, classes) = _fit_pooling(logits, label, share), logits.shape
+    if not stands.any():
+        return fitted
+    plain = Pooling(weights=(stands / stands.sum()).tolist(), bias=[0] * classes)
+    ours, theirs = (one.probabilities(logits)[np.arange(rows), label] for one in (fitted, plain))
+    gain = share @ np.log(ours / theirs)
+    return fitted if 2 * gain > chdtri(members + classes - 1, _SIGNIFICANCE) else plain
+
+
+def _fit_pooling(logits: np.ndarray, label: np.ndarray, share: np.ndarray) -> Pooling:
     members, _, classes = logits.shape
     evidence = _evidence(logits)
     evidence -= evidence.mean(axis=2, keepdims=True)
@@ -103,17 +113,14 @@ def _fit_pooling(
     evidence /= scale[:, None, None]
     truth = np.eye(classes)[label] * share[:, None]
     prior = np.eye(members + classes) / _BIAS**2
-    peers = challenges[:, None] == challenges
-    prior[:members, :members] = (np.eye(members) - peers / peers.sum(axis=0)) / _WEIGHT_SPREAD**2
+    prior[:members, :members] = (np.eye(members) - 1 / members) / _WEIGHT_SPREAD**2
     prior[:members, :members] += 1 / _TOTAL_WEIGHT**2
-    hurdle = np.concatenate([challenges * _HURDLE * np.sqrt(share.sum()), np.zeros(classes)])
 
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         log_p = log_softmax(np.tensordot(values[:members], evidence, 1) + values[members:], axis=1)
         excess = np.exp(log_p) * share[:, None] - truth
         gradient = np.concatenate([np.tensordot(evidence, excess, 2), excess.sum(axis=0)])
-        penalty = values @ prior @ values / 2 + hurdle @ values
-        return penalty - (truth * log_p).sum(), gradient + prior @ values + hurdle
+        return values @ prior @ values / 2 - (truth * log_p).sum(), gradient + prior @ values
 
     bounds = [(0, None)] * members + [(None, None)] * classes
     values = minimize(loss_and_gradient, np.zeros(len(prior)), jac=True, bounds=bounds).x

@@ -81,14 +81,14 @@ def fit_ensemble(scored: Scored, fold: np.ndarray, recipes: Sequence[Recipe]) ->
     everyone = list(range(len(recipes)))
     # Where no member reads lone slices, all do, and the slice calibration allows for it.
     slice_voters = [m for m in everyone if not recipes[m].needs_whole_person] or everyone
-    # For a person, averaging networks into a model that was fitted to people tends to harm it.
-    challengers = slice_voters if slice_voters != everyone else []
+    # A regression on people is nearly calibrated as it is, and a fit to a few hundred adds noise.
+    of_people = [m for m in everyone if recipes[m].needs_whole_person]
     people, first, person = np.unique(scored.person, return_index=True, return_inverse=True)
     pooled = Scored(
         scored.classes, scored.label[first], people, person_logits(scored.logits, person)
     )
     answers = {
-        "subject": _cross_fit(pooled, fold[first], everyone, challengers),
+        "subject": _cross_fit(pooled, fold[first], everyone, of_people),
         "slice": _cross_fit(scored, fold, slice_voters, []),
     }
     names = [recipe.name for recipe in recipes]
@@ -96,10 +96,10 @@ def fit_ensemble(scored: Scored, fold: np.ndarray, recipes: Sequence[Recipe]) ->
 
 
 def _cross_fit(
-    scored: Scored, fold: np.ndarray, voters: list[int], challengers: list[int]
+    scored: Scored, fold: np.ndarray, voters: list[int], incumbents: list[int]
 ) -> Answers:
     def fit(rows: Scored) -> Calibration:
-        return fit_calibration(rows.logits, rows.label, rows.person, voters, challengers)
+        return fit_calibration(rows.logits, rows.label, rows.person, voters, incumbents)
 
     probabilities = np.empty(scored.logits.shape[1:])
     plausible, positive = np.empty(probabilities.shape, bool), np.empty(len(fold), bool)

@@ -62,6 +62,8 @@ def _beside_the_best_member(metrics: dict[str, Any]) -> str:
     if not (best := metrics.get("ensemble", {}).get("best_member")):
         return ""
     low, high = best["interval"]
+    if low == high == 0:
+        return f" The best member, {best['name']}, scores the same alone."
     judgement = "better" if low > 0 else "worse" if high < 0 else "not shown to be better"
     return (
         f" The best member, {best['name']}, has an AUC of "

@@ -3,7 +3,7 @@
 `run` is the whole command. The others are the product's own training without Ray, so that the
 backbone's one pass serves every seed. FOLDER keeps the work, so an interrupted script goes on.
 
-python jobs/benchmarks/accuracy.py DATA FOLDER [--seeds 1 2 3 4 5]
+python jobs/benchmarks/accuracy.py DATA FOLDER [--seeds 2 3 4 5 6]
 """
 
 import argparse
@@ -80,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4, 5, 6])
     options, found = parser.parse_args(), defaultdict(list)
     places = options.data, options.folder
     parts = [of_run(*places, seed) for seed in options.seeds]

@@ -1,6 +1,8 @@
-"""Every command, on few people and on many. FOLDER keeps the phantoms, so they are made once.
+"""Every command, on few people and on many, each from an empty cache.
 
-python jobs/benchmarks/scaling.py FOLDER [--people 30 200 2000]
+FOLDER keeps the phantoms, so that they are made once.
+
+python jobs/benchmarks/scaling.py FOLDER [--people 30 200 2000] [--only COMMAND]
 """
 
 import argparse
@@ -11,41 +13,48 @@ import pandas as pd
 from audit_scale import SLICES_A_PERSON, phantoms
 from whole_command import measure
 
-SHORT = (
-    "--recipe=cnn32",
-    "--folds=2",
-    "--set=epochs=1",
-    "--set=batch_size=64",
-    "--set=map_dropout=0",
-)
+from ad_ray.data.phantoms import DEMO_PEOPLE, write_phantoms
+
+SHORT = "--folds=2", "--set=epochs=1"
+CNN32 = "--recipe=cnn32", "--set=batch_size=64", *SHORT
+SPACE = '[space]\nimbalance = ["class-weights", "smote"]\n'
 
 
-def commands(data: Path, table: Path, out: Path, other_model: Path) -> dict[str, list[object]]:
-    labelled = data, "--labels", table
+def commands(data: Path, out: Path, model: Path) -> dict[str, list[object]]:
+    labelled = data, "--labels", data.with_suffix(".csv")
     return {
-        "train": ["train", *labelled, *SHORT, "--out", out / "train"],
-        "run": ["run", data, "--folds=2", "--set=epochs=1", "--out", out / "run"],
-        "ensemble": ["ensemble", out / "run", "--out", out / "ensemble"],
-        "predict": ["predict", other_model, data, "--csv", out / "answers.csv"],
-        "evaluate": ["evaluate", other_model, *labelled, "--ids-coincide", "--out", out / "scored"],
+        "train": [*labelled, *CNN32, "--out", out / "train"],
+        "run": [data, *SHORT, "--out", out / "run"],
+        "ensemble": [out / "run", "--out", out / "ensemble"],
+        "predict": [model, data, "--csv", out / "answers.csv"],
+        "evaluate": [model, *labelled, "--out", out / "evaluate"],
+        "sweep": [*labelled, *CNN32, "--space", model / "space.toml", "--out", out / "sweep"],
     }
+
+
+def model_of_strangers(folder: Path) -> Path:
+    if not (folder / "model" / "space.toml").exists():
+        write_phantoms(folder / "strangers", DEMO_PEOPLE, seed=1)
+        measure("-m", "ad_ray", "run", folder / "strangers", *SHORT, "--out", folder / "model")
+        (folder / "model" / "space.toml").write_text(SPACE)
+    return folder / "model"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("model", type=Path, help="Trained on other phantoms.")
     parser.add_argument("--people", type=int, nargs="+", default=[30, 200, 2000])
+    parser.add_argument("--only", action="append")
     options, figures = parser.parse_args(), {}
+    model = model_of_strangers(options.folder)
     for people in options.people:
         data = phantoms(options.folder, people * SLICES_A_PERSON)[0]
         with tempfile.TemporaryDirectory() as out:
-            for name, words in commands(
-                data, data.with_suffix(".csv"), Path(out), options.model
-            ).items():
-                seconds, memory = measure("-m", "ad_ray", *words)
-                figures[name, people] = f"{seconds:.0f} s, {memory:.1f} GB"
-                print(name, people, figures[name, people], flush=True)
+            for name, words in commands(data, Path(out), model).items():
+                if name in (options.only or [name]):
+                    seconds, memory = measure("-m", "ad_ray", name, *words)
+                    figures[name, people] = f"{seconds:.0f} s, {memory:.1f} GB"
+                    print(name, people, figures[name, people], flush=True)
     print(pd.Series(figures).unstack().to_string())
 
 
