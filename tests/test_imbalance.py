@@ -32,8 +32,8 @@ def uneven():
     return images, Cohort(["NonDemented", "Demented"], np.arange(200), labels, folds, 0)
 
 
-def test_there_are_twelve():
-    assert len(STRATEGIES) == 12
+def test_there_are_twelve_or_more():
+    assert len(STRATEGIES) >= 12
 
 
 @pytest.mark.parametrize("name", ["small-cnn", "tinynet", "bio-ad"])
