@@ -124,5 +124,5 @@ class Predictor:
                 if (heat := grad_cam(network, tensors[settings], classes.index(label))) is not None
             ]
         if not heats:
-            raise UserError("This model has no convolutional member, which Grad-CAM needs.")
+            raise UserError("No member has a map for Grad-CAM; tissue-linear and best have none.")
         return overlay(image, heats)

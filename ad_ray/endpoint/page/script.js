@@ -163,7 +163,7 @@ async function showPicture(withMap = byId("show-map").checked) {
     if (upload !== mine || shownSlice() !== number || (overlay && !byId("show-map").checked)) return;
     if (picture instanceof Error) return say("map-note", picture.message);
     draw(picture, overlay ? "The slice under its Grad-CAM overlay" : "The uploaded slice");
-    if (overlay) say("map-note", `Colour marks the networks’ evidence for ${mine.answer.label}, not where disease is.`);
+    if (overlay) say("map-note", `Colour marks the networks’ evidence for ${mine.answer.label}, whatever their weight in the answer. It is not where disease is.`);
   }
 }
 
