@@ -109,6 +109,7 @@ def test_a_model_of_people_stands_unless_a_fit_clearly_beats_it(seed):
         return ensemble.answers["subject"]
 
     assert answers(np.log(truth), overconfident).probabilities == pytest.approx(truth, abs=1e-4)
+    assert answers(np.log(truth) / 2, useless).of_everyone.weights == pytest.approx([2, 0], abs=0.6)
     assert answers(overconfident, useless).of_everyone.weights[0] < 0.7
     assert answers(useless, overconfident).of_everyone.shares[1] > 0.7
 

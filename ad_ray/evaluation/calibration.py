@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from pydantic import Field
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import chdtri, log_softmax, softmax
 
 from ad_ray.data.folds import assign_folds
@@ -18,6 +18,7 @@ _LEAST_LOG_PROBABILITY = -12
 # weights are drawn towards each other; the other two only keep a perfect fit finite.
 _WEIGHT_SPREAD, _TOTAL_WEIGHT, _BIAS = 0.25, 5.0, 3.0
 _SIGNIFICANCE = 0.01
+_MOST_SHARPENING = 5
 
 
 class Pooling(Strict):
@@ -63,7 +64,7 @@ def fit_calibration(
 ) -> Calibration:
     """From out-of-fold logits. Each person counts once, however many rows they have.
 
-    The plain mean of any `incumbents` stands, unless a fit to all voters beats it beyond noise.
+    The plain mean of any `incumbents` stands, unless a fit beats it beyond noise.
     """
     logits, stands = logits[voters], np.isin(voters, incumbents)
     _, first, person, rows = np.unique(
@@ -92,14 +93,21 @@ def _evidence(logits: np.ndarray) -> np.ndarray:
 def _choose_pooling(
     logits: np.ndarray, label: np.ndarray, share: np.ndarray, stands: np.ndarray
 ) -> Pooling:
-    """By a likelihood-ratio test."""
+    """The incumbents as they are, at another temperature, or the whole fit: by likelihood ratio."""
     fitted, (members, rows, classes) = _fit_pooling(logits, label, share), logits.shape
     if not stands.any():
         return fitted
-    plain = Pooling(weights=(stands / stands.sum()).tolist(), bias=[0] * classes)
-    ours, theirs = (one.probabilities(logits)[np.arange(rows), label] for one in (fitted, plain))
-    gain = share @ np.log(ours / theirs)
-    return fitted if 2 * gain > chdtri(members + classes - 1, _SIGNIFICANCE) else plain
+
+    def tempered(total: float) -> Pooling:
+        return Pooling(weights=(total * stands / stands.sum()).tolist(), bias=[0] * classes)
+
+    def deviance(pooling: Pooling) -> float:
+        return -2 * share @ np.log(pooling.probabilities(logits)[np.arange(rows), label])
+
+    total = minimize_scalar(lambda one: deviance(tempered(one)), bounds=(0, _MOST_SHARPENING)).x
+    hurdles = 0, *chdtri([1, members + classes - 1], _SIGNIFICANCE)
+    choices = tempered(1), tempered(total), fitted
+    return choices[np.argmin([deviance(one) for one in choices] + np.array(hurdles))]
 
 
 def _fit_pooling(logits: np.ndarray, label: np.ndarray, share: np.ndarray) -> Pooling:
