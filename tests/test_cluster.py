@@ -66,9 +66,9 @@ def test_more_workers_than_it_has_are_refused(cluster, phantoms, tmp_path):
     )
 
 
-def test_the_serve_configs_roll_out_one_after_another(cluster, s3, demo, person, tmp_path):
+@pytest.fixture
+def local_config_running(cluster, demo, tmp_path):
     port, (dashboard, head, gcs) = free_port(), cluster
-    url, scan = f"http://127.0.0.1:{port}/v1/predict", person[0].read_bytes()
 
     def config(name, model):
         """As shipped, but on loopback, with no GPU, and with all replicas on this one node."""
@@ -86,17 +86,32 @@ def test_the_serve_configs_roll_out_one_after_another(cluster, s3, demo, person,
             [BIN / "serve", *arguments, "--address", dashboard], text=True
         )
 
-    def bundle(name):
-        return edited_bundle(demo[0] / "model", tmp_path / name, lambda i: i["card"].update(n=name))
-
     subprocess.run(
         [BIN / "serve", "run", "--non-blocking", "--address", gcs, config("local", demo[0])],
         check=True,
     )
     wait_until(lambda: is_serving(port), head)
+    yield f"http://127.0.0.1:{port}/v1/predict", config, serve
+    serve("shutdown", "--yes")
+
+
+def test_a_serve_config_answers_with_its_key_and_its_limits(local_config_running, demo, person):
+    url, scan = local_config_running[0], person[0].read_bytes()
     assert httpx.post(url, content=scan).status_code == 401
     too_large = httpx.post(url, content=(bytes(2**20) for _ in range(200)), headers=KEY)
     assert too_large.status_code == 413 and "32 MiB" in too_large.json()["error"]
+    assert httpx.post(url, content=scan, headers=KEY).json()["model"] == load_bundle(demo[0]).id
+
+
+@pytest.mark.slow
+def test_the_serve_configs_roll_out_one_after_another(
+    local_config_running, cluster, s3, demo, person, tmp_path
+):
+    (url, config, serve), head, scan = local_config_running, cluster[1], person[0].read_bytes()
+
+    def bundle(name):
+        return edited_bundle(demo[0] / "model", tmp_path / name, lambda i: i["card"].update(n=name))
+
     expected = httpx.post(url, content=scan, headers=KEY).json()["probabilities"]
 
     models = {load_bundle(demo[0]).id}
@@ -116,4 +131,3 @@ def test_the_serve_configs_roll_out_one_after_another(cluster, s3, demo, person,
         wait_until(lambda: len(outcomes) > seen + 10, head)
     assert set(outcomes) == models and outcomes[-1] == new
     assert 'status="422"} 1.0' in httpx.get(url.replace("v1/predict", "metrics"), headers=KEY).text
-    serve("shutdown", "--yes")

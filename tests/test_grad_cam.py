@@ -13,7 +13,8 @@ from ad_ray.inference.torch_member import restore_network
 from ad_ray.models.layers import FeatureMap
 from ad_ray.models.registry import build_network, to_input
 
-CONVOLUTIONAL = ["cnn32", "light-cnn", "small-cnn", "tinynet", "bio-ad", "hybrid", "transfer"]
+CONVOLUTIONAL = ["cnn32", "light-cnn", "small-cnn", "tinynet", "bio-ad", "transfer"]
+CONVOLUTIONAL += [pytest.param("hybrid", marks=pytest.mark.slow)]
 LESION = np.array([0.3, 0.68])  # Down and across, off both diagonals.
 
 

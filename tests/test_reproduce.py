@@ -109,6 +109,7 @@ def test_the_shuffled_control_gives_each_person_one_other_diagnosis(reproduction
     assert sorted(label for _, label in shuffled) == sorted(label for _, label in true)
 
 
+@pytest.mark.slow
 def test_the_table_grows_on_a_rerun_and_trains_nothing_twice(reproduction, augmented_set):
     def table():
         return {row["recipe"]: row for row in read_csv(reproduction / "reproduction.csv")}

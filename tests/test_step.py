@@ -80,6 +80,7 @@ def test_the_gpu_path_learns(name, tmp_path):
     assert held_out_auc(train(quick(name), tmp_path, device="cuda")) > 0.9
 
 
+@pytest.mark.slow  # Where bf16 is emulated.
 def test_a_long_run_on_a_cpu_learns_in_bf16(tmp_path, monkeypatch):
     monkeypatch.setattr("ad_ray.training.loop.bf16_repays", lambda *_: True)
     assert held_out_auc(train(quick("light-cnn"), tmp_path)) > 0.9

@@ -106,6 +106,7 @@ def test_a_search_stops_weak_trials_and_survives_failed_ones(demo, tmp_path):
     assert len(list((tmp_path / "out" / "logs" / "ray").glob("worker-*.out"))) < len(rows)
 
 
+@pytest.mark.slow
 def test_a_trial_can_be_data_parallel(sweep, phantoms, tmp_path):
     (tmp_path / "space.toml").write_text('space.imbalance = ["none"]')
     data = phantoms[0], "--labels", phantoms[1], "--cache", sweep[0] / "cache"
