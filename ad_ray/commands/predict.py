@@ -140,7 +140,7 @@ def _as_row(
         # A series in the folder "." must not give hidden files.
         title = PurePath(scan.place.name).stem[:48].lstrip(".") or "scan"
         for number, image in enumerate(images):
-            picture = predictor.explain(image, answer.label)
+            (picture,) = predictor.explain([image], answer.label, answer.calibrated_for)
             stem = title + f".{number:02d}" * (len(images) > 1)
             # Named by content, so that no other slice's or model's picture is replaced.
             name = f"{stem}.{hashlib.sha256(picture).hexdigest()[:8]}{_OVERLAY_SUFFIX}"

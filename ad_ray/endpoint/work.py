@@ -64,10 +64,11 @@ class Work:
                 slices, image = self._predictor.prepare_slices(images), images[level]
             if not overlay:
                 return cv2.imencode(".png", image)[1].tobytes()
+            answer = self._predictor.predict(slices)
             try:
                 return self._predictor.explain(
-                    image, label or self._predictor.predict(slices).label
-                )
+                    [image], label or answer.label, answer.calibrated_for
+                )[0]
             except UserError as error:
                 raise HTTPException(422, str(error)) from error
 

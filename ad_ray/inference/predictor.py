@@ -9,7 +9,7 @@ import numpy as np
 from ad_ray.data.formats.scans import decode_scan
 from ad_ray.data.preprocess import THUMBNAIL, preprocess
 from ad_ray.errors import ForeignImageError, UserError
-from ad_ray.inference.answer import Answer, Jury
+from ad_ray.inference.answer import Answer, Jury, Level
 from ad_ray.inference.bundle import Bundle, Member
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.onnx_member import Graphs, OnnxMember
@@ -108,8 +108,11 @@ class Predictor:
 
         return answer(slice(None)), [answer(slice(n, n + 1)) for n in range(len(slices))]
 
-    def explain(self, image: np.ndarray, label: str) -> bytes:
-        """A PNG of a decoded slice under the convolutional members' evidence for `label`."""
+    def explain(self, images: Sequence[np.ndarray], label: str, level: Level | None) -> list[bytes]:
+        """A PNG of each decoded slice under the evidence for `label` in an answer at `level`."""
+        return [self._explain(image, label) for image in images]
+
+    def _explain(self, image: np.ndarray, label: str) -> bytes:
         from ad_ray.inference.grad_cam import grad_cam, overlay
 
         tensors, classes = self._preprocess(image), self.index.classes
