@@ -18,6 +18,7 @@ from ad_ray.training.step import GraphedStep, Step
 from ad_ray.training.team import Team
 
 SMALL = (*size(32, 32), "batch_size=16")
+NO_DRAWS = "augment=false", "altered_copies=false"
 NETWORK_RECIPES = ["cnn32", "light-cnn", "small-cnn", "tinynet", "bio-ad"]
 
 
@@ -26,7 +27,7 @@ NETWORK_RECIPES = ["cnn32", "light-cnn", "small-cnn", "tinynet", "bio-ad"]
 def test_the_step_matches_plain_pytorch(name, device):
     """Over two epochs, with a short last batch and a rate that changes at every step."""
     torch.manual_seed(0)
-    chosen = recipe(name, *SMALL, "dropout=0", "map_dropout=0", "augment=false")
+    chosen = recipe(name, *SMALL, "dropout=0", "map_dropout=0", *NO_DRAWS)
     images = torch.from_numpy(tensor_for(IMAGES, chosen.preprocessing)).to(device)
     labels = torch.as_tensor(COHORT.label, device=device)
     network = build_network(chosen, 2).to(device)
@@ -58,7 +59,7 @@ def test_the_step_matches_plain_pytorch(name, device):
 )
 def test_a_step_never_reads_a_value_back(name, strategy):
     """Fake tensors have no values, so this raises wherever a CUDA graph's capture would."""
-    chosen = quick(name, "augment=true")
+    chosen = quick(name, "augment=true", "altered_copies=true")
     network = build_network(chosen, 2)
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
         fake = {key: mode.from_tensor(value) for key, value in network.state_dict().items()}

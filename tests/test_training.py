@@ -141,7 +141,7 @@ def test_workers_score_every_row_once(name, rows, workers, monkeypatch):
 def test_the_linear_head_reproduces_the_regression_on_person_means(classes, tmp_path):
     labels = np.arange(len(COHORT.person_label)) % classes
     cohort = replace(COHORT, classes=list("abc")[:classes], person_label=labels)
-    chosen = recipe("tissue-linear", *SMALL)
+    chosen = recipe("tissue-linear", *SMALL, "altered_copies=false")
     images = torch.from_numpy(tensor_for(IMAGES, chosen.preprocessing))
     network = restore_network(chosen, classes, train(chosen, tmp_path, cohort=cohort)[0].weights)
     logits = network(to_input(images)).detach().numpy()
@@ -155,3 +155,21 @@ def test_the_linear_head_reproduces_the_regression_on_person_means(classes, tmp_
     np.testing.assert_allclose(
         person_probabilities(logits[None], cohort.person), expected, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("arguments", [["tissue-linear"], ["transfer", "frozen=true"]])
+def test_altered_copies_steady_fixed_features_against_gamma(arguments, tmp_path):
+    def shift(altered):
+        chosen = quick(*arguments, f"altered_copies={altered}")
+        network = restore_network(chosen, 2, train(chosen, tmp_path / altered)[0].weights)
+        images = to_input(torch.from_numpy(tensor_for(IMAGES, chosen.preprocessing)))
+        with torch.no_grad():
+            usual, harsher = (network(images**gamma).diff() for gamma in (1, 1.4))
+        return (harsher - usual).mean().abs() / usual.std()
+
+    assert shift("true") < 0.7 * shift("false")
+
+
+def test_only_our_own_recipes_train_on_altered_copies():
+    for one in map(recipe, builtin_names()):
+        assert one.altered_copies != bool(one.citation)

@@ -33,6 +33,7 @@ def run_study_in(folder: RunFolder, start: Start, study: Study) -> None:
     named = load_recipes(study.recipes, study.overrides) if study.recipes else []
     with start.on_ray(folder, study.workers, study.gpu) as (cluster, crew):
         recipes = named or load_recipes(_default_recipes(crew, folder), study.overrides)
+        recipes = folder.as_recorded(recipes, study.overrides)
         reporter.say(f"Training {', '.join(r.name for r in recipes)} on {crew}: {cluster}.")
         folder.require_same(describe_recipes(recipes))
 

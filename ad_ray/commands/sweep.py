@@ -76,10 +76,11 @@ def run_sweep(
         dict.fromkeys([*study.recipes, *(str(v) for k, v in space.extremes() if k == RECIPE_KEY)])
     )
     variants = _Variants(dict(zip(names, load_recipes(names, study.overrides), strict=True)))
-    recipes = list(variants.recipes.values())
     start = Start.checked(places, study, variants.extremes(space), reporter)
 
     with open_run_folder(places.out) as folder:
+        recipes = folder.as_recorded(list(variants.recipes.values()), study.overrides)
+        variants = _Variants(dict(zip(names, recipes, strict=True)))
         own = {"search": space.model_dump(mode="json"), **study.settings(start.source.images)}
         folder.require_same({**own, **describe_recipes(recipes)})
         with start.on_ray(folder, study.workers or 1, study.gpu) as (cluster, crew):

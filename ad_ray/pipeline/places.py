@@ -9,6 +9,8 @@ from ad_ray.data.manifest import Source, read_source
 from ad_ray.errors import UserError
 from ad_ray.storage import Location, require_lasting
 
+_OWN_TABLES = ("manifest.csv", "subjects.csv", "predictions.csv", "left-out.csv", "trained-on.csv")
+
 
 @dataclass(frozen=True)
 class Places:
@@ -20,9 +22,13 @@ class Places:
     weights: Path | None = None
     command: str = ""  # What would repeat the job, for its report.
 
+    def require_kept(self, option: str, table: Location | None) -> None:
+        """A table that the user made by editing one of a run's own would lose those edits."""
+        if table and table.resolve() in [(self.out / name).resolve() for name in _OWN_TABLES]:
+            raise UserError(f"{option} {table} would be overwritten; copy it out of --out.")
+
     def read_source(self, needs_labels: bool = True) -> Source:
-        if self.labels and self.labels.resolve() == (self.out / "manifest.csv").resolve():
-            raise UserError(f"--labels {self.labels} would be overwritten; copy it out of --out.")
+        self.require_kept("--labels", self.labels)
         root, own_table = unpack(self.data, self.open_cache().folder)
         return read_source(root, self.labels or own_table, needs_labels)
 

@@ -1,7 +1,7 @@
 """The `--out` folder: one command at a time, and one set of settings."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -10,17 +10,23 @@ from typing import Any
 
 from ad_ray.errors import UserError, name_some
 from ad_ray.pipeline.lock import locked
+from ad_ray.recipes.schema import Recipe
 from ad_ray.storage import Location, require_format, require_lasting, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RECORD = "run.json"
-_OUTPUTS = (
-    *("manifest.csv", "audit.json", "predictions.csv", "subjects.csv", "metrics.json"),
-    *("report.html", "model", "checkpoints", "logs/ray", "phantoms"),
-    *("runs", "reproduction.csv", "reproduction.svg", "held-out.safetensors"),
-    *("trials", "trials.csv", "winner.toml", "figures", "left-out.csv", "duplicates.csv"),
-    "trained-on.csv",
+# What `audit` writes, and any command before it has tied the folder to its settings.
+_EARLY_OUTPUTS = (
+    *("manifest.csv", "audit.json", "left-out.csv", "duplicates.csv", "trained-on.csv"),
+    *("report.html", "logs/ray", "phantoms", "runs"),
 )
+_RESULTS = (
+    *("predictions.csv", "subjects.csv", "metrics.json", "held-out.safetensors", "figures"),
+    *("model", "roster.safetensors", "checkpoints", "reproduction.csv", "reproduction.svg"),
+    *("trials", "trials.csv", "winner.toml"),
+)
+# Recipe keys that format 1 did not record, with the values that its runs trained under.
+_KEYS_SINCE_FORMAT_1 = {"altered_copies": False}
 _LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
 
 
@@ -32,16 +38,29 @@ class RunFolder:
     def record(self) -> Location:
         return self.path / _RECORD
 
+    def _read_record(self) -> dict[str, Any]:
+        try:
+            content = json.loads(self.record.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{self.record} is damaged; choose another --out.") from error
+        require_format(self.record, content, FORMAT_VERSION)
+        return content
+
     @property
     def settings(self) -> dict[str, Any] | None:
         """What the folder's training was started with; None until some has."""
-        record = self.record
-        try:
-            content = json.loads(record.read_bytes())
-        except ValueError as error:
-            raise UserError(f"{record} is damaged; choose another --out.") from error
-        require_format(record, content, FORMAT_VERSION)
-        return content.get("settings")
+        settings = self._read_record().get("settings")
+        for recipe in (settings or {}).get("recipes", {}).values():
+            recipe |= _KEYS_SINCE_FORMAT_1 | recipe
+        return settings
+
+    def as_recorded(self, recipes: Sequence[Recipe], overrides: Sequence[str]) -> list[Recipe]:
+        """A run from an earlier release goes on without what its recipes have gained since."""
+        if self._read_record()["format_version"] > 1 or not self.settings:
+            return list(recipes)
+        asked = {change.partition("=")[0].strip() for change in overrides}
+        kept = {key: old for key, old in _KEYS_SINCE_FORMAT_1.items() if key not in asked}
+        return [recipe.model_copy(update=kept) for recipe in recipes]
 
     def require_same(self, settings: dict[str, Any]) -> None:
         """Compares only the given keys, so that those known early are refused early."""
@@ -84,12 +103,8 @@ def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
 def open_run_folder(path: Location) -> Iterator[RunFolder]:
     require_lasting("--out", path)
     folder = RunFolder(path.absolute())
-    is_new = not folder.record.is_file()
-    if is_new and (foreign := [name for name in _OUTPUTS if (path / name).exists()]):
-        raise UserError(
-            f"--out {path} already holds {name_some(foreign)}, which ad-ray did not write and "
-            "would replace. Choose another folder."
-        )
+    if not folder.record.is_file():
+        _require_absent(path, (*_EARLY_OUTPUTS, *_RESULTS))
     with ExitStack() as lock:
         try:
             lock.enter_context(locked(path))
@@ -97,4 +112,14 @@ def open_run_folder(path: Location) -> Iterator[RunFolder]:
                 folder._write_record(None)
         except OSError as error:
             raise UserError(f"Cannot write to --out {path}: {error.strerror}.") from error
+        if folder.settings is None:
+            _require_absent(path, _RESULTS)
         yield folder
+
+
+def _require_absent(path: Location, names: Sequence[str]) -> None:
+    if foreign := [name for name in names if (path / name).exists()]:
+        raise UserError(
+            f"--out {path} already holds {name_some(foreign)}, which ad-ray did not write and "
+            "would replace. Choose another folder."
+        )

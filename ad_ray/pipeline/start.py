@@ -35,6 +35,7 @@ class Start:
         """Whatever can be refused without Ray is refused first."""
         for recipe in recipes:
             check_recipe(recipe)
+        places.require_kept("--splits", study.splits.file if study.splits else None)
         source = places.read_source()
         require_two_classes(source.images["label"])
         apply_task(source.images["label"].tolist(), study.task)

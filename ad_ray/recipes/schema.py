@@ -61,6 +61,7 @@ class _Recipe(Strict):
     network: str
     preprocessing: Preprocessing
     paper: Paper = Paper()
+    altered_copies: bool = False
 
     needs_whole_person: ClassVar[bool] = False
 

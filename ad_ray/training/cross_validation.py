@@ -15,9 +15,10 @@ from ad_ray.models.pretrained import Arrays
 from ad_ray.models.registry import apply_in_batches, build_network, fixed_features_key
 from ad_ray.recipes.schema import GradientRecipe, Recipe
 from ad_ray.storage import Location
+from ad_ray.training.alterations import alter_by_kind, kinds_of
 from ad_ray.training.checkpoints import FoldFiles, FoldResult
 from ad_ray.training.feature_selection import select_features
-from ad_ray.training.logistic import fit_logistic
+from ad_ray.training.logistic import Copies, fit_logistic
 from ad_ray.training.loop import logits_for, seed_torch, train_network
 from ad_ray.training.resident import Resident
 from ad_ray.training.team import Team
@@ -50,6 +51,7 @@ class Bench:
         torch.backends.cudnn.allow_tf32 = False  # Scores must be those that serving would give.
         self._device, self._team = device, Team.current()
         self._resident: Resident | None = None
+        self._altered: Resident | None = None
         self._images: np.ndarray | None = None
         self._features: Hashable = None
 
@@ -57,14 +59,22 @@ class Bench:
         features = fixed_features_key(job.recipe)
         # Neighbouring jobs with the same images and frozen backbone share its one pass.
         if job.images is not self._images or features != self._features:
-            self._images, self._features, self._resident = job.images, features, None
+            self._images, self._features = job.images, features
+            self._resident = self._altered = None
         seed_torch(job.seed, fold)  # The same start on every worker.
         network = build_network(job.recipe, job.classes, job.pretrained).to(self._device)
         encode = network.get_submodule("features") if features else None
         self._resident = self._resident or Resident(job.images, self._device, self._team, encode)
         synthetic = job.splits[fold].synthetic
         inputs = self._resident.with_synthetic(synthetic, partial(on_progress, "inputs"))
-        _train_fold(job, fold, network, inputs, self._team, partial(on_progress, "training"))
+        altered = None
+        if encode and job.recipe.altered_copies:
+            self._altered = self._altered or Resident(
+                job.images, self._device, self._team, lambda batch: encode(alter_by_kind(batch))
+            )
+            altered = self._altered.with_synthetic(synthetic, partial(on_progress, "inputs"))
+        on_training = partial(on_progress, "training")
+        _train_fold(job, fold, network, inputs, altered, self._team, on_training)
 
 
 def cross_validate(
@@ -81,9 +91,11 @@ def _train_fold(
     fold: int,
     network: nn.Module,
     inputs: Tensor,
+    altered: Tensor | None,
     team: Team,
     on_progress: Callable[[float], None],
 ) -> None:
+    """Where `inputs` are fixed features, `altered` may hold those of each row's altered copy."""
     recipe, split, files = job.recipe, job.splits[fold], FoldFiles(job.checkpoints, fold)
     learner = network.get_submodule("head") if fixed_features_key(recipe) else network
     on_progress(0)
@@ -91,18 +103,25 @@ def _train_fold(
         for mask in learner.children():
             if isinstance(mask, PatchMask):
                 _fit_mask(mask, inputs, split, team)
+        rows = inputs if altered is None else torch.cat([inputs, altered])
         history = train_network(
-            recipe, learner, inputs, split, job.classes, job.seed, files, team, on_progress
+            recipe, learner, rows, split, job.classes, job.seed, files, team, on_progress
         )
         team.require_same_weights(learner)
     else:
-        history = fit_logistic(recipe, learner, inputs, split)
+        copies = None if altered is None else Copies(altered, _kinds(job.images))
+        history = fit_logistic(recipe, learner, inputs, split, copies)
     logits, validation = (
         logits_for(learner, inputs, r, team) for r in (split.test, split.validation)
     )
     if team.leads:
         files.save_result(FoldResult(network.state_dict(), logits, history, validation))
     on_progress(1)
+
+
+def _kinds(images: np.ndarray) -> np.ndarray:
+    blocks = np.array_split(images, len(images) // 1024 + 1)
+    return torch.cat([kinds_of(torch.tensor(block)) for block in blocks]).numpy()
 
 
 def _fit_mask(mask: PatchMask, images: Tensor, split: Split, team: Team) -> None:

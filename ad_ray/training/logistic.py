@@ -1,5 +1,7 @@
 """Fit a linear head to the mean of each training person's fixed features."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import torch
@@ -14,18 +16,33 @@ from ad_ray.training.checkpoints import History
 _ABSENT_CLASS_LOGIT = -30.0
 
 
+class Copies(NamedTuple):
+    """For each row, the features of its altered copy, and the kind of that alteration."""
+
+    features: Tensor
+    kind: np.ndarray
+
+
 def fit_logistic(
-    recipe: LogisticRecipe, head: nn.Module, features: Tensor, split: Split
+    recipe: LogisticRecipe, head: nn.Module, features: Tensor, split: Split, copies: Copies | None
 ) -> History:
     assert isinstance(head, nn.Linear)
     rows, person = split.training, split.person[split.training]
-    means = pd.DataFrame(features[rows].cpu().numpy()).groupby(person).mean().to_numpy(np.float64)
-    labels = pd.Series(split.label[rows]).groupby(person).first().to_numpy()
-    centre = means.mean(axis=0)
+    own = pd.DataFrame(features[rows].cpu().numpy())
+    means = own.groupby(person).mean().astype(np.float64)
+    centre = means.to_numpy().mean(axis=0)
     size = recipe.preprocessing
-    scale = _scales(means - centre, count_tissue_features(size.height, size.width))
+    scale = _scales(means.to_numpy() - centre, count_tissue_features(size.height, size.width))
+    if copies:
+        # A kind covers only some of a person's slices. Their mean change, added to the person's
+        # mean, stands for altering them all.
+        changes, kind = copies.features[rows].cpu().numpy() - own, copies.kind[split.origin[rows]]
+        change = changes.groupby([person, kind]).mean().droplevel(1)
+        means = pd.concat([means, means.loc[change.index] + change])
+    labels = pd.Series(split.label[rows]).groupby(person).first()[means.index]
+    share = 1 / means.index.value_counts()[means.index]  # Each person counts once.
     model = LogisticRegression(C=recipe.inverse_regularization, tol=1e-8, max_iter=1000)
-    model.fit((means - centre) / scale, labels)
+    model.fit((means.to_numpy() - centre) / scale, labels.to_numpy(), share.to_numpy())
 
     # Centring and scaling are folded into the head. With two classes scikit-learn gives
     # one row, for the second; the first stays at zero.

@@ -47,7 +47,10 @@ def train_network(
     team: Team,
     on_progress: Callable[[float], None],
 ) -> History:
-    """Continues from the fold's checkpoint, if any. `on_progress` gets the share that is done."""
+    """Continues from the fold's checkpoint, if any. `on_progress` gets the share that is done.
+
+    Fixed features may be followed by those of each row's altered copy.
+    """
     device, strategy = device_of(network), STRATEGIES[recipe.imbalance]
     training, validation, label = split.training, split.validation, split.label
     labels = torch.as_tensor(label, device=device)
@@ -60,7 +63,8 @@ def train_network(
     optimizer = build_optimizer(recipe, network)
     best, history = files.restore_state(network, optimizer)
     loss = strategy.loss_for(labels[training], classes, recipe.outputs == "sigmoid")
-    feed = Feed(images, labels, recipe.batch_size)
+    has_copies = recipe.altered_copies and images.is_floating_point()
+    feed = Feed(images, labels.repeat(1 + has_copies), recipe.batch_size)
     step = Step(recipe, network, optimizer, loss, feed.inputs, feed.labels, team)
     step.bf16 = bf16_repays(images, recipe.epochs, device)
     run_step = GraphedStep(step) if device.type == "cuda" else step
@@ -70,7 +74,10 @@ def train_network(
     while not _finished(recipe, history):
         # Seeded by the epoch, so that a resumed fold repeats an undisturbed one.
         keys = seed, files.fold, len(history.epochs) + 1
-        order = strategy.draw_epoch(training, label[training], np.random.default_rng(keys))
+        rng = np.random.default_rng(keys)
+        order = strategy.draw_epoch(training, label[training], rng)
+        if has_copies:
+            order = order + len(label) * rng.integers(2, size=len(order))
         seed_torch(*keys, team.rank)
         network.train()
         step.loss_sum.zero_()

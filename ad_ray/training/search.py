@@ -41,6 +41,7 @@ class Search:
     ) -> None:
         self.space, self.recipe_at, self._record = space, recipe_at, record
         self.trials = self._read() if record.is_file() else []
+        self._tried = {recipe_at(trial.point) for trial in self.trials}
         for point in (BASELINE, *(() if space.trials else space.grid())):
             self._add(point)
         for trial in self.trials:  # A damaged fold is trained again once it has been deleted.
@@ -96,9 +97,10 @@ class Search:
             self._tell(trial)
 
     def _add(self, point: Point) -> Trial | None:
-        key = hashlib.sha256(self.recipe_at(point).model_dump_json().encode()).hexdigest()[:10]
-        if any(trial.key == key or trial.point == point for trial in self.trials):
+        if (recipe := self.recipe_at(point)) in self._tried:
             return None
+        self._tried.add(recipe)
+        key = hashlib.sha256(recipe.model_dump_json().encode()).hexdigest()[:10]
         self.trials.append(Trial(point, key))
         return self.trials[-1]
 

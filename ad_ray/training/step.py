@@ -8,6 +8,7 @@ from torch import Tensor, nn, optim
 from ad_ray.models.layers import learning_batch_norms, trainable
 from ad_ray.models.registry import to_input
 from ad_ray.recipes.schema import GradientRecipe
+from ad_ray.training.alterations import alter_randomly
 from ad_ray.training.augment import augment
 from ad_ray.training.imbalance import Loss
 from ad_ray.training.team import Team
@@ -48,6 +49,8 @@ class Step:
             inputs = to_input(self.images[mine])
             if self.recipe.augment:
                 inputs = augment(inputs)
+            if self.recipe.altered_copies and not self.images.is_floating_point():
+                inputs = alter_randomly(inputs)
             with torch.autocast(
                 inputs.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False
             ):
