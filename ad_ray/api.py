@@ -34,7 +34,7 @@ Choice = TypeVar("Choice", bound=StrEnum)
 
 _FLAGS = {"overrides": "set", "recipes": "recipe"}
 _TEXT_COLUMNS = (
-    *("path", "subject", "fold", "label", "name", "site"),
+    *("path", "subject", "fold", "label", "answer", "name", "site"),
     *("copy_of", "other_path", "other_subject"),
 )
 
@@ -177,13 +177,14 @@ def evaluate(
     *,
     ids_coincide: bool = False,
     ignore_input_check: bool = False,
+    overlap_unchecked: bool = False,
     **options: Unpack[Reading],
 ) -> Results:
     """Scores a model on another cohort. People that it was trained on are an error."""
     from ad_ray.commands.evaluate import Waivers, run_evaluation
 
     model = model if isinstance(model, Model) else load(model)
-    waivers = Waivers(ids_coincide, ignore_input_check)
+    waivers = Waivers(ids_coincide, ignore_input_check, overlap_unchecked)
     command = ["evaluate", str(model.place)]
     places = places_for(command, data, out, Reading, options, **vars(waivers))
     run_evaluation(model.predictor, places, waivers, ConsoleReporter())

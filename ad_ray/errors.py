@@ -17,6 +17,15 @@ class LostWorkerError(UserError):
     """A failure that new workers may not have."""
 
 
+class MixedPlanesError(UserError):
+    def __str__(self) -> str:
+        return (
+            f"The pictures are cut in different planes: {self.args[0]}. A person's slices are "
+            "averaged as one stack, so give one plane: its own folder, or a --labels table with "
+            "the path of each of its files."
+        )
+
+
 class BadImageError(UserError):
     """A file that cannot be used as a scan."""
 

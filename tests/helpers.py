@@ -26,6 +26,7 @@ from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.data.preprocess import THUMBNAIL, preprocess
 from ad_ray.errors import UserError
+from ad_ray.inference.integrity import with_checksum
 from ad_ray.recipes.loading import load_recipes
 
 AD_RAY = [sys.executable, "-m", "ad_ray"]
@@ -207,6 +208,10 @@ def edited_bundle(source, target, edit):
     shutil.copytree(source, target)
     index = json.loads((target / "bundle.json").read_bytes())
     edit(index)
+    if index["format_version"] < 3:
+        del index["checksum"]
+    else:
+        index = with_checksum(index)
     (target / "bundle.json").write_text(json.dumps(index))
     return target
 

@@ -54,6 +54,21 @@ def true_people(rows):
     return partition([row[0] for row in rows], [row[2] for row in rows])
 
 
+@pytest.mark.parametrize("names", [("Axial", "T1_cor"), ("first", "second")])
+def test_pictures_in_two_planes_are_refused_and_two_sizes_are_not(heads, tmp_path, names):
+    def audit(folder, other):
+        for person, head in enumerate(heads[:PEOPLE]):
+            for name, image in zip(names, (head[0], other(head)), strict=True):
+                path = f"{CLASSES[person % 2]}/sub-{person:02d}_{name}.png"
+                save(tmp_path / folder / path, encode(image))
+        source, cache = read_source(tmp_path / folder, None), Cache(tmp_path / "cache")
+        return audit_source(source, cache, Scope(), ConsoleReporter())
+
+    with pytest.raises(UserError, match=f"different planes.*{names[1]}.*give one plane"):
+        audit("mixed", lambda head: np.pad(head[:, 52].repeat(8, axis=0), ((30, 10), (0, 0))))
+    assert len(audit("resized", lambda head: cv2.resize(head[1], (90, 90))).usable) == 2 * PEOPLE
+
+
 def test_a_split_over_slices_is_counted_and_solved_by_neighbours(heads, tmp_path):
     rows = write_people(
         tmp_path / "data", heads[:11], lambda p, level: "test" if p < 7 and level == 2 else "train"

@@ -59,12 +59,26 @@ def test_the_threshold_has_the_best_balanced_accuracy_even_when_disease_is_rare(
     assert balanced(probabilities.argmax(axis=1) > 0) < best - 0.05
 
 
+def test_the_scores_count_the_verdict_which_never_contradicts_the_decision():
+    ensemble = fit_ensemble(simulate(400, 0)[0], np.arange(400) % 5, CNNS)
+    answers, decision = ensemble.answers["subject"], ensemble.describe()["subject"]["decision"]
+    confusion = np.array(ensemble.summarize(("subject",), 0)["subject"]["confusion"])
+    assert confusion[1:, 1:].sum() / confusion[1:].sum() == pytest.approx(decision["sensitivity"])
+    assert answers.plausible[np.arange(400), answers.said].all()
+
+    calibration, probabilities = answers.of_everyone, answers.probabilities
+    verdict = calibration.verdict(probabilities, 0)
+    assert np.array_equal(verdict > 0, calibration.positive(probabilities, 0))
+    assert np.array_equal(verdict[verdict > 0], 1 + probabilities[verdict > 0, 1:].argmax(axis=1))
+    assert (verdict != probabilities.argmax(axis=1)).sum() > 20
+
+
 @pytest.mark.parametrize("slices", [1, 8])
 def test_sets_cover_each_class_at_the_stated_rate(slices):
     unseen, covered = simulate(2000, 999, slices, 0.5)[0], []
     for seed in range(25):
         calibration = calibrate(simulate(200, seed, slices, 0.5)[0])
-        sets = calibration.plausible(calibration.probabilities(unseen.logits))
+        sets = calibration.plausible(calibration.probabilities(unseen.logits), 0)
         covered.append([sets[unseen.label == c, c].mean() for c in range(3)])
     assert np.mean(covered, axis=0) == pytest.approx([COVERAGE + 0.015] * 3, abs=0.035)
 
@@ -82,7 +96,7 @@ def test_nobody_is_answered_by_anything_fitted_to_their_own_label():
     before, after = (fit_ensemble(one, fold, CNNS).answers for one in (scored, relabelled))
     for level, answers in before.items():
         own = answers.person % 5 == 0
-        for part in ("probabilities", "plausible", "positive"):
+        for part in ("probabilities", "plausible", "said"):
             old, new = getattr(answers, part), getattr(after[level], part)
             assert np.array_equal(old[own], new[own]) and not np.array_equal(old[~own], new[~own])
 

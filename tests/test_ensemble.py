@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from helpers import Page, ad_ray, early_refusal, metrics_of
+from helpers import Page, ad_ray, early_refusal, metrics_of, read_csv
 
 from ad_ray.commands.ensemble import run_ensemble
 from ad_ray.errors import UserError
@@ -54,9 +54,14 @@ def test_an_ensemble_of_one_run_is_that_run(demo, tmp_path):
         assert (tmp_path / name).read_bytes() == (demo[0] / name).read_bytes()
 
 
-def test_a_lone_recipe_reports_its_own_scores_and_its_card_the_calibrated_ones(another):
+def test_a_lone_recipe_reports_its_own_probabilities_and_its_models_verdicts(another):
     metrics, card = metrics_of(another), load_bundle(another).card
-    assert metrics["subject"] == metrics["members"]["tissue-linear"]["subject"]
+    own = metrics["members"]["tissue-linear"]["subject"]
+    assert all(metrics["subject"][key] == own[key] for key in ("auc", "log_loss"))
+    assert metrics["subject"]["confusion"] == card["subject"]["confusion"] != own["confusion"]
+    rows = read_csv(another / "subjects.csv")
+    right = sum(row["answer"] == row["label"] for row in rows)
+    assert right / len(rows) == pytest.approx(metrics["subject"]["accuracy"])
     assert card["subject"] == metrics["calibrated"]["subject"]
     assert card["subject"]["log_loss"] < metrics["subject"]["log_loss"] - 0.1
 

@@ -1,11 +1,12 @@
 """`evaluate`: the demo's model on other cohorts."""
 
 import shlex
+import shutil
 
 import cv2
 import numpy as np
 import pytest
-from helpers import Page, edited_bundle, encode, read_csv, write_table
+from helpers import Page, encode, read_csv, write_table
 from typer.testing import CliRunner
 
 import ad_ray
@@ -156,7 +157,23 @@ def test_classes_merge_no_further_than_they_must_or_are_refused():
             relate_classes(four, labels)
 
 
-def test_a_model_without_a_roster_is_refused(demo, cohort, evaluate, tmp_path):
-    old = edited_bundle(demo[0] / "model", tmp_path / "old", lambda index: index.pop("roster"))
-    with pytest.raises(ad_ray.UserError, match="does not record whom"):
-        evaluate(cohort[1], old)
+def test_a_shared_model_holds_no_roster_and_is_scored_only_unchecked(
+    demo, two_workers, cohort, evaluate, tmp_path
+):
+    shared = shutil.copytree(demo[0] / "model", tmp_path / "shared")
+    assert not [file for file in shared.iterdir() if "roster" in file.name]
+    shutil.copy(two_workers / "roster.safetensors", tmp_path)  # Another run's.
+    with pytest.raises(ad_ray.UserError, match=r"without its roster.*--overlap-unchecked"):
+        evaluate(cohort[1][::4], shared)
+    results = evaluate(cohort[1][::4], shared, overlap_unchecked=True)
+    assert results.metrics["overlap_checked_by"] == []
+    assert "Nobody was checked against the training people" in Page(results.report).text
+
+
+def test_the_report_claims_only_what_was_checked_and_names_known_overlaps(cohort, evaluate):
+    rows = [(path, label, who.replace("phantom-", "OAS2_0")) for path, label, who in cohort[1][::4]]
+    results = evaluate(rows)
+    text = Page(results.report).text
+    assert results.metrics["overlap_checked_by"] == ["pixels"]
+    assert "never saw" not in text and "does not prove that they are new" in text
+    assert "This cohort has people of OASIS-2" in text and "85 of them" in text

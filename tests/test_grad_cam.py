@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import recipe
+from helpers import recipe, tensor_for
 from scipy.ndimage import gaussian_filter
 from training_helpers import COHORT, IMAGES, held_out_auc, quick, size, train
 
 from ad_ray.data.preprocess import preprocess
+from ad_ray.inference.evidence import Explainer, typical_maps
 from ad_ray.inference.grad_cam import grad_cam
 from ad_ray.inference.torch_member import restore_network
 from ad_ray.models.layers import FeatureMap
@@ -21,6 +22,15 @@ LESION = np.array([0.3, 0.68])  # Down and across, off both diagonals.
 def distance_from_lesion(shape):
     y, x = np.indices(shape) + 0.5
     return np.hypot(y / shape[0] - LESION[0], x / shape[1] - LESION[1])
+
+
+def evidence_for_disease(network, images):
+    return grad_cam(network, np.array(images), np.array([-1, 1]))
+
+
+def positive_part(maps):
+    maps = maps.clip(0)
+    return np.mean(maps / (maps.max(axis=(1, 2), keepdims=True) + 1e-12), axis=0)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +53,7 @@ def test_it_points_at_a_planted_lesion_and_depends_on_the_weights(name, planted,
     network = restore_network(chosen, 2, results[0].weights)
     ill = [row for row in cohort.held_out(0) if cohort.label[row]][::3]
     slices = [preprocess(images[row], chosen.preprocessing) for row in ill]
-    heat = np.mean([grad_cam(network, one, 1) for one in slices], axis=0)
+    heat = positive_part(evidence_for_disease(network, slices))
     peak = gaussian_filter(heat, len(heat) / 20).argmax()
     assert distance_from_lesion(heat.shape).flat[peak] < 0.17
 
@@ -52,7 +62,7 @@ def test_it_points_at_a_planted_lesion_and_depends_on_the_weights(name, planted,
         parameter.data = parameter.flatten()[torch.randperm(parameter.numel())].view(
             parameter.shape
         )
-    randomised = np.mean([grad_cam(network, one, 1) for one in slices], axis=0)
+    randomised = positive_part(evidence_for_disease(network, slices))
     assert np.abs(randomised - heat).sum() > 0.4 * heat.sum()
     assert not any(m._forward_hooks for m in network.modules() if isinstance(m, FeatureMap))
 
@@ -64,13 +74,12 @@ def test_under_global_pooling_it_is_the_published_formula():
     (marker,), kept = [m for m in network.modules() if isinstance(m, FeatureMap)], []
     with marker.register_forward_hook(lambda _, __, output: kept.append(output)):
         logits = network(to_input(torch.tensor(image[None])))[0]
-    target = int(logits.argmax())
-    (gradient,) = torch.autograd.grad(logits[target] - logits.mean(), kept)
-    cells = (gradient.mean((2, 3), keepdim=True) * kept[0]).sum(1, keepdim=True).detach()
-    expected = torch.nn.functional.interpolate(cells, image.shape, mode="bilinear")[0, 0].relu()
+    (gradient,) = torch.autograd.grad(logits[1] - logits[0], kept)
+    cells = (gradient.sum((2, 3), keepdim=True) * kept[0]).sum(1, keepdim=True).detach()
+    expected = torch.nn.functional.interpolate(cells, image.shape, mode="bilinear")[0, 0]
     with torch.no_grad():
-        ours = grad_cam(network, image, target)
-    np.testing.assert_allclose(ours, expected / expected.max(), atol=1e-4)
+        (ours,) = evidence_for_disease(network, [image])
+    np.testing.assert_allclose(ours, expected, atol=1e-4 * expected.abs().max())
 
 
 def test_a_backbone_whose_last_map_is_one_cell_still_points_somewhere():
@@ -78,10 +87,28 @@ def test_a_backbone_whose_last_map_is_one_cell_still_points_somewhere():
     chosen = recipe("resnet18", *size(32, 32))
     network = build_network(chosen, 2).eval()
     image = preprocess(IMAGES[0], chosen.preprocessing)
-    assert max(np.ptp(grad_cam(network, image, target)) for target in range(2)) > 0.2
+    maps = evidence_for_disease(network, [image])
+    assert np.ptp(maps) > 0.2 * np.abs(maps).max()
 
 
-def test_a_network_without_convolutions_has_no_map():
-    chosen = recipe("tissue-linear")
-    image = preprocess(IMAGES[0], chosen.preprocessing)
-    assert grad_cam(build_network(chosen, 2), image, 0) is None
+@pytest.mark.parametrize("name", ["tissue-linear", "best"])
+def test_a_linear_model_points_at_the_lesion_and_its_map_adds_up(name, planted, tmp_path):
+    (images, cohort), chosen = planted, quick(name)
+    weights, tensors = (
+        train(chosen, tmp_path, *planted)[0].weights,
+        tensor_for(images, chosen.preprocessing),
+    )
+    network = restore_network(chosen, 2, weights)
+    explainer = Explainer(chosen, [network], typical_maps(chosen, 2, weights, tensors))
+    ill = [row for row in cohort.held_out(0) if cohort.label[row]]
+    slices = [{chosen.preprocessing: one} for one in tensors[ill]]
+    (heat,) = explainer.maps(slices, images[:1], np.array([-1, 1]))
+    peak = gaussian_filter(heat, len(heat) / 20).argmax()
+    assert distance_from_lesion(heat.shape).flat[peak] < 0.17
+    odds = network(to_input(torch.tensor(tensors))).diff().detach().numpy()
+    assert heat.mean() == pytest.approx(odds[ill].mean() - odds.mean(), rel=0.05)
+
+
+def test_a_transformer_has_no_map():
+    network = build_network(recipe("vit_tiny_patch16_224", *size(32, 32)), 2).eval()
+    assert evidence_for_disease(network, IMAGES[:1, :32, :32]) is None

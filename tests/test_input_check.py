@@ -65,6 +65,35 @@ def test_foreign_images_are_refused(check, kind):
     assert share_accepted(check, FOREIGN[kind](np.random.default_rng(0))) <= 0.01
 
 
+def gamma(power):
+    return lambda image: (255 * (image / 255) ** power).round().astype(np.uint8)
+
+
+def noisy(image):
+    return (image + np.random.default_rng(0).normal(0, 15, image.shape)).clip(0, 255)
+
+
+CAUSES = [
+    (with_skull, "has a skull"),
+    (lambda image: 255 - image, "a negative"),
+    (lambda image: np.pad(image, 14), "framed differently"),
+    (lambda image: np.roll(image, 9, axis=1), "framed differently"),
+    (gamma(0.3), "contrast is flatter"),
+    (gamma(3.5), "contrast is harsher"),
+    (lambda image: cv2.GaussianBlur(image, (0, 0), 1.5), "more blurred"),
+    (lambda image: cv2.add(image, 20), "background is not as dark"),
+    (noisy, "background is not as dark"),
+    (lambda image: cv2.multiply(image, 1.7), "clipped"),
+    (np.zeros_like, "blank"),
+]
+
+
+@pytest.mark.parametrize(("change", "cause"), CAUSES)
+def test_a_refusal_names_its_cause(check, change, cause):
+    thumbnails = tensor_for([change(image).astype(np.uint8) for image in UNSEEN], THUMBNAIL)
+    assert np.mean([cause in check.objection(one) for one in thumbnails]) > 0.8
+
+
 def test_it_is_learned_so_a_model_of_skulls_wants_skulls():
     check = InputCheck.fit(tensor_for(map(with_skull, KNOWN), THUMBNAIL), COHORT.person)
     assert share_accepted(check, map(with_skull, UNSEEN)) >= 0.99

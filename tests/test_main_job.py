@@ -24,6 +24,7 @@ from helpers import (
 from safetensors.torch import load_file
 from sklearn.metrics import roc_auc_score
 
+from ad_ray.pipeline.run_folder import open_run_folder
 from ad_ray.recipes.loading import builtin_names
 
 CLASSES = ["NonDemented", "VeryMildDemented", "MildOrModerateDemented"]
@@ -45,13 +46,16 @@ def test_the_scores_follow_from_the_predictions(demo):
     out, _ = demo
     metrics, slices = metrics_of(out), read_csv(out / "predictions.csv")
     people = read_csv(out / "subjects.csv")
-    assert list(slices[0]) == ["path", "subject", "fold", "label", *(f"p_{c}" for c in CLASSES)]
+    shares = [f"p_{name}" for name in CLASSES]
+    assert list(slices[0]) == ["path", "subject", "fold", "label", *shares, "answer"]
     assert sorted(r["path"] for r in slices) == sorted(
         r["path"] for r in read_csv(out / "manifest.csv")
     )
     assert len({(row["subject"], row["fold"]) for row in slices}) == len(people) == 60
 
-    right = [max(CLASSES, key=lambda c: float(row[f"p_{c}"])) == row["label"] for row in slices]
+    right = [row["answer"] == row["label"] for row in slices]
+    found = [row["answer"] != "NonDemented" for row in slices if row["label"] != "NonDemented"]
+    assert metrics["ensemble"]["slice"]["decision"]["sensitivity"] == pytest.approx(np.mean(found))
     assert metrics["slice"]["accuracy"] == pytest.approx(np.mean(right))
     demented = [row["label"] != "NonDemented" for row in people]
     risk = [1 - float(row["p_NonDemented"]) for row in people]
@@ -164,6 +168,17 @@ def test_bad_input_is_refused_before_any_work(phantoms, tmp_path):
     )
     assert "did not write" in early_refusal("audit", folder, "--out", tmp_path)
     assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_files_put_into_an_audits_folder_are_not_overwritten(phantoms, tmp_path):
+    with open_run_folder(tmp_path):  # As `audit` leaves it.
+        table = tmp_path / "manifest.csv"
+    table.write_text("subject,fold\na,1\nb,2\n")
+    command = "run", phantoms[0], "--out", tmp_path
+    assert "would be overwritten" in early_refusal(*command, "--splits", table)
+    (tmp_path / "subjects.csv").write_text("mine")
+    assert "already holds subjects.csv" in early_refusal(*command)
+    assert (tmp_path / "subjects.csv").read_text() == "mine"
 
 
 def test_other_settings_in_the_same_folder_are_refused(demo, phantoms):

@@ -3,20 +3,27 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import ad_ray, edited_bundle, encode, read_csv, refusal, upload
+from helpers import ad_ray, early_refusal, edited_bundle, encode, read_csv, refusal, upload
 from safetensors.numpy import load
 from scipy.special import softmax
 from training_helpers import IMAGES, quick
+from typer.testing import CliRunner
 
+from ad_ray.cli.app import app
 from ad_ray.data.cache import Cache, make_shards
+from ad_ray.data.decode import decode
 from ad_ray.data.manifest import read_source
+from ad_ray.data.phantoms import phantom_head
 from ad_ray.errors import UserError
 from ad_ray.inference.bundle import load_bundle, make_bundle
+from ad_ray.inference.integrity import with_checksum
 from ad_ray.inference.onnx_export import export_graphs
 from ad_ray.inference.onnx_member import OnnxMember
+from ad_ray.inference.overlay import KEY_HEIGHT
 from ad_ray.inference.predictor import Predictor
 from ad_ray.inference.torch_member import TorchMember, restore_network
 from ad_ray.models.layers import trainable
@@ -83,6 +90,7 @@ def test_answers_follow_the_calibration_that_was_scored(demo, predictor):
         gaps += [abs(p - float(scored[f"p_{name}"])) for name, p in answer.probabilities.items()]
         assert answer.label in answer.plausible
         assert answer.decision.positive == (1 - answer.probabilities["NonDemented"] > 0.5)
+        assert answer.decision.positive == (answer.label != "NonDemented")
     assert np.mean(gaps) < 0.08
 
 
@@ -98,6 +106,102 @@ def test_a_member_that_needs_a_whole_person_sits_out_for_less(predictor, slices)
 
     for alone, batched in zip(answers, predictor.predict_many(questions), strict=True):
         assert batched.probabilities == pytest.approx(alone.probabilities, abs=1e-5)
+
+
+def test_text_csv_and_json_give_the_decision_where_the_control_is_likeliest(demo, person, tmp_path):
+    def always_45_35_20(index):
+        for level in ("slice", "person"):
+            fitted = index["calibration"][level]
+            fitted["weights"] = [0] * len(fitted["weights"])
+            fitted["bias"] = np.log([0.45, 0.35, 0.2]).tolist()
+
+    model = edited_bundle(demo[0] / "model", tmp_path / "model", always_45_35_20)
+    text = printed("predict", model, person[0], "--csv", tmp_path / "a.csv")
+    answer = json.loads(printed("predict", model, person[0], "--json"))
+    (row,) = read_csv(tmp_path / "a.csv")
+    assert answer["decision"]["positive"]
+    assert answer["label"] == row["label"] == "VeryMildDemented"
+    assert ": VeryMildDemented (" in text and "0.55, over the threshold of 0.50" in text
+    assert (float(row["risk"]), float(row["threshold"])) == pytest.approx((0.55, 0.5))
+
+
+def printed(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_csv_replaces_only_its_own_answers(demo, person, tmp_path):
+    table, command = tmp_path / "table.csv", ("predict", demo[0], person[0], "--csv")
+    table.touch()
+    for _ in range(2):
+        printed(*command, table)
+    annotated = table.read_bytes().replace(b"\r\n", b",reviewed\r\n")
+    for theirs in (b"path,label\r\nscan.jpg,AD\r\n", annotated, person[0].read_bytes()):
+        table.write_bytes(theirs)
+        assert "already exists" in early_refusal(*command, table)
+        assert table.read_bytes() == theirs
+    assert "already exists" in early_refusal(*command, tmp_path)
+
+
+def test_noisy_copies_of_a_slice_are_one_slice(predictor, person):
+    rng, image = np.random.default_rng(0), decode(person[8].read_bytes())
+    copies = (image + rng.normal(0, 3, (32, *image.shape))).clip(0, 255).astype(np.uint8)
+    answer = predictor.predict(predictor.prepare_slices(copies))
+    alone = predictor.predict(predictor.prepare_slices([image]))
+    assert (answer.calibrated_for, answer.sat_out) == ("slice", ["tissue-linear"])
+    assert answer.probabilities == pytest.approx(alone.probabilities, abs=0.1)
+
+
+def test_two_people_get_no_answer_as_one(demo, person):
+    rows = read_csv(demo[0] / "manifest.csv")
+    other = [demo[0] / "phantoms" / r["path"] for r in rows if r["subject"] == rows[-1]["subject"]]
+    error = early_refusal("predict", demo[0], *person, *other, "--person")
+    assert "more than one person" in error
+    assert all(any(file.name in error for file in files) for files in (person, other))
+
+
+def colour_of(png):
+    """How much redder than blue each pixel of the slice is, and the same along the key."""
+    picture = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR).astype(int)
+    red = picture[..., 2] - picture[..., 0]
+    return red[:-KEY_HEIGHT], red[5 - KEY_HEIGHT]
+
+
+def test_the_map_is_of_the_members_that_answered(demo, person, slices, tmp_path):
+    images = [decode(file.read_bytes()) for file in person[:2]]
+
+    def maps(name, weights, keep):
+        def edit(index):
+            index["members"] = [index["members"][number] for number in keep]
+            for level in ("slice", "person"):
+                index["calibration"][level] |= {"weights": weights, "voters": [*range(len(keep))]}
+
+        predictor = Predictor(load_bundle(edited_bundle(demo[0] / "model", tmp_path / name, edit)))
+        return predictor.explain(slices, images, "VeryMildDemented")
+
+    linear = maps("linear", [1], [0])
+    assert maps("idle cnn", [1, 0], [0, 1]) == linear
+    assert maps("idle linear", [0, 1], [0, 1]) == maps("cnn", [1], [1]) != linear
+    evidence, key = colour_of(linear[0])
+    assert evidence.min() < -50 and evidence.max() > 50
+    assert key[0] < -100 and key[-1] > 100
+
+
+def test_the_linear_map_shows_how_a_person_differs_from_the_others(predictor):
+    def ventricles(stage):
+        images = phantom_head(stage, 16, np.random.default_rng(0))
+        (png,) = predictor.explain(
+            predictor.prepare_slices(images), images[8:9], "MildOrModerateDemented"
+        )
+        return colour_of(png)[0][80:176, 70:146].mean()
+
+    assert ventricles("NonDemented") < 0 < ventricles("ModerateDemented")
+
+
+def test_the_card_says_what_it_was_trained_on(predictor):
+    assert predictor.bundle.card["trained_on"] == (
+        "960 slices of 60 synthetic phantoms: 30 NonDemented, 18 VeryMildDemented, "
+        "12 MildOrModerateDemented. The slices show no skull."
+    )
 
 
 def test_the_command_refuses_bad_and_foreign_files_and_answers_the_rest(demo, person, tmp_path):
@@ -139,7 +243,7 @@ def to_torch(arrays):
 
 def as_format_1(index):
     del index["calibration"], index["input_check"], index["roster"], index["card"]["ensemble"]
-    index["format_version"] = 1
+    index["format_version"], index["card"]["calibrated"] = 1, False
 
 
 def test_a_format_1_bundle_still_averages_its_fold_models(demo, predictor, slices, tmp_path):
@@ -163,15 +267,20 @@ def test_a_stored_card_of_a_papers_protocol_loses_its_scores(demo, tmp_path):
     assert "slice" not in load_bundle(edited_bundle(demo[0] / "model", tmp_path / "m", leaky)).card
 
 
+def resealed(old, new):
+    """An edit by someone who also renews the checksum."""
+    return lambda index: json.dumps(with_checksum(json.loads(index.replace(old, new)))).encode()
+
+
 @pytest.mark.parametrize(
     ("name", "damage", "cause"),
     [
-        ("bundle.json", lambda b: b.replace(b'version": 2', b'version": 3'), "Upgrade"),
+        ("bundle.json", lambda b: b.replace(b'version": 3', b'version": 4'), "Upgrade"),
         ("bundle.json", lambda b: b[:200], "damaged"),
-        ("bundle.json", lambda b: b.replace(b'"file": "', b'"file": "../'), "damaged"),
-        ("bundle.json", lambda b: b.replace(b'"voters": [', b'"voters": [7,'), "other members"),
-        ("bundle.json", lambda b: b.replace(b'"file": "', b'"file": "x'), "missing"),
-        ("bundle.json", lambda b: b.replace(b'"width": 176', b'"width": 96'), "do not fit"),
+        ("bundle.json", resealed(b'"file": "', b'"file": "../'), "damaged"),
+        ("bundle.json", resealed(b'"voters": [', b'"voters": [7,'), "other members"),
+        ("bundle.json", resealed(b'"file": "', b'"file": "x'), "missing"),
+        ("bundle.json", resealed(b'"width": 176', b'"width": 96'), "do not fit"),
         ("small-cnn-fold-3.safetensors", lambda b: b[:-4] + b"junk", "checksum"),
         ("input-check.safetensors", lambda b: b[:-4], "checksum"),
     ],

@@ -1,5 +1,8 @@
 """On the papers' 6,400 scans, where AD_RAY_TEST_DATA names their folder."""
 
+from itertools import pairwise
+from statistics import mode
+
 import cv2
 import numpy as np
 import pandas as pd
@@ -9,18 +12,24 @@ from helpers import (
     metrics_of,
     partition,
     recipe,
+    refusal,
     share_accepted,
     tensor_for,
 )
+from scipy.special import softmax
 from training_helpers import held_out_auc, size, train
 
 from ad_ray.data.decode import decode
+from ad_ray.data.formats.scans import decode_scan
 from ad_ray.data.identity.people import UnclearPeopleError, recover_people
 from ad_ray.data.identity.similarity import Likeness
 from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.inference.input_check import InputCheck
+from ad_ray.inference.one_person import count_different
+from ad_ray.inference.torch_member import TorchMember
 from ad_ray.pipeline.plan import Study
 from ad_ray.recipes.schema import Task
+from ad_ray.training.checkpoints import serialize
 
 
 @pytest.fixture(scope="module")
@@ -117,11 +126,75 @@ def test_sets_without_neighbouring_slices_are_refused(real_data, name):
         )
 
 
-def test_the_input_check_takes_unseen_people_and_refuses_scans_with_skulls(real_data, truth):
+@pytest.fixture(scope="module")
+def halves(truth):
+    """An input check of half the people, and each other person's slices from the bottom up."""
     known, unseen = truth[truth["number"] % 2 == 0], truth[truth["number"] % 2 == 1]
     check = InputCheck.fit(tensor_for(known["image"], THUMBNAIL), known["number"].to_numpy())
-    assert share_accepted(check, unseen["image"]) >= 0.99
-    skulls = [decode(f.read_bytes()) for f in (real_data / "oasis-jpeg-sample").rglob("*.jpg")]
+    people = [np.stack(own["image"]) for _, own in unseen.sort_values("slice").groupby("number")]
+    return InputCheck.from_bytes(check.to_bytes()), people
+
+
+def pictures_in(folder):
+    return [decode(file.read_bytes()) for file in sorted(folder.rglob("*.jpg"))]
+
+
+def test_the_input_check_takes_unseen_people_and_refuses_scans_with_skulls(real_data, halves):
+    check, unseen = halves[0], np.concatenate(halves[1])
+    assert share_accepted(check, unseen) >= 0.99
+    skulls = pictures_in(real_data / "oasis-jpeg-sample")
     assert share_accepted(check, skulls) <= 0.01
     assert share_accepted(check, map(np.rot90, skulls)) <= 0.01
-    assert share_accepted(check, map(np.rot90, unseen["image"])) <= 0.01
+    assert share_accepted(check, map(np.rot90, unseen)) <= 0.01
+
+
+def test_each_kind_of_real_scan_is_refused_for_its_own_cause(real_data, halves):
+    def commonest(images):
+        return mode(map(halves[0].objection, tensor_for(images, THUMBNAIL)))
+
+    for plane in ("coronal", "sargital"):
+        assert "another plane" in commonest(pictures_in(real_data / "oasis-1-previews" / plane))
+    assert "upside down" in commonest(halves[1][0][:, ::-1].copy())
+    assert "more blurred" in commonest([cv2.GaussianBlur(s, (0, 0), 2) for s in halves[1][0]])
+    heads = sorted((real_data / "raw-t1/ixi").rglob("IXI*_T1.nii.gz"))
+    assert len(heads) == 20
+    for head in heads:
+        slices = decode_scan([head.read_bytes()])
+        assert share_accepted(halves[0], slices) == 0 and "has a skull" in commonest(slices)
+    unregistered = sorted((real_data / "raw-t1/stripped").glob("*.nii.gz"))
+    stacks = [tensor_for(decode_scan([file.read_bytes()]), THUMBNAIL) for file in unregistered]
+    assert ["not aligned" in halves[0].objection_to_stack(stack) for stack in stacks] == [True] * 4
+
+
+def test_two_people_are_told_from_one_however_few_of_their_slices_come(halves):
+    check, rng = halves[0].one_person, np.random.default_rng(0)
+    people = [tensor_for(slices, THUMBNAIL) for slices in halves[1]]
+    singles = [own[rng.permutation(32)[:count]] for own in people for count in (2, 4, 8, 16, 32)]
+    assert np.mean([check.strangers(own) is not None for own in singles]) <= 0.01
+    for one, other in pairwise(people):
+        for parts in ((one, other), (one[:16], other[:16]), (one[::2], other[1::2])):
+            assert check.strangers(np.concatenate(parts))
+    assert {count_different(own) for own in people} == {32}
+
+
+def test_gamma_hardly_moves_the_risk_of_unseen_people(truth, halves, tmp_path):
+    rows = truth[truth["number"] % 2 == 0]
+    chosen, cohort = recipe("tissue-linear"), Study().make_cohort(rows, Task.BINARY)
+    (result,) = train(chosen, tmp_path, list(rows["image"]), cohort)
+    member = TorchMember(chosen, 2, [serialize(result.weights)])
+
+    def risk_and_share_answered(gamma):
+        table = (255 * (np.arange(256) / 255) ** gamma).round().astype(np.uint8)
+        people = [table[slices[::4]] for slices in halves[1]]
+        risks = [softmax(member(slices).mean(axis=(0, 1)))[1] for slices in people]
+        return np.mean(risks), np.mean([share_accepted(halves[0], one) == 1 for one in people])
+
+    usual, _ = risk_and_share_answered(1)
+    for risk, answered in map(risk_and_share_answered, (0.8, 1.25)):
+        assert abs(risk - usual) <= 0.04 and answered >= 0.95
+
+
+def test_pictures_in_three_planes_are_refused(real_data, tmp_path):
+    data, table = real_data / "oasis-1-previews", real_data / "oasis-1/oasis_cross-sectional.csv"
+    for labels in ((), ("--labels", table)):
+        assert "different planes" in refusal("audit", data, *labels, "--out", tmp_path)

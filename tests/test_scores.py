@@ -18,7 +18,7 @@ def scored(labels, slices, logits):
 
 def test_scores_worked_out_by_hand():
     labels, answers = np.array([0, 0, 0, 0, 1, 1]), np.array([0, 0, 0, 1, 1, 0])
-    scores = score(["NonDemented", "Demented"], labels, np.eye(2)[answers] * 0.6 + 0.2)
+    scores = score(["NonDemented", "Demented"], labels, np.eye(2)[answers] * 0.6 + 0.2, answers)
     expected = {
         **{"accuracy": 4 / 6, "balanced_accuracy": 0.625, "auc": 0.625, "kappa": 0.25},
         **{"mcc": 0.25, "precision_Demented": 0.5, "recall_Demented": 0.5, "f1_Demented": 0.5},
@@ -36,10 +36,10 @@ def test_the_intervals_formulas_agree_with_scikit_learn(seed, first_class, class
     probabilities = softmax(rng.integers(0, 1 + seed % 3, (30, 3)), axis=1)  # Full of ties.
     weights = rng.integers(1, 4, 30)
     columns = np.column_stack([weights[::-1], weights])
-    fast = {
-        k: v[1] for k, v in WeightedScorer(classes, labels, probabilities).scores(columns).items()
-    }
-    expected = score(classes, labels.repeat(weights), probabilities.repeat(weights, axis=0))
+    said = rng.integers(3, size=30)
+    scorer = WeightedScorer(classes, labels, probabilities, said)
+    fast = {key: values[1] for key, values in scorer.scores(columns).items()}
+    expected = score(classes, *(a.repeat(weights, axis=0) for a in (labels, probabilities, said)))
     assert fast == pytest.approx({key: expected[key] for key in fast}, abs=1e-9)
     if first_class == "NonDemented":
         auc = metrics.roc_auc_score(labels > 0, -probabilities[:, 0], sample_weight=weights)
@@ -57,11 +57,12 @@ def test_more_slices_of_the_same_people_do_not_narrow_an_interval():
     assert 0.15 < once[1] - once[0] < 0.4
 
 
-def test_the_baseline_answers_the_largest_class():
+def test_the_baseline_answers_the_largest_class_with_the_classes_shares():
     rows = scored(np.array([1] * 7 + [0] * 3), np.arange(1, 11), np.ones((10, 2)))
     baseline = rows.summarize_baseline(("subject",), 0)
     assert baseline["class"] == "Demented"
     assert (baseline["subject"]["accuracy"], baseline["subject"]["auc"]) == (0.7, 0.5)
+    assert baseline["subject"]["log_loss"] == pytest.approx(-0.7 * np.log(0.7) - 0.3 * np.log(0.3))
 
 
 def test_a_person_gets_each_models_mean_logits():

@@ -1,6 +1,8 @@
 """What earlier code wrote to disk still opens. See stored/README.md."""
 
 import json
+import random
+import re
 import shutil
 from pathlib import Path
 
@@ -9,12 +11,13 @@ from helpers import ad_ray as command
 from helpers import read_csv
 
 import ad_ray
+from ad_ray.data.decode import decode
 from ad_ray.inference import bundle
 from ad_ray.inference.roster import Roster
 from ad_ray.pipeline import run_folder
 
 STORED = Path(__file__).parent / "stored"
-BUNDLES = {1: STORED / "run-1/model", 2: STORED / "bundle-2"}
+BUNDLES = {1: STORED / "run-1/model", 2: STORED / "bundle-2", 3: STORED / "bundle-3"}
 SIZE = "preprocessing.height=32", "preprocessing.width=32"
 
 
@@ -57,6 +60,63 @@ def test_a_run_of_the_first_release_resumes_without_training(tmp_path):
             row.update({key: float(cell) for key, cell in row.items() if key.startswith("p_")})
         assert_holds(*rows)
     assert bundle.load_bundle(run).roster
+    assert not bundle.load_bundle(run).index.members[0].recipe.altered_copies
+
+
+def test_a_rerun_moves_the_roster_out_of_the_model(tmp_path):
+    run = shutil.copytree(STORED / "run-1", tmp_path / "run")
+    shutil.copytree(BUNDLES[2], run / "model", dirs_exist_ok=True)
+    options = {"labels": STORED / "labels.csv", "folds": 2}
+    with pytest.raises(ad_ray.UserError, match="altered_copies was False, now True"):
+        overrides = [*SIZE, "altered_copies=true"]
+        ad_ray.train(STORED / "phantoms", "tissue-linear", run, overrides=overrides, **options)
+    ad_ray.train(STORED / "phantoms", "tissue-linear", run, overrides=SIZE, **options)
+    assert list(run.rglob("roster*")) == [run / "roster.safetensors"]
+
+
+@pytest.mark.parametrize("version", BUNDLES)
+def test_a_stored_bundle_shows_its_evidence(version):
+    predictor = ad_ray.load(BUNDLES[version]).predictor
+    images = [decode(next((STORED / "phantoms").rglob("*.jpg")).read_bytes())]
+    slices = predictor.prepare_slices(images)
+    assert (
+        len({predictor.explain(slices, images, name)[0] for name in predictor.index.classes}) == 2
+    )
+
+
+DAMAGE = {
+    "classes swapped": lambda index: index["classes"].reverse(),
+    "a fold lost": lambda index: index["members"][0]["folds"].pop(),
+    "card emptied": lambda index: index["card"].clear(),
+    "calibration lost": lambda index: index.pop("calibration"),
+    "input check lost": lambda index: index.pop("input_check"),
+    "threshold moved": lambda index: index["calibration"]["person"].update(prevalence=[0.9, 0.1]),
+    "bias changed": lambda index: index["calibration"]["slice"].update(bias=[3, 0]),
+    "weight negated": lambda index: index["calibration"]["person"].update(weights=[-6.1]),
+    "called older": lambda index: index.update(format_version=index["format_version"] - 1),
+}
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_that_leaves_valid_json_is_refused(version, damage, tmp_path):
+    file = shutil.copytree(BUNDLES[version], tmp_path / "model") / "bundle.json"
+    DAMAGE[damage](index := json.loads(file.read_bytes()))
+    file.write_text(json.dumps(index))
+    with pytest.raises(ad_ray.UserError, match=r"bundle\.json is damaged"):
+        bundle.load_bundle(file.parent)
+
+
+def test_any_changed_digit_is_refused_but_other_line_ends_are_not(tmp_path):
+    file = shutil.copytree(BUNDLES[3], tmp_path / "model") / "bundle.json"
+    whole = file.read_text()
+    digits = [found.start() for found in re.finditer(r"(?<=\d\.)\d|(?<= )\d", whole)]
+    for place in random.Random(0).sample(digits, 100):
+        file.write_text(f"{whole[:place]}{(int(whole[place]) + 1) % 10}{whole[place + 1 :]}")
+        with pytest.raises(ad_ray.UserError, match=r"damaged|Upgrade"):
+            bundle.load_bundle(file.parent)
+    file.write_text(whole, newline="\r\n")
+    assert bundle.load_bundle(file.parent).index == bundle.load_bundle(BUNDLES[3]).index
 
 
 def newer(version):

@@ -129,6 +129,9 @@ def evaluate(
     ignore_input_check: Annotated[
         bool, Option("--ignore-input-check", help="Score a cohort that the model refuses in use.")
     ] = False,
+    overlap_unchecked: Annotated[
+        bool, Option("--overlap-unchecked", help="Score a model that came without its roster.")
+    ] = False,
     cache: options.CacheFolder = None,
     address: options.Address = None,
 ) -> None:
@@ -140,6 +143,7 @@ def evaluate(
         out,
         ids_coincide=ids_coincide,
         ignore_input_check=ignore_input_check,
+        overlap_unchecked=overlap_unchecked,
         **reading,
     )
 
@@ -248,7 +252,7 @@ def predict(
     csv: Annotated[
         Any, Option(metavar="FILE", parser=locate, help="Also write a CSV file.")
     ] = None,
-    explain: Annotated[bool, Option("--explain", help="Write Grad-CAM overlays.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Write evidence maps.")] = False,
     out: Annotated[
         Any, Option(metavar="DIR", parser=locate, help="Where overlays go.")
     ] = "explanations",
@@ -260,6 +264,8 @@ def predict(
         if place:
             require_lasting(option, place)
             place.exists()  # A missing bucket is named before the work, not after it.
+    if csv:
+        job.require_replaceable(csv)
     predictor, scans = api.load(model).predictor, job.find_scans(list(map(locate, files)))
     if not as_json:
         synthetic = " The model was trained on phantoms." * bool(predictor.index.card["synthetic"])

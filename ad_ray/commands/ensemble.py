@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ad_ray.errors import UserError
-from ad_ray.inference.bundle import Bundle, load_bundle
+from ad_ray.inference.bundle import ROSTER_FILE, Bundle, load_bundle
 from ad_ray.pipeline.intake.audit import AUDIT_FILES
 from ad_ray.pipeline.outputs.held_out import LOGITS_FILE, HeldOut
 from ad_ray.pipeline.outputs.presentation import Presentation
@@ -30,6 +30,7 @@ _RESULTS = (
     "groups",
     "training",
     "members",
+    "answers_by",
 )
 
 
@@ -85,7 +86,7 @@ def _read_run(path: Location) -> _Run:
             "people to weigh it by. Train it without that option."
         )
     missing = [name for name in (LOGITS_FILE, *AUDIT_FILES) if not (path / name).is_file()]
-    if missing := missing + ["roster in its model"] * (not bundle.roster):
+    if missing := missing + [ROSTER_FILE] * (not bundle.roster):
         raise UserError(
             f"{path} has no {missing[0]}. Repeat that run's command, which writes it without "
             "training again."
@@ -130,8 +131,10 @@ def _distinct_members(runs: Sequence[_Run], reporter: Reporter) -> tuple[list[Tr
             if name != old:
                 reporter.say(f"{old} of {run.path} is called {name}.")
             recipe = member.recipe.model_copy(update={"name": name})
-            members[name.casefold()] = Trained(
-                recipe, weights, run.metrics["members"][old]["folds"]
+            histories, typical = (
+                run.metrics["members"][old]["folds"],
+                run.bundle.typical_maps(member),
             )
+            members[name.casefold()] = Trained(recipe, weights, histories, typical)
             logits.append(own)
     return list(members.values()), np.stack(logits)

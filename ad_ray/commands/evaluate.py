@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from ad_ray.data.classes import control_class, relate_classes
-from ad_ray.data.layouts import is_study_id
 from ad_ray.data.manifest import COVARIATES, fingerprint
 from ad_ray.data.preprocess import THUMBNAIL
-from ad_ray.errors import UserError, name_some
+from ad_ray.errors import UserError
 from ad_ray.evaluation.ensemble import Answers, Ensemble
 from ad_ray.evaluation.summary import describe_scoring
 from ad_ray.inference.answer import Answer
-from ad_ray.inference.bundle import Bundle
+from ad_ray.inference.bundle import ROSTER_FILE, Bundle
 from ad_ray.inference.predictor import MOST_FOREIGN_SHARE, Predictor, Slice
 from ad_ray.inference.roster import Roster
 from ad_ray.pipeline.intake.audit import Scope, audit_source
@@ -25,12 +24,13 @@ from ad_ray.pipeline.intake.pixels import cached_pixels, decoders
 from ad_ray.pipeline.outputs.exhibits import data_exhibits
 from ad_ray.pipeline.outputs.held_out import BOTH_LEVELS, HeldOut
 from ad_ray.pipeline.outputs.presentation import Presentation
+from ad_ray.pipeline.overlap import overlap_notes, require_strangers
 from ad_ray.pipeline.places import Places
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.pipeline.run_folder import open_run_folder
 from ad_ray.report.pictures import Illustrations
 from ad_ray.report.verdicts import verdict
-from ad_ray.storage import Location, write_csv, write_json
+from ad_ray.storage import write_json
 
 _SEED = 0
 
@@ -39,16 +39,18 @@ _SEED = 0
 class Waivers:
     ids_coincide: bool = False
     ignore_input_check: bool = False
+    overlap_unchecked: bool = False
 
 
 def run_evaluation(
     predictor: Predictor, places: Places, waivers: Waivers, reporter: Reporter
 ) -> None:
     bundle = predictor.bundle
-    if not bundle.roster:
+    if not (roster := bundle.roster) and not waivers.overlap_unchecked:
         raise UserError(
-            "The model does not record whom it was trained on. Repeat its run's command, which "
-            "adds that without training again."
+            f"The model came without its {ROSTER_FILE}, so its training people cannot be told from "
+            "new ones. Give the run folder that it was trained in; for a run from 0.1.0, repeat "
+            "its command first. To score it all the same, add --overlap-unchecked."
         )
     source, cache = places.read_source(), places.open_cache()
     relation = relate_classes(bundle.index.classes, source.images["label"].tolist())
@@ -64,8 +66,10 @@ def run_evaluation(
             audit = audit_source(source, cache, Scope(settings, inspects=True), reporter)
         table, rows = audit.usable, np.flatnonzero(audit.images["left_out"] == "")
         tensors = {one: cached_pixels(source, cache, one) for one in settings}
-        roster = Roster.from_bytes(bundle.roster)
-        _require_strangers(roster, table, tensors[THUMBNAIL][rows], waivers.ids_coincide, out)
+        compared = []
+        if roster:
+            known, thumbnails = Roster.from_bytes(roster), tensors[THUMBNAIL][rows]
+            compared = require_strangers(known, table, thumbnails, waivers.ids_coincide, out)
         slices = [{one: tensor[row] for one, tensor in tensors.items()} for row in rows]
         foreign_share = _foreign_share(predictor, slices, waivers.ignore_input_check)
         folder.claim(own)
@@ -88,6 +92,8 @@ def run_evaluation(
             **describe_scoring(relation.classes, _SEED),
             "auc_of": describe_scoring(present, _SEED)["auc_of"],
             "foreign_share": foreign_share,
+            "overlap_checked_by": compared,
+            "answers_by": "verdict",
             **scored.summarize(BOTH_LEVELS, _SEED),
             **held_out.subgroups(scored, _SEED),
             "baseline": scored.summarize_baseline(BOTH_LEVELS, _SEED),
@@ -97,33 +103,12 @@ def run_evaluation(
         held_out.write_predictions(out, scored)
         write_json(out / "metrics.json", metrics)
         notes = [*_cautions(bundle, foreign_share), *relation.notes]
+        notes += overlap_notes(compared, table["subject"].unique())
         shown = Presentation(places.command, source, Illustrations(data_exhibits(source, audit)))
         all_notes = notes + audit.summary["notes"]
         shown.write(out, metrics, audit.summary, all_notes, recipes, table, scored)
-    reporter.say(" ".join([*notes, verdict(metrics)]))
+    reporter.say(" ".join([verdict(metrics), *notes]))
     reporter.say(f"Report: {out / 'report.html'}")
-
-
-def _require_strangers(
-    roster: Roster, table: pd.DataFrame, thumbnails: np.ndarray, ids_coincide: bool, out: Location
-) -> None:
-    by_pixels = pd.Series(roster.knows_slices(thumbnails)).groupby(table["subject"]).any()
-    is_certain = by_pixels | by_pixels.index.map(is_study_id).to_numpy(bool)
-    by_name = roster.knows_names(by_pixels.index) & (is_certain | (not ids_coincide))
-    known = by_pixels[by_pixels | by_name]
-    if known.empty:
-        (out / "trained-on.csv").unlink(missing_ok=True)
-        return
-    signs = known.map({True: "pixels", False: "ID"})
-    write_csv(out / "trained-on.csv", ("subject", "recognised_by"), signs.items())
-    may_coincide = not is_certain[known.index].any()
-    advice = " If the two cohorts only number alike, add --ids-coincide." * may_coincide
-    raise UserError(
-        f"The model was trained on {len(known):,} of these {len(by_pixels):,} people, so their "
-        f"scores would mean nothing: {name_some(known.index, 5)}. They are recognised by their "
-        f"{' and '.join(sorted(set(signs)))}, and listed in {out / 'trained-on.csv'}. "
-        f"Leave them out.{advice}"
-    )
 
 
 def _foreign_share(predictor: Predictor, slices: Sequence[Slice], is_allowed: bool) -> float:
@@ -183,13 +168,14 @@ def _score(
         "subject": (label[first], people, calibrations.person if calibrations else None),
         "slice": (label, person, calibrations.slice if calibrations else None),
     }
+    scored_as = dict(zip(bundle.index.classes, of_answer.argmax(axis=1), strict=True))
     given = {
         level: Answers(
             labels,
             owners,
             np.array([[*a.probabilities.values()] for a in answers[level]]) @ of_answer,
             np.array([[c in (a.plausible or ()) for c in classes] for a in answers[level]]),
-            np.array([bool(a.decision and a.decision.positive) for a in answers[level]]),
+            np.array([scored_as[a.label] for a in answers[level]]),
             calibration,
         )
         for level, (labels, owners, calibration) in levels.items()

@@ -15,12 +15,19 @@ from ad_ray.data.layouts import select_scans
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
-from ad_ray.storage import Location, for_each, write_bytes, write_csv
+from ad_ray.storage import Location, for_each, read_within, write_bytes, write_csv
 
 Row = dict[str, Any]
 
 _OVERLAY_SUFFIX = ".grad-cam.png"
 _SLICES_AT_ONCE = 64
+_FIRST_COLUMNS = ("path", "label")
+_LAST_COLUMNS = ("error", "notice", "plausible", "calibrated_for", "risk", "threshold")
+_OWN_HEADER = re.compile(
+    rb'path,label(,p_[^,"]*|,"p_([^"]|"")*")+,error,notice(,plausible,calibrated_for)?'
+    rb"(,risk,threshold)?\r\n"
+)
+_MOST_ANSWER_BYTES = 2**30
 _PAIRED = re.compile(r"(.*\.)(hdr|img)(\.gz)?", re.IGNORECASE)
 
 
@@ -107,45 +114,55 @@ def predict_each(
         for scan, one in zip(batch, prepared, strict=True):
             if isinstance(one, list):
                 answer = next(answers).noting([scan.note])
-                yield {"file": str(scan.place), **_as_row(predictor, answer, [scan], overlays)}
+                yield {"file": str(scan.place), **_as_row(predictor, answer, [scan], one, overlays)}
             else:
                 yield {"file": str(scan.place), "error": str(one)}
 
 
 def answer_for(predictor: Predictor, scans: Sequence[Found]) -> Answer:
-    """One answer, taking all the scans as one person's."""
-    slices = []
+    """One answer for all the scans, which must be one person's."""
+    return predictor.predict(_prepare_person(predictor, scans)).noting(scan.note for scan in scans)
+
+
+def _prepare_person(predictor: Predictor, scans: Sequence[Found]) -> list[Slice]:
+    prepared = []
     for scan in scans:
         try:
-            slices += predictor.prepare_scan(scan.read())
+            prepared.append(predictor.prepare_scan(scan.read()))
         except BadImageError as error:
             raise UserError(f"{scan.place}: {error}.") from error
-    return predictor.predict(slices).noting(scan.note for scan in scans)
+    predictor.require_one_person(prepared, [str(scan.place) for scan in scans])
+    return [one for slices in prepared for one in slices]
 
 
 def predict_person(predictor: Predictor, scans: Sequence[Found], overlays: Location | None) -> Row:
-    row = _as_row(predictor, answer_for(predictor, scans), scans, overlays)
+    slices = _prepare_person(predictor, scans)
+    answer = predictor.predict(slices).noting(scan.note for scan in scans)
+    row = _as_row(predictor, answer, scans, slices, overlays)
     return {"files": [str(scan.place) for scan in scans], **row}
 
 
 def _as_row(
-    predictor: Predictor, answer: Answer, scans: Sequence[Found], overlays: Location | None
+    predictor: Predictor,
+    answer: Answer,
+    scans: Sequence[Found],
+    slices: Sequence[Slice],
+    overlays: Location | None,
 ) -> Row:
     """With `overlays`, adds `explanations`: each slice under the evidence for the answer."""
     if not overlays:
         return answer.model_dump()
-    written = []
+    images, stems, written = [], [], []
     for scan in scans:
-        images = decode_scan(scan.read())
+        images += (own := decode_scan(scan.read()))
         # A series in the folder "." must not give hidden files.
         title = PurePath(scan.place.name).stem[:48].lstrip(".") or "scan"
-        for number, image in enumerate(images):
-            (picture,) = predictor.explain([image], answer.label, answer.calibrated_for)
-            stem = title + f".{number:02d}" * (len(images) > 1)
-            # Named by content, so that no other slice's or model's picture is replaced.
-            name = f"{stem}.{hashlib.sha256(picture).hexdigest()[:8]}{_OVERLAY_SUFFIX}"
-            write_bytes(overlays / name, picture)
-            written.append(str(overlays / name))
+        stems += [title + f".{number:02d}" * (len(own) > 1) for number in range(len(own))]
+    for stem, picture in zip(stems, predictor.explain(slices, images, answer.label), strict=True):
+        # Named by content, so that no other slice's or model's picture is replaced.
+        name = f"{stem}.{hashlib.sha256(picture).hexdigest()[:8]}{_OVERLAY_SUFFIX}"
+        write_bytes(overlays / name, picture)
+        written.append(str(overlays / name))
     return {**answer.model_dump(), "explanations": written}
 
 
@@ -157,11 +174,29 @@ def _describe_input(row: Row) -> str:
 def describe_answer(row: Row) -> str:
     shares = ", ".join(f"{name} {p:.2f}" for name, p in row["probabilities"].items())
     text = f"{_describe_input(row)}: {row['label']} ({shares})"
+    if decision := row["decision"]:
+        side = "over" if decision["positive"] else "within"
+        text += (
+            f"; not {decision['control']}: {decision['probability']:.2f}, "
+            f"{side} the threshold of {decision['threshold']:.2f}"
+        )
     if row["plausible"]:
         text += f"; plausible: {', '.join(row['plausible'])}"
     if row["level"] == "person" and row["calibrated_for"] == "slice":
-        text += "; too few slices for a whole person, so calibrated as one slice"
+        text += "; too few different slices for a whole person, so calibrated as one slice"
     return "\n  ".join([text, *row["notes"], *row.get("explanations", [])])
+
+
+def require_replaceable(path: Location) -> None:
+    """Only an empty file, or the answers of an earlier `predict`, may be overwritten."""
+    if not path.exists():
+        return
+    content = read_within(path, _MOST_ANSWER_BYTES) if path.is_file() else None
+    if content is None or (content and not _OWN_HEADER.match(content)):
+        raise UserError(
+            f"--csv {path} already exists, and is not a table of answers that ad-ray wrote. "
+            "Choose another name."
+        )
 
 
 def write_answers(path: Location, predictor: Predictor, rows: Sequence[Row]) -> None:
@@ -171,8 +206,8 @@ def write_answers(path: Location, predictor: Predictor, rows: Sequence[Row]) -> 
         probabilities = [row.get("probabilities", {}).get(name) for name in classes]
         sureness = ["; ".join(row.get("plausible") or []), row.get("calibrated_for")]
         remarks = [row.get("error"), " ".join([predictor.jury.notice, *row.get("notes", [])])]
+        sureness += [(row.get("decision") or {}).get(key) for key in ("probability", "threshold")]
         return [_describe_input(row), row.get("label"), *probabilities, *remarks, *sureness]
 
     shares = [f"p_{name}" for name in classes]
-    header = ["path", "label", *shares, "error", "notice", "plausible", "calibrated_for"]
-    write_csv(path, header, map(cells, rows))
+    write_csv(path, [*_FIRST_COLUMNS, *shares, *_LAST_COLUMNS], map(cells, rows))

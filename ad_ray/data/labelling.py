@@ -16,11 +16,12 @@ from ad_ray.data.layouts import (
     person_in,
     person_key,
     person_name,
+    plane_in,
     visit_order,
 )
 from ad_ray.data.matching import match_rows
 from ad_ray.data.tables.labels import Entry, LabelTable
-from ad_ray.errors import UserError, name_some
+from ad_ray.errors import MixedPlanesError, UserError, name_some
 from ad_ray.storage import Location
 
 UNLABELLED = "unlabelled"
@@ -65,6 +66,9 @@ def label_scans(
         _apply_table(root, table, copies, result)
     if not (table and table.has_labels):
         _label_by_folder(result, needs_labels)
+        folders = sorted({one.label for one in result.scans})
+        if "" not in (planes := set(map(plane_in, folders))) and len(planes) > 1:
+            raise MixedPlanesError(f"the folders are {name_some(folders)}")
     if not (table and table.has_subjects):
         _name_people(result)
     else:

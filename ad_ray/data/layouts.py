@@ -11,6 +11,11 @@ _STUDY_ID = re.compile(
 _BIDS_ID = re.compile(
     r"(?<![^/_])sub-(?:[a-z]*\d[a-z\d]*|[a-z]+(?=_(?:[^/]*_)?T1w\.))", re.IGNORECASE
 )
+_PLANE = re.compile(
+    r"(?<![a-z])(?:(?P<axial>axial|axl?|tra|transvers(?:e|al))|(?P<coronal>cor(?:onal)?)"
+    r"|(?P<sagittal>sag|sar?gg?itt?al))(?![a-z])",
+    re.IGNORECASE,
+)
 _SESSION = re.compile(r"(?<=.)[_/]ses-.*", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"^0*([1-9]\d*|0)(\.0+)?$")
 _NOT_T1 = r"localizer|scout|calibration|field_?map|mask(?!ed)|flair|fmri|(?<![a-z])(t2|dti|asl)"
@@ -51,6 +56,18 @@ def person_in(name: str) -> str:
     """The last person's ID in a path or a table's cell, or else empty."""
     found = [*_BIDS_ID.findall(name), *map(str.upper, _STUDY_ID.findall(name))]
     return found[-1] if found else ""
+
+
+def plane_in(name: str) -> str:
+    """The last plane that a path names, in any of its usual spellings, or else empty."""
+    return ["", *(str(found.lastgroup) for found in _PLANE.finditer(name))][-1]
+
+
+def study_of(name: str) -> str:
+    """The public study that gave this ID, such as OASIS-2, or else empty."""
+    if not (found := _STUDY_ID.search(name)):
+        return ""
+    return f"OASIS-{found[0][3]}" if found[0][:3].upper() == "OAS" else "ADNI"
 
 
 def is_study_id(name: str) -> bool:

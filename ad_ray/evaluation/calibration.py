@@ -43,9 +43,23 @@ class Calibration(Pooling):
     plausible_from: list[float]  # For each class, the least probability that makes it plausible.
     prevalence: list[float]
 
-    def plausible(self, probabilities: np.ndarray) -> np.ndarray:
-        likeliest = probabilities == probabilities.max(axis=1, keepdims=True)
-        return (probabilities >= self.plausible_from) | likeliest
+    @property
+    def carrying_weight(self) -> dict[int, float]:
+        """The members that move the answer, and their weights."""
+        return {m: weight for m, weight in zip(self.voters, self.weights, strict=True) if weight}
+
+    def verdict(self, probabilities: np.ndarray, control: int | None) -> np.ndarray:
+        """Each row's class: the control below the threshold, or else the likeliest other one."""
+        if control is None:
+            return probabilities.argmax(axis=1)
+        others = np.where(np.arange(probabilities.shape[1]) == control, -1, probabilities)
+        return np.where(self.positive(probabilities, control), others.argmax(axis=1), control)
+
+    def plausible(self, probabilities: np.ndarray, control: int | None) -> np.ndarray:
+        inside = probabilities >= self.plausible_from
+        for always in (probabilities.argmax(axis=1), self.verdict(probabilities, control)):
+            inside[np.arange(len(inside)), always] = True
+        return inside
 
     def threshold(self, control: int) -> float:
         """For "not a control". On calibrated probabilities this maximises balanced accuracy."""

@@ -1,7 +1,7 @@
 """The ensemble, scored on other people than those that it was fitted to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Answers:
     person: np.ndarray
     probabilities: np.ndarray
     plausible: np.ndarray
-    positive: np.ndarray
+    said: np.ndarray
     of_everyone: Calibration | None  # For the bundle. Nothing is scored with it.
 
 
@@ -35,6 +35,13 @@ class Ensemble(Scored):
     def at(self, level: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         answers = self.answers[level]
         return answers.label, answers.person, answers.probabilities
+
+    def said(self, level: str) -> np.ndarray:
+        return self.answers[level].said
+
+    def with_probabilities_of(self, other: Scored) -> "Ensemble":
+        own = {k: replace(one, probabilities=other.at(k)[2]) for k, one in self.answers.items()}
+        return replace(self, answers=own)
 
     def describe(self) -> dict[str, Any]:
         """How the members are combined, and how far the answers can be trusted."""
@@ -61,8 +68,8 @@ class Ensemble(Scored):
             facts["decision"] = {
                 "control": self.classes[control],
                 "threshold": fitted.threshold(control),
-                "sensitivity": answers.positive[label != control].mean(),
-                "specificity": 1 - answers.positive[label == control].mean(),
+                "sensitivity": np.mean(answers.said[label != control] != control),
+                "specificity": np.mean(answers.said[label == control] == control),
             }
         return facts
 
@@ -102,12 +109,11 @@ def _cross_fit(
         return fit_calibration(rows.logits, rows.label, rows.person, voters, incumbents)
 
     probabilities = np.empty(scored.logits.shape[1:])
-    plausible, positive = np.empty(probabilities.shape, bool), np.empty(len(fold), bool)
+    plausible, said = np.empty(probabilities.shape, bool), np.empty(len(fold), int)
+    control = control_class(scored.classes)
     for held in (fold == number for number in np.unique(fold)):
         calibration = fit(scored.only(~held))
         probabilities[held] = calibration.probabilities(scored.logits[voters][:, held])
-        plausible[held] = calibration.plausible(probabilities[held])
-        positive[held] = calibration.positive(
-            probabilities[held], control_class(scored.classes) or 0
-        )
-    return Answers(scored.label, scored.person, probabilities, plausible, positive, fit(scored))
+        plausible[held] = calibration.plausible(probabilities[held], control)
+        said[held] = calibration.verdict(probabilities[held], control)
+    return Answers(scored.label, scored.person, probabilities, plausible, said, fit(scored))

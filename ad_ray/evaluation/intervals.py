@@ -32,8 +32,11 @@ class Resampled:
         person: np.ndarray,
         probabilities: np.ndarray,
         seed: int,
+        said: np.ndarray | None = None,
     ) -> "Resampled":
-        scorer = WeightedScorer(classes, labels, probabilities)
+        """`said` is each row's answer; by default, its likeliest class."""
+        said = probabilities.argmax(axis=1) if said is None else said
+        scorer = WeightedScorer(classes, labels, probabilities, said)
         plain = scorer.scores(np.ones((len(labels), 1), np.int32))
         drawn = list(map(scorer.scores, _resamples(labels, person, seed)))
         return cls(
@@ -86,9 +89,11 @@ class _Ranking:
 
 
 class WeightedScorer:
-    def __init__(self, classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> None:
+    def __init__(
+        self, classes: list[str], labels: np.ndarray, probabilities: np.ndarray, said: np.ndarray
+    ) -> None:
         self.classes, self.present, rows = classes, np.unique(labels), np.arange(len(labels))
-        cell = labels * len(classes) + probabilities.argmax(axis=1)
+        cell = labels * len(classes) + said
         ones = np.ones(len(rows), np.int32)
         self.cells = csr_array((ones, (cell, rows)), shape=(len(classes) ** 2, len(rows)))
         self.rankings = {c: _Ranking(labels == c, probabilities[:, c]) for c in self.present}

@@ -29,8 +29,10 @@ def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(sum(abs(b.sum()) for b in np.array_split(excess, _CALIBRATION_BINS)) / len(labels))
 
 
-def score(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    answers, present = probabilities.argmax(axis=1), np.unique(labels)
+def score(
+    classes: list[str], labels: np.ndarray, probabilities: np.ndarray, answers: np.ndarray
+) -> dict[str, float]:
+    present = np.unique(labels)
     truth = labels[:, None] == np.arange(len(classes))
     precision, recall, f1, support = metrics.precision_recall_fscore_support(
         labels, answers, labels=present, zero_division=0

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ad_ray.evaluation.intervals import Resampled
+from ad_ray.evaluation.summary import Scored
 
 _AGES = {"under 60": 60, "60–69": 70, "70–79": 80, "80 and over": np.inf}
 _SCORES = ("auc", "balanced_accuracy", "accuracy")
@@ -14,20 +15,17 @@ _MOST_GROUPS = 100
 _UNKNOWN = "unknown"
 
 
-def subgroup_scores(
-    classes: list[str],
-    label: np.ndarray,
-    probabilities: np.ndarray,
-    people: pd.DataFrame,
-    seed: int,
-) -> dict[str, dict[str, Any]]:
-    """`people` has a row for each label. A group of one class has an accuracy only."""
+def subgroup_scores(scored: Scored, people: pd.DataFrame, seed: int) -> dict[str, dict[str, Any]]:
+    """`people` has a row for each person. A group of one class has an accuracy only."""
+    (label, _, probabilities), said = scored.at("subject"), scored.said("subject")
 
     def scores(rows: np.ndarray) -> dict[str, Any]:
         found: dict[str, Any] = {"count": int(rows.sum()), "intervals": {}}
         if len(set(label[rows])) < 2:
-            return {**found, "accuracy": np.mean(probabilities[rows].argmax(axis=1) == label[rows])}
-        drawn = Resampled.of(classes, label[rows], np.flatnonzero(rows), probabilities[rows], seed)
+            return {**found, "accuracy": np.mean(said[rows] == label[rows])}
+        drawn = Resampled.of(
+            scored.classes, label[rows], np.flatnonzero(rows), probabilities[rows], seed, said[rows]
+        )
         if rows.sum() >= _FEWEST_FOR_INTERVALS:
             found["intervals"] = {k: v for k, v in drawn.intervals().items() if k in _SCORES}
         return {**found, **{key: drawn.scores[key] for key in _SCORES}}

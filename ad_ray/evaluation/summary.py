@@ -33,26 +33,39 @@ class Scored:
         people, first, person = np.unique(self.person, return_index=True, return_inverse=True)
         return self.label[first], people, person_probabilities(self.logits, person)
 
+    def said(self, level: str) -> np.ndarray:
+        """The class given for each row of `at`. Without a calibration, it is the likeliest."""
+        return self.at(level)[2].argmax(axis=1)
+
     def summarize(self, levels: tuple[str, ...], seed: int) -> dict[str, Any]:
-        return {level: self._summarize(*self.at(level), seed) for level in levels}
+        return {level: self._summarize(*self.at(level), self.said(level), seed) for level in levels}
 
     def summarize_baseline(self, levels: tuple[str, ...], seed: int) -> dict[str, Any]:
-        """The scores of always answering with the class that is largest at the first level."""
+        """Always the class that is largest at the first level, with the classes' shares."""
         largest = int(np.bincount(self.at(levels[0])[0]).argmax())
-        # Whole numbers keep every row's tie exact when a person's logits are averaged.
-        logits = np.zeros_like(self.logits[:1])
-        logits[..., largest] = 1
-        scores = Scored(self.classes, self.label, self.person, logits).summarize(levels, seed)
-        return {"class": self.classes[largest], **scores}
+        scores: dict[str, Any] = {"class": self.classes[largest]}
+        for level in levels:
+            label, person, _ = self.at(level)
+            shares = np.bincount(label, minlength=len(self.classes)) / len(label)
+            said = np.full(len(label), largest)
+            scores[level] = self._summarize(
+                label, person, np.tile(shares, (len(label), 1)), said, seed
+            )
+        return scores
 
     def _summarize(
-        self, label: np.ndarray, person: np.ndarray, probabilities: np.ndarray, seed: int
+        self,
+        label: np.ndarray,
+        person: np.ndarray,
+        probabilities: np.ndarray,
+        said: np.ndarray,
+        seed: int,
     ) -> dict[str, Any]:
-        answers, every_class = probabilities.argmax(axis=1), range(len(self.classes))
+        resampled = Resampled.of(self.classes, label, person, probabilities, seed, said)
         return {
-            **score(self.classes, label, probabilities),
-            "intervals": Resampled.of(self.classes, label, person, probabilities, seed).intervals(),
-            "confusion": confusion_matrix(label, answers, labels=every_class).tolist(),
+            **score(self.classes, label, probabilities, said),
+            "intervals": resampled.intervals(),
+            "confusion": confusion_matrix(label, said, labels=range(len(self.classes))).tolist(),
             "count": len(label),
         }
 

@@ -31,7 +31,10 @@ class Decision(BaseModel):
 
 
 class Answer(BaseModel):
-    label: str = Field(description="The likeliest class.")
+    label: str = Field(
+        description="The verdict: the control unless the decision is positive, then the likeliest "
+        "other class. Without a decision, the likeliest class."
+    )
     probabilities: dict[str, float]
     plausible: list[str] | None = Field(description="The conformal set of classes.")
     coverage: float | None = Field(description="How often such a set holds the true class.")
@@ -75,6 +78,10 @@ class Jury:
         calibration = self._calibration(level)
         return calibration.voters if calibration else list(range(len(self._names)))
 
+    def weights(self, level: Level | None) -> dict[int, float]:
+        calibration = self._calibration(level)
+        return calibration.carrying_weight if calibration else dict.fromkeys(self.voters(None), 1)
+
     def answer(self, level: Level | None, logits: Mapping[int, np.ndarray]) -> Answer:
         """`logits` has each voter's (slices, folds, classes)."""
         voters, calibration = self.voters(level), self._calibration(level)
@@ -84,12 +91,13 @@ class Jury:
         plausible = decision = None
         if calibration:
             (probabilities,) = calibration.probabilities(by_fold.mean(axis=1, keepdims=True))
-            inside, shares = calibration.plausible(probabilities[None])[0], calibration.shares
+            inside = calibration.plausible(probabilities[None], self._control)[0]
+            shares = calibration.shares
             plausible = [self._classes[index] for index in np.flatnonzero(inside)]
             decision = self._decide(calibration, probabilities)
         slices = len(logits[voters[0]])
         return Answer(
-            **self._named(probabilities),
+            **self._named(probabilities, calibration),
             plausible=plausible,
             coverage=COVERAGE if calibration else None,
             decision=decision,
@@ -97,7 +105,7 @@ class Jury:
             slices=slices,
             calibrated_for=level,
             members=[
-                Vote(name=self._names[voter], weight=share, **self._named(vote))
+                Vote(name=self._names[voter], weight=share, **self._named(vote, calibration))
                 for voter, vote, share in zip(voters, votes, shares, strict=True)
             ],
             sat_out=[name for member, name in enumerate(self._names) if member not in voters],
@@ -106,9 +114,12 @@ class Jury:
             notice=self.notice,
         )
 
-    def _named(self, probabilities: np.ndarray) -> dict:
+    def _named(self, probabilities: np.ndarray, calibration: Calibration | None) -> dict:
+        said = probabilities.argmax()
+        if calibration:
+            (said,) = calibration.verdict(probabilities[None], self._control)
         return {
-            "label": self._classes[probabilities.argmax()],
+            "label": self._classes[said],
             "probabilities": dict(zip(self._classes, probabilities.tolist(), strict=True)),
         }
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -11,10 +11,13 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from ad_ray.data.preprocess import check_steps
 from ad_ray.errors import UserError, describe_invalid
 from ad_ray.evaluation.calibration import Calibration
+from ad_ray.inference.integrity import require_consistent, with_checksum, without_checksum
+from ad_ray.inference.provenance import describe_training
 from ad_ray.recipes.schema import Protocol, Recipe, Strict
 from ad_ray.storage import Location, encode_json, locate, require_format, write_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+ROSTER_FILE = "roster.safetensors"
 NOTICE = "Research use only. This is not a medical device."
 _INDEX = "bundle.json"
 _SCORES = ("slice", "real_slice", "baseline", "claim")
@@ -28,6 +31,7 @@ class StoredFile(Strict):
 class Member(Strict):
     recipe: Annotated[Recipe, Field(discriminator="method")]
     folds: list[StoredFile] = Field(min_length=1)
+    typical_maps: StoredFile | None = None  # What a linear member's evidence is measured from.
 
 
 class Calibrations(Strict):
@@ -37,7 +41,7 @@ class Calibrations(Strict):
 
 
 class Index(Strict):
-    """Format 1 had no calibration, input check or roster, and opens as a bundle without them."""
+    """Format 1 had no calibration, input check or roster. Format 2 held the roster itself."""
 
     format_version: int
     classes: list[str] = Field(min_length=2)
@@ -45,7 +49,7 @@ class Index(Strict):
     card: dict[str, Any]
     calibration: Calibrations | None = None
     input_check: StoredFile | None = None
-    roster: StoredFile | None = None
+    roster: StoredFile | None = None  # In the run folder, so that sharing a model shares nobody.
 
     @field_validator("card")
     @classmethod
@@ -71,6 +75,7 @@ class Bundle:
 
     index: Index
     files: dict[str, bytes]  # The index comes last.
+    folder: Location | None = field(default=None, compare=False)
 
     @property
     def id(self) -> str:
@@ -81,7 +86,8 @@ class Bundle:
         """The stored card, and what the bundle itself shows."""
         whole_person = self.index.calibration and self.index.calibration.whole_person
         shown = {"checks_input": bool(self.index.input_check), "whole_person": whole_person}
-        return {"id": self.id, **self.index.card, **shown}
+        stored = self.index.card
+        return {"id": self.id, "trained_on": describe_training(stored), **stored, **shown}
 
     def weights(self, member: Member) -> list[bytes]:
         return [self.files[fold.file] for fold in member.folds]
@@ -90,15 +96,30 @@ class Bundle:
     def input_check(self) -> bytes | None:
         return self.files[self.index.input_check.file] if self.index.input_check else None
 
+    def typical_maps(self, member: Member) -> bytes | None:
+        return self.files[member.typical_maps.file] if member.typical_maps else None
+
     @property
     def roster(self) -> bytes | None:
-        return self.files[self.index.roster.file] if self.index.roster else None
+        """None for a model that has left its run folder. Another run's roster does not count."""
+        if not (stored := self.index.roster):
+            return None
+        if stored.file in self.files:
+            return self.files[stored.file]
+        if not (self.folder and (path := self.folder.resolve().parent / stored.file).is_file()):
+            return None
+        return content if _describe(stored.file, content := path.read_bytes()) == stored else None
 
     def save(self, folder: Location) -> None:
         """Until the index is written, the folder is not a bundle."""
-        (folder / _INDEX).unlink(missing_ok=True)
+        for name in (_INDEX, ROSTER_FILE):
+            (folder / name).unlink(missing_ok=True)
         for name, content in self.files.items():
             write_bytes(folder / name, content)
+
+
+def _describe(name: str, content: bytes) -> StoredFile:
+    return StoredFile(file=name, sha256=hashlib.sha256(content).hexdigest())
 
 
 def identify(index: bytes) -> str:
@@ -113,17 +134,24 @@ def make_bundle(
     calibration: Calibrations | None,
     input_check: bytes,
     roster: bytes,
+    typical_maps: Mapping[Recipe, bytes | None] | None = None,
 ) -> Bundle:
+    """Of the roster, it keeps only the checksum."""
     files = {}
 
     def store(name: str, content: bytes) -> StoredFile:
         files[name] = content
-        return StoredFile(file=name, sha256=hashlib.sha256(content).hexdigest())
+        return _describe(name, content)
 
     members = [
         Member(
             recipe=recipe,
             folds=[store(f"{recipe.name}-fold-{n}.safetensors", w) for n, w in enumerate(folds)],
+            typical_maps=(
+                store(f"{recipe.name}-typical-maps.safetensors", maps)
+                if (maps := (typical_maps or {}).get(recipe))
+                else None
+            ),
         )
         for recipe, folds in weights.items()
     ]
@@ -134,9 +162,11 @@ def make_bundle(
         card=card,
         calibration=calibration,
         input_check=store("input-check.safetensors", input_check),
-        roster=store("roster.safetensors", roster),
+        roster=_describe(ROSTER_FILE, roster),
     )
-    return Bundle(index, {**files, _INDEX: encode_json(index.model_dump(mode="json"))})
+    return Bundle(
+        index, {**files, _INDEX: encode_json(with_checksum(index.model_dump(mode="json")))}
+    )
 
 
 def find_index(model: Location | str) -> tuple[Location, bytes]:
@@ -155,16 +185,18 @@ def load_bundle(model: Location | str) -> Bundle:
     try:
         fields = json.loads(content)
         require_format(path, fields, FORMAT_VERSION)
-        index = Index.model_validate(fields)
+        index = Index.model_validate(without_checksum(fields))
+        require_consistent(index.model_dump(mode="json"))
     except ValidationError as error:
         raise UserError(f"{path} is damaged: {describe_invalid(error)}.") from error
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}.") from error
-    stored = [one for one in (index.input_check, index.roster) if one]
+    stored = [index.input_check, index.roster if index.format_version == 2 else None]
     for member in index.members:
         check_steps(member.recipe.preprocessing)
-        stored += member.folds
-    return Bundle(index, {**{one.file: _read(folder, one) for one in stored}, _INDEX: content})
+        stored += [*member.folds, member.typical_maps]
+    files = {one.file: _read(folder, one) for one in stored if one}
+    return Bundle(index, {**files, _INDEX: content}, folder.absolute())
 
 
 def _read(folder: Location, stored: StoredFile) -> bytes:
@@ -173,6 +205,6 @@ def _read(folder: Location, stored: StoredFile) -> bytes:
         content = path.read_bytes()
     except FileNotFoundError as error:
         raise UserError(f"{path} is missing; copy the whole model/ folder.") from error
-    if hashlib.sha256(content).hexdigest() != stored.sha256:
+    if _describe(stored.file, content) != stored:
         raise UserError(f"{path} is damaged: its checksum is not the one in {_INDEX}.")
     return content

@@ -1,8 +1,8 @@
-"""Grad-CAM: where in a slice a network finds its evidence for a class."""
+"""Grad-CAM, in the form known as HiResCAM: where in a slice a network finds its evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,11 +11,44 @@ from torch.nn import functional
 from ad_ray.models.layers import FeatureMap
 from ad_ray.models.registry import to_input
 
-_OVERLAY_SIDE = 256
+_PIXELS_AT_ONCE = 2**18
 
 
-def grad_cam(network: nn.Module, image: np.ndarray, target: int) -> np.ndarray | None:
-    """A map in 0–1 over the uint8 image; None for a network with no convolutional map."""
+@contextmanager
+def _at_maps(network: nn.Module, hook: Callable[..., Tensor | None]) -> Iterator[None]:
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            if isinstance(layer, FeatureMap):
+                hooks.enter_context(layer.register_forward_hook(hook))
+        yield
+
+
+def _batches(images: np.ndarray) -> Iterator[Tensor]:
+    size = max(1, _PIXELS_AT_ONCE // images[0].size)
+    return (to_input(torch.tensor(images[n : n + size])) for n in range(0, len(images), size))
+
+
+@torch.no_grad()
+def mean_maps(network: nn.Module, images: np.ndarray) -> list[Tensor]:
+    """Each of the network's maps, averaged over the uint8 images."""
+    sums: dict[FeatureMap, Tensor] = {}
+
+    def add(marker: FeatureMap, _: object, output: Tensor) -> None:
+        sums[marker] = sums.get(marker, 0) + output.sum(dim=0)
+
+    with _at_maps(network, add):
+        for batch in _batches(images):
+            network(batch)
+    return [total / len(images) for total in sums.values()]
+
+
+def grad_cam(
+    network: nn.Module, images: np.ndarray, contrast: np.ndarray, typical: Sequence[Tensor] = ()
+) -> np.ndarray | None:
+    """Each pixel's part in `contrast` @ logits, signed, and scaled so that the parts average to it.
+
+    Activations are measured from `typical`, or else from zero. None for a network with no map.
+    """
     maps: dict[FeatureMap, Tensor] = {}
 
     def cut_here(marker: FeatureMap, _: object, output: Tensor) -> Tensor:
@@ -23,50 +56,34 @@ def grad_cam(network: nn.Module, image: np.ndarray, target: int) -> np.ndarray |
         maps[marker] = output.detach().requires_grad_()
         return maps[marker].clone()  # The next layer may work in place.
 
-    markers = [layer for layer in network.modules() if isinstance(layer, FeatureMap)]
-    hooks = [marker.register_forward_hook(cut_here) for marker in markers]
-    try:
-        with torch.enable_grad():
-            logits = network(to_input(torch.tensor(image[None])))[0]
+    found = []
+    with _at_maps(network, cut_here), torch.enable_grad():
+        for batch in _batches(images):
+            score = (network(batch) @ torch.tensor(contrast, dtype=torch.float32)).sum()
             if not maps:
                 return None
-            # What raises every class alike is evidence for none.
-            gradients = torch.autograd.grad(logits[target] - logits.mean(), list(maps.values()))
-    finally:
-        for hook in hooks:
-            hook.remove()
-    # Each cell keeps its own gradient. Under global pooling that is Grad-CAM exactly; under a
-    # flattening head, averaging the gradient over cells would lose where the evidence is.
-    evidence = sum(
-        _over_image(marker, (gradient * cells.detach()).sum(dim=1, keepdim=True), image.shape)
-        for (marker, cells), gradient in zip(maps.items(), gradients, strict=True)
-    )
-    return _scaled(np.maximum(evidence, 0))
+            gradients = torch.autograd.grad(score, list(maps.values()))
+            # Each cell keeps its own gradient. Under global pooling that is Grad-CAM exactly; under
+            # a flattening head, averaging the gradient over cells would lose where the evidence is.
+            parts = zip(maps.items(), gradients, typical or [0] * len(maps), strict=True)
+            spread = [
+                _over_image(
+                    marker, (gradient * (cells.detach() - usual)).sum(dim=1), images[0].shape
+                )
+                for (marker, cells), gradient, usual in parts
+            ]
+            found.append(np.sum(spread, axis=0))
+    return np.concatenate(found)
 
 
 def _over_image(marker: FeatureMap, cells: Tensor, shape: tuple[int, ...]) -> np.ndarray:
     """Spreads each cell over its pixels, so that branches with different grids can be added."""
     axes = []
-    for pixels, count in zip(shape, cells.shape[2:], strict=True):
+    for pixels, count in zip(shape, cells.shape[1:], strict=True):
         stride = marker.stride or pixels / count
         first = marker.first if marker.stride else (stride - 1) / 2
         axes.append(((torch.arange(pixels) - first) / stride * 2 + 1) / count - 1)
     grid = torch.stack(torch.meshgrid(axes[::-1], indexing="xy"), dim=-1)[None]
     beyond = "zeros" if marker.stride else "border"
-    spread = functional.grid_sample(cells * cells.numel(), grid, "bilinear", beyond, False)
-    return spread[0, 0].numpy()
-
-
-def _scaled(heat: np.ndarray) -> np.ndarray:
-    return heat / (heat.max() or 1)
-
-
-def overlay(image: np.ndarray, heats: Sequence[np.ndarray]) -> bytes:
-    """A PNG of the slice under the mean of these maps, which may have any sizes."""
-    height, width = (max(1, side * _OVERLAY_SIDE // max(image.shape)) for side in image.shape)
-    heat = _scaled(np.mean([cv2.resize(heat, (width, height)) for heat in heats], axis=0))
-    grey = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)[..., None]
-    colour = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_AUTUMN)
-    opacity = 0.75 * heat[..., None]
-    blend = (1 - opacity) * grey + opacity * colour
-    return cv2.imencode(".png", blend.astype(np.uint8))[1].tobytes()
+    spread = functional.grid_sample(cells[None] * cells[0].numel(), grid, "bilinear", beyond, False)
+    return spread[0].numpy()

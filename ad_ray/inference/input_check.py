@@ -1,120 +1,222 @@
-"""Is this image like the slices that the model was trained on?
+"""Is this image like the slices that the model was trained on, and if not, in what way?
 
-Three numbers are taken from its thumbnail: the Mahalanobis distance of its layout from the training
-slices' (probabilistic PCA), its roughness and its brightness. Training people set their limits.
+The layout, outline and appearance of its thumbnail are held to limits that the training people set.
 """
 
-from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from ad_ray.errors import UserError
+from ad_ray.inference.appearance import Appearance, appearance_of, outline_of
+from ad_ray.inference.layout import Layouts, layouts_of
+from ad_ray.inference.one_person import OnePerson
 
-_SIDE = 32
-_COMPONENTS = 20
 _MOST_SLICES = 8000
 _GROUPS = 5
-# The limits lie this far beyond all but the oddest of the training slices, which may be mistakes.
-_ODDEST, _DISTANCE_MARGIN, _ROUGHNESS_MARGIN = 0.005, 1.25, 1.6
-# Decoding 16 bits can halve the brightness. Much darker, and tissue passes for background.
-_DARKNESS_MARGIN = 2.2
-# The background never varies in training; without a floor, any ringing in it would look foreign.
-_LEAST_SPREAD = 0.25
+# The limits lie beyond all but the oddest of the training slices, which may be mistakes.
+_ODDEST, _DISTANCE_MARGIN = 0.005, 1.25
+_GAMMA_MARGIN = 1.45  # A little beyond the altered copies that the default recipes train on.
+_HARDLY_EVER = 0.01
+_FEWEST_IN_A_STACK = 8
+_THINNEST_SKULL = 0.04
+_LEAST_LIKENESS = 0.4  # A correlation with the mean layout, which heads in any plane reach.
+# Format 2 limited only these. Each has its name there.
+_FORMAT_2_LIMITS = {
+    "smoothest": "least_roughness",
+    "roughest": "most_roughness",
+    "darkest": "least_brightness",
+}
 
-
-class _Layouts(NamedTuple):
-    mean: np.ndarray
-    spread: np.ndarray
-    components: np.ndarray
-    variances: np.ndarray  # Of each component, and then of each remaining direction.
-
-    @classmethod
-    def fit(cls, layouts: np.ndarray) -> "_Layouts":
-        from sklearn.utils.extmath import randomized_svd  # Only now: serving never needs it.
-
-        mean, spread = layouts.mean(axis=0), layouts.std(axis=0)
-        spread = np.maximum(spread, max(1e-3, _LEAST_SPREAD * np.sqrt(np.mean(spread**2))))
-        standard = (layouts - mean) / spread
-        count = max(1, min(_COMPONENTS, len(layouts) // 4))
-        _, singular, components = randomized_svd(standard, count, random_state=0)
-        rest = (np.sum(standard**2) - np.sum(singular**2)) / (len(mean) - count)
-        variances = np.append(singular**2, rest) / len(layouts)
-        return cls(mean, spread, components, np.maximum(variances, 1e-3))
-
-    def distance(self, layouts: np.ndarray) -> np.ndarray:
-        standard = (layouts - self.mean) / self.spread
-        along = (standard @ self.components.T) ** 2
-        rest = np.abs((standard**2).sum(axis=1) - along.sum(axis=1)) / self.variances[-1]
-        return np.sqrt(((along / self.variances[:-1]).sum(axis=1) + rest) / len(self.mean))
-
-
-def _measure(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Layouts and roughness, neither of which changes with the scanner's gain, and brightness."""
-    images = thumbnails.astype(np.float32)
-    brightness = np.sqrt((images**2).mean(axis=(1, 2)))
-    images /= np.maximum(brightness, 1e-3)[:, None, None]
-    corners = [images[:, row::2, column::2] for row in (0, 1) for column in (0, 1)]
-    layouts = np.reshape(sum(corners), (len(images), _SIDE**2)) / 4
-    steps = np.abs(corners[0] - corners[1]) + np.abs(corners[0] - corners[2])
-    return layouts, steps.mean(axis=(1, 2)), brightness
+_UNLIKE = "the image is unlike the slices that this model was trained on: "
+_ORIGINAL = "Export it from the original scan"
+_CAUSES = {
+    "least_brightness": f"it is blank, or far darker. {_ORIGINAL}, over the full range of greys",
+    "most_background": "its background is not as dark, which shows noise or raised black levels. "
+    f"{_ORIGINAL}, with a black background",
+    "most_skull": "it has a skull, and theirs had none. Strip the skull and align the brain as "
+    "theirs were",
+    "least_skull": "it has no skull, and theirs had one. Give the scan from before it was stripped",
+    "most_clipping": "its brightest tissue is clipped to one grey. "
+    f"{_ORIGINAL}, with a wider window",
+    "least_contrast": "its contrast is harsher, with darker middle greys. "
+    f"{_ORIGINAL}, with no gamma or narrow window",
+    "most_contrast": "its contrast is flatter, with lighter middle greys. "
+    f"{_ORIGINAL}, with no gamma or equalisation",
+    "least_sharpness": f"it is far more blurred. {_ORIGINAL}, at full size and with no smoothing",
+    "least_roughness": f"it is far smoother. {_ORIGINAL}, at full size and with no smoothing",
+    "most_sharpness": f"it is far sharper or noisier. {_ORIGINAL}, with no sharpening",
+    "most_roughness": f"it is far noisier. {_ORIGINAL}, or use a cleaner one",
+}
+_NEGATIVE = "it is a negative. Invert it, so that the background is black"
+_NO_BRAIN = "it does not look like a brain on a black background. Give a slice of a T1 scan"
+_FRAMING = "the brain is framed differently. Align, crop and scale it as theirs were"
+_PLANE = (
+    "it shows another plane or level of the brain. Cut the scan in their plane and at their levels"
+)
+_TISSUE = (
+    "the outline is right, but not the contrast within it. Give the same kind of scan as theirs"
+)
+_UNALIGNED = (
+    "the brain is not aligned as those that this model was trained on. Register the scan to the "
+    "same template as theirs"
+)
+_TURN = "it is {}. Turn it to lie as theirs do"
+_UNDOINGS: tuple[tuple[str, Callable[[np.ndarray], np.ndarray]], ...] = (
+    (_CAUSES["least_contrast"], lambda image: 255 * (image / 255) ** 0.5),
+    (_CAUSES["most_contrast"], lambda image: 255 * (image / 255) ** 2),
+    (_TURN.format("upside down"), np.flipud),
+    (_TURN.format("turned a quarter to the right"), np.rot90),
+    (_TURN.format("turned a quarter to the left"), lambda image: np.rot90(image, -1)),
+)
 
 
 @dataclass(frozen=True)
 class InputCheck:
-    layouts: _Layouts
-    farthest: float
-    smoothest: float
-    roughest: float
-    darkest: float
+    layouts: Layouts
+    limits: dict[str, float]
+    inside: np.ndarray | None  # For each pixel, the share of the slices whose outline holds it.
+    one_person: OnePerson | None
 
     @classmethod
     def fit(cls, thumbnails: np.ndarray, person: np.ndarray) -> "InputCheck":
-        """The distance's limit is set on people whom the layout model did not see."""
+        """The limits of the layout and the outline are set on people whom those did not see."""
         rows = np.random.default_rng(0).permutation(len(person))[:_MOST_SLICES]
-        layouts, roughness, brightness = _measure(thumbnails[rows])
+        sample = thumbnails[rows]
+        layouts, outlines = layouts_of(sample), np.array(list(map(outline_of, sample)))
         group = np.unique(person[rows], return_inverse=True)[1] % _GROUPS
-        unseen = np.empty(len(rows))
+        distance, misfit = np.empty((2, len(rows)))
         for held in (group == number for number in np.unique(group)):
-            unseen[held] = _Layouts.fit(layouts[~held]).distance(layouts[held])
-        farthest = float(np.quantile(unseen, 1 - _ODDEST)) * _DISTANCE_MARGIN
-        return cls(
-            _Layouts.fit(layouts[unseen <= farthest]),
-            farthest,
-            float(np.quantile(roughness, _ODDEST)) / _ROUGHNESS_MARGIN,
-            float(np.quantile(roughness, 1 - _ODDEST)) * _ROUGHNESS_MARGIN,
-            float(np.quantile(brightness, _ODDEST)) / _DARKNESS_MARGIN,
-        )
+            distance[held] = Layouts.fit(layouts[~held]).distance(layouts[held])
+            misfit[held] = _misfit(outlines[held], outlines[~held].mean(axis=0))
+        farthest = float(np.quantile(distance, 1 - _ODDEST)) * _DISTANCE_MARGIN
+        usual = distance <= farthest
+        looks = list(map(appearance_of, sample[usual], outlines[usual]))
+        of_people = [np.median(misfit[person[rows] == one]) for one in np.unique(person[rows])]
+        limits = {
+            "farthest": farthest,
+            "most_misfit": 2 * np.quantile(misfit[usual], 1 - _ODDEST) + 0.015,
+            "most_median_misfit": 2 * np.quantile(of_people, 1 - _ODDEST) + 0.004,
+            **_limits(*(Appearance(*one) for one in np.quantile(looks, [_ODDEST, 1 - _ODDEST], 0))),
+        }
+        inside = outlines[usual].mean(axis=0)
+        return cls(Layouts.fit(layouts[usual]), limits, inside, OnePerson.fit(thumbnails, person))
+
+    @property
+    def expects_skull(self) -> bool:
+        return bool(self.limits["least_skull"] > 0)
 
     def objection(self, thumbnail: np.ndarray) -> str:
-        """Empty for a familiar image."""
-        layout, (roughness,), (brightness,) = _measure(thumbnail[None])
-        if self.layouts.distance(layout)[0] > self.farthest:
-            return (
-                "the image is unlike the slices that this model was trained on. It needs the same "
-                "plane, orientation, framing and contrast, and the skull removed if theirs was"
-            )
-        for how, is_so in (
-            ("darker", brightness < self.darkest),
-            ("smoother", roughness < self.smoothest),
-            ("noisier", roughness > self.roughest),
-        ):
-            if is_so:
-                return f"the image is far {how} than the slices that this model was trained on"
-        return ""
+        """The cause and the way out; empty for a familiar image."""
+        outline = outline_of(thumbnail)
+        exceeded = list(self._exceeded(appearance_of(thumbnail, outline)))
+        if not self._lies_right(thumbnail, outline):
+            return _UNLIKE + self._cause_of_layout(thumbnail, outline, exceeded)
+        return _UNLIKE + _CAUSES[exceeded[0]] if exceeded else ""
+
+    def objection_to_stack(self, thumbnails: np.ndarray) -> str:
+        """A misalignment too small to refuse one slice for shows in the median of many."""
+        if self.inside is None or len(thumbnails) < _FEWEST_IN_A_STACK:
+            return ""
+        misfit = np.median([self._misfit_either_way(outline_of(one)) for one in thumbnails])
+        return _UNALIGNED if misfit > self.limits["most_median_misfit"] else ""
+
+    def _exceeded(self, appearance: Appearance) -> Iterator[str]:
+        for name in filter(self.limits.__contains__, _CAUSES):
+            side, measure = name.split("_")
+            value, limit = getattr(appearance, measure), self.limits[name]
+            if value < limit if side == "least" else value > limit:
+                yield name
+
+    def _lies_right(self, thumbnail: np.ndarray, outline: np.ndarray) -> bool:
+        distance = self.layouts.distance(layouts_of(thumbnail[None]))[0]
+        return distance <= self.limits["farthest"] and self._outline_fits(outline)
+
+    def _outline_fits(self, outline: np.ndarray) -> bool:
+        return self.inside is None or self._misfit_either_way(outline) <= self.limits["most_misfit"]
+
+    def _misfit_either_way(self, outline: np.ndarray) -> float:
+        assert self.inside is not None
+        return _misfit(np.stack([outline, outline[:, ::-1]]), self.inside).min()
+
+    def _cause_of_layout(self, image: np.ndarray, outline: np.ndarray, exceeded: list[str]) -> str:
+        """Tries to undo each likely cause; the one whose undoing makes the image pass is named."""
+
+        def passes(changed: np.ndarray) -> bool:
+            changed = np.ascontiguousarray(changed)
+            return self._lies_right(changed, outline_of(changed))
+
+        if "least_brightness" in exceeded:
+            return _CAUSES["least_brightness"]
+        if passes(image.max() - image):
+            return _NEGATIVE
+        if _likeness(image, self.layouts.mean_image) < _LEAST_LIKENESS:
+            return _FRAMING if passes(self._reframed(image, outline)) else _NO_BRAIN
+        if exceeded:
+            return _CAUSES[exceeded[0]]
+        for cause, undo in _UNDOINGS:
+            if passes(undo(image)):
+                return cause
+        if passes(self._reframed(image, outline)):
+            return _FRAMING
+        return _TISSUE if self.inside is not None and self._outline_fits(outline) else _PLANE
+
+    def _reframed(self, image: np.ndarray, outline: np.ndarray) -> np.ndarray:
+        """Moved and stretched, so that its outline has the usual centre and spread."""
+        usual = cv2.resize(self.layouts.mean_image.astype(np.float32), image.shape)
+        places = [np.argwhere(one)[:, ::-1] for one in (outline, usual > usual.max() / 4)]
+        if not all(map(len, places)):
+            return image
+        scale = (places[1].std(axis=0) + 1e-3) / (places[0].std(axis=0) + 1e-3)
+        shift = places[1].mean(axis=0) - scale * places[0].mean(axis=0)
+        return cv2.warpAffine(image, np.column_stack([np.diag(scale), shift]), image.shape)
 
     def to_bytes(self) -> bytes:
-        arrays = asdict(self)
-        arrays |= arrays.pop("layouts")._asdict()
+        arrays = {**self.layouts._asdict(), **self.limits, "inside": self.inside}
+        arrays |= self.one_person._asdict() if self.one_person else {}
         return save({name: np.array(a, np.float32, order="C") for name, a in arrays.items()})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "InputCheck":
         try:
             arrays = load(content)
-            layouts = _Layouts(*(arrays.pop(name) for name in _Layouts._fields))
-            return cls(layouts, **{name: float(limit) for name, limit in arrays.items()})
+            layouts = Layouts(*map(arrays.pop, Layouts._fields))
+            inside, has_person = arrays.pop("inside", None), "least_gap" in arrays
+            one_person = OnePerson(*map(arrays.pop, OnePerson._fields)) if has_person else None
+            limits = {_FORMAT_2_LIMITS.get(k, k): float(limit) for k, limit in arrays.items()}
         except (SafetensorError, KeyError, TypeError) as error:
             raise UserError("The model's input check is damaged.") from error
+        return cls(layouts, limits, inside, one_person)
+
+
+def _limits(low: Appearance, high: Appearance) -> dict[str, float]:
+    """The margins admit what saving and resizing do, and refuse what moves an answer."""
+    return {
+        # Decoding 16 bits can halve the brightness. Much darker, and tissue passes for background.
+        "least_brightness": low.brightness / 2.2,
+        "least_roughness": low.roughness / 1.6,
+        "most_roughness": high.roughness * 1.6,
+        "least_sharpness": low.sharpness / 1.2,
+        "most_sharpness": high.sharpness * 1.25,
+        "least_contrast": low.contrast**_GAMMA_MARGIN,
+        "most_contrast": high.contrast ** (1 / _GAMMA_MARGIN),
+        "most_clipping": high.clipping * 2 + 0.1,
+        "most_background": high.background * 1.6 + 0.013,
+        "least_skull": low.skull / 2 - _THINNEST_SKULL,
+        "most_skull": high.skull * 1.25 + _THINNEST_SKULL,
+    }
+
+
+def _misfit(outlines: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """The area that lies where training heads hardly ever or nearly always do, over a head's."""
+    odd = np.where(outlines, inside < _HARDLY_EVER, inside > 1 - _HARDLY_EVER)
+    return odd.sum(axis=(1, 2)) / max(1, inside.sum())
+
+
+def _likeness(image: np.ndarray, layout: np.ndarray) -> float:
+    small = cv2.resize(image, layout.shape, interpolation=cv2.INTER_AREA).astype(np.float32)
+    return cv2.matchTemplate(small, layout.astype(np.float32), cv2.TM_CCOEFF_NORMED).item()

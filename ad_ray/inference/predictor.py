@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from statistics import mode
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,10 +13,12 @@ from ad_ray.errors import ForeignImageError, UserError
 from ad_ray.inference.answer import Answer, Jury, Level
 from ad_ray.inference.bundle import Bundle, Member
 from ad_ray.inference.input_check import InputCheck
+from ad_ray.inference.one_person import count_different
 from ad_ray.inference.onnx_member import Graphs, OnnxMember
 from ad_ray.recipes.schema import Preprocessing, Recipe
 
 if TYPE_CHECKING:
+    from ad_ray.inference.evidence import Explainer
     from ad_ray.inference.torch_member import TorchMember
 
 Slice = dict[Preprocessing, np.ndarray]
@@ -23,8 +26,8 @@ Slice = dict[Preprocessing, np.ndarray]
 MOST_FOREIGN_SHARE = 0.25
 
 
-def count_different(slices: Sequence[Slice]) -> int:
-    return len({one[THUMBNAIL].tobytes() for one in slices})
+def _thumbnails(slices: Sequence[Slice]) -> np.ndarray:
+    return np.stack([one[THUMBNAIL] for one in slices])
 
 
 class Predictor:
@@ -49,8 +52,7 @@ class Predictor:
         for run, size, member in zip(self.runners, self._settings, self.index.members, strict=True):
             if not np.isfinite(run(np.full((1, size.height, size.width), 128, np.uint8))).all():
                 raise UserError(f"The weights of {member.recipe.name} are damaged: it answers NaN.")
-        # Grad-CAM hooks into its networks, so it has copies of its own, and runs one at a time.
-        self._explainers: list[TorchMember] = []
+        self._explainers: dict[int, Explainer] = {}
         self._explaining = threading.Lock()
 
     def _in_torch(self, member: Member, device: str = "cpu") -> "TorchMember":
@@ -70,8 +72,25 @@ class Predictor:
         objections = list(filter(None, map(self.objection, slices)))
         # A volume's outermost slices may lie beyond the levels that were trained on.
         if len(objections) > MOST_FOREIGN_SHARE * len(slices):
-            raise ForeignImageError(objections[0])
+            raise ForeignImageError(mode(objections))
+        if self._check and (objection := self._check.objection_to_stack(_thumbnails(slices))):
+            raise ForeignImageError(objection)
         return slices
+
+    def require_one_person(self, scans: Sequence[Sequence[Slice]], names: Sequence[str]) -> None:
+        """For several scans that are to get one answer. Raises ForeignImageError."""
+        if len(scans) < 2 or not self._check:
+            return
+        thumbnails = _thumbnails([one for scan in scans for one in scan])
+        if objection := self._check.objection_to_stack(thumbnails):
+            raise ForeignImageError(f"Taking the files together, {objection}.")
+        if self._check.one_person and (pair := self._check.one_person.strangers(thumbnails)):
+            scan_of = np.repeat(range(len(scans)), list(map(len, scans)))
+            named = " and ".join(dict.fromkeys(names[scan_of[row]] for row in pair))
+            raise ForeignImageError(
+                f"The slices seem to be of more than one person: {named} show different "
+                "brains at about the same level. Give each person's files on their own."
+            )
 
     def _preprocess(self, image: np.ndarray) -> Slice:
         return {one: preprocess(image, one) for one in {THUMBNAIL, *self._settings}}
@@ -80,13 +99,16 @@ class Predictor:
         """Why the slice is unlike the training slices, or else empty."""
         return self._check.objection(tensors[THUMBNAIL]) if self._check else ""
 
+    def _level(self, slices: Sequence[Slice]) -> Level | None:
+        return self.jury.calibration_level(count_different(_thumbnails(slices)))
+
     def predict(self, slices: Sequence[Slice]) -> Answer:
         """One answer for all the slices, which are taken as one person's."""
         return self.predict_many([slices])[0]
 
     def predict_many(self, people: Sequence[Sequence[Slice]]) -> list[Answer]:
         """Each member runs once, on the slices of everyone that it votes on."""
-        levels = [self.jury.calibration_level(count_different(slices)) for slices in people]
+        levels = list(map(self._level, people))
         logits: list[dict[int, np.ndarray]] = [{} for _ in people]
         for member, (run, settings) in enumerate(zip(self.runners, self._settings, strict=True)):
             if asking := [n for n, level in enumerate(levels) if member in self.jury.voters(level)]:
@@ -103,29 +125,28 @@ class Predictor:
         ]
 
         def answer(rows: slice) -> Answer:
-            level = self.jury.calibration_level(count_different(slices[rows]))
+            level = self._level(slices[rows])
             return self.jury.answer(level, {member: own[rows] for member, own in enumerate(logits)})
 
         return answer(slice(None)), [answer(slice(n, n + 1)) for n in range(len(slices))]
 
-    def explain(self, images: Sequence[np.ndarray], label: str, level: Level | None) -> list[bytes]:
-        """A PNG of each decoded slice under the evidence for `label` in an answer at `level`."""
-        return [self._explain(image, label) for image in images]
+    def explain(
+        self, slices: Sequence[Slice], images: Sequence[np.ndarray], label: str
+    ) -> list[bytes]:
+        """A PNG of each decoded image, under the evidence for `label` in the answer to `slices`."""
+        from ad_ray.inference.evidence import Explainer, contrast_for, explain
 
-    def _explain(self, image: np.ndarray, label: str) -> bytes:
-        from ad_ray.inference.grad_cam import grad_cam, overlay
-
-        tensors, classes = self._preprocess(image), self.index.classes
-        if label not in classes:
+        if label not in (classes := self.index.classes):
             raise UserError(f"The label must be one of {', '.join(classes)}.")
+        weights = self.jury.weights(self._level(slices))
         with self._explaining:
-            self._explainers = self._explainers or list(map(self._in_torch, self.index.members))
-            heats = [
-                heat
-                for member, settings in zip(self._explainers, self._settings, strict=True)
-                for network in member.networks
-                if (heat := grad_cam(network, tensors[settings], classes.index(label))) is not None
-            ]
-        if not heats:
-            raise UserError("No member has a map for Grad-CAM; tissue-linear and best have none.")
-        return overlay(image, heats)
+            for number in weights.keys() - self._explainers.keys():
+                member = self.index.members[number]
+                self._explainers[number] = Explainer(
+                    member.recipe, self._in_torch(member).networks, self.bundle.typical_maps(member)
+                )
+            members = [(self._explainers[number], weight) for number, weight in weights.items()]
+            pictures = explain(members, slices, images, contrast_for(label, classes))
+        if not pictures:
+            raise UserError("There is no evidence map, since only transformers answer here.")
+        return pictures

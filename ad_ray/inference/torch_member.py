@@ -16,7 +16,8 @@ from ad_ray.recipes.schema import Recipe
 
 
 def restore_network(recipe: Recipe, classes: int, weights: dict[str, Tensor]) -> nn.Module:
-    network = build_network(recipe, classes)
+    with torch.random.fork_rng([]):  # The start that is overwritten would use the caller's draws.
+        network = build_network(recipe, classes)
     network.load_state_dict(weights)
     return network.eval()
 
@@ -53,8 +54,8 @@ class TorchMember:
             network.to(device)
         if threads:
             torch.set_num_threads(threads)
-        # TF32, a GPU's default for convolutions, keeps only three digits.
-        torch.backends.cudnn.allow_tf32 = False
+        if device != "cpu":  # TF32, a GPU's default for convolutions, keeps only three digits.
+            torch.backends.cudnn.allow_tf32 = False
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """uint8 (slices, height, width) to logits: (slices, folds, classes)."""

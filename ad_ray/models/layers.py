@@ -41,7 +41,7 @@ class MapDropout(nn.Dropout):
 
 
 class FeatureMap(nn.Identity):
-    """Marks the convolutional map that Grad-CAM reads.
+    """Marks a map of features, in which Grad-CAM places the evidence.
 
     `first` and `stride` place its cells in the input, in pixels. Without them the cells are
     taken to tile the input, which is wrong after unpadded convolutions.

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ad_ray.errors import UserError
 from ad_ray.models.backbones import Branch, Branches
+from ad_ray.models.layers import FeatureMap
 from ad_ray.models.tissue import RelativeBrightness, TissueMaps
 
 _STAGES = 4
@@ -24,13 +25,15 @@ class _Texture(Branch):
             raise UserError(f"timm does not give the stages of {name}; choose another backbone.")
         super().__init__(backbone, as_pretrained=True)
         self.relative = RelativeBrightness()
+        self.stage_maps = nn.ModuleList(FeatureMap() for _ in range(_STAGES))
 
     def forward(self, images: Tensor) -> Tensor:
         colour = self.to_colour(_BRAIN_BRIGHTNESS * self.relative(images))
         stages = self.backbone.forward_intermediates(
             colour, indices=_STAGES, intermediates_only=True
         )
-        return torch.cat([stage.mean(dim=(2, 3)) for stage in stages], dim=1)
+        marked = (mark(stage) for mark, stage in zip(self.stage_maps, stages, strict=True))
+        return torch.cat([stage.mean(dim=(2, 3)) for stage in marked], dim=1)
 
 
 @torch.no_grad()

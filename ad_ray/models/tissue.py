@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ad_ray.models.layers import FeatureMap
+
 _BACKGROUND = 0.04  # JPEG ringing around the brain stays below this.
 _TISSUE_LEVELS = (0.3, 0.8, 1.25)  # Fluid, grey and white matter, relative to the brain's mean.
 _TISSUE_WIDTH = 0.18
@@ -23,10 +25,15 @@ class RelativeBrightness(nn.Module):
 
 
 class TissueMaps(RelativeBrightness):
+    def __init__(self) -> None:
+        super().__init__()
+        self.feature_map = FeatureMap(first=(_POOL - 1) / 2, stride=_POOL)
+
     def forward(self, images: Tensor) -> Tensor:
         relative = super().forward(images)
         maps = (torch.exp(-(((relative - level) / _TISSUE_WIDTH) ** 2)) for level in _TISSUE_LEVELS)
-        return torch.cat([functional.avg_pool2d(tissue, _POOL).flatten(1) for tissue in maps], 1)
+        pooled = torch.cat([functional.avg_pool2d(tissue, _POOL) for tissue in maps], 1)
+        return self.feature_map(pooled).flatten(1)
 
 
 def count_tissue_features(height: int, width: int) -> int:

@@ -39,8 +39,14 @@ def _on_unseen_people(metrics: dict[str, Any]) -> str:
     if metrics.get("foreign_share", 0) > MOST_FOREIGN_SHARE:
         judgement = "not to be relied on"
     who = "synthetic phantoms" if metrics["synthetic"] else "people"
+    if metrics["protocol"] != "external":
+        who += " that the models never saw"
+    elif metrics["overlap_checked_by"]:
+        who += " with no match in the training data"
+    else:
+        who += " that the model may have trained on"
     return (
-        f"On {people['count']:,} {who} that the models never saw, the AUC "
+        f"On {people['count']:,} {who}, the AUC "
         f"({metrics['auc_of']}) is {people['auc']:.2f}, with a "
         f"{metrics['intervals']['confidence']:.0%} interval of {low:.2f}–{high:.2f}: {judgement}. "
         f"Accuracy is {people['accuracy']:.0%}; always answering {baseline['class']} "

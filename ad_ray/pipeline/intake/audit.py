@@ -30,6 +30,7 @@ from ad_ray.pipeline.intake.inspection import (
     warnings,
 )
 from ad_ray.pipeline.intake.pixels import cached_pixels, decode_into_cache
+from ad_ray.pipeline.intake.planes import require_one_plane
 from ad_ray.pipeline.reporter import Reporter
 from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import Location, write_csv, write_json
@@ -88,6 +89,7 @@ def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter)
     traces = scope.copies_for is not None and not source.copies.empty
     decode_into_cache(source, cache, [THUMBNAIL, *scope.also_cache, *[TRACING] * traces], reporter)
     likeness = Likeness(cached_pixels(source, cache, THUMBNAIL))
+    require_one_plane(source, likeness.thumbnails)
     images, notes = source.images.assign(left_out=""), list(source.notes)
     method: dict[str, Any] = {"source": source.people_from}
     if "subject" not in images:

@@ -74,11 +74,12 @@ def worst_mistakes(source: Source, table: pd.DataFrame, scored: Scored) -> list[
     """Wrong answers that gave the true class least. `table` has a row for each of `scored`'s."""
     label, person, probabilities = scored.at("subject")
     of_truth = probabilities[np.arange(len(label)), label]
-    wrong = np.flatnonzero(probabilities.argmax(axis=1) != label)
+    said = scored.said("subject")
+    wrong = np.flatnonzero(said != label)
     exhibits = []
     for row in wrong[np.argsort(of_truth[wrong], kind="stable")][:_MISTAKES]:
         slices = table[(scored.person == person[row]) & (table["path"] != "")]
-        answer = int(probabilities[row].argmax())
+        answer = said[row]
         caption = (
             f"Said {scored.classes[answer]} ({probabilities[row, answer]:.2f}); "
             f"the true class got {of_truth[row]:.2f}"

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
@@ -36,6 +37,7 @@ class HeldOut:
             shares = pd.DataFrame(reported.at(level)[2], columns=reported.classes).add_prefix("p_")
             last = rows.filter(["slice", "warning"])  # After the probabilities.
             table = rows.drop(columns=last.columns).join(shares).join(last)
+            table["answer"] = np.array(reported.classes)[reported.said(level)]
             table = table.sort_values(list(rows.columns))
             write_csv(out / _TABLES[level], table.columns, table.itertuples(index=False))
 
@@ -44,8 +46,7 @@ class HeldOut:
         if "subject" not in self.levels:
             return {}
         people = self.table[COVARIATES].sort_values("age").groupby(pd.Series(reported.person))
-        label, _, probabilities = reported.at("subject")
-        groups = subgroup_scores(reported.classes, label, probabilities, people.first(), seed)
+        groups = subgroup_scores(reported, people.first(), seed)
         return {"groups": groups} if groups else {}
 
     def save_logits(self, out: Location) -> None:

@@ -1,11 +1,13 @@
 """What a bundle and a report take from the data alone, and so can be made during training."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from ad_ray.data.layouts import study_of
 from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.evaluation.embedding import embed, sample_people
 from ad_ray.inference.input_check import InputCheck
@@ -23,6 +25,7 @@ class Portrait(NamedTuple):
     input_check: bytes
     roster: bytes
     illustrations: Illustrations
+    training_data: dict[str, Any]
 
 
 def portray(plan: Plan, workshop: Workshop) -> Portrait:
@@ -36,7 +39,22 @@ def _portray(plan: Plan, workshop: Workshop) -> Portrait:
     points = embed(workshop.tensor(plan.recipes[0].preprocessing)[rows])
     views = Views(points, cohort.label[rows], cohort.person[rows])
     shown = Illustrations(data_exhibits(workshop.source, workshop.audit), views=views)
-    return Portrait(check.to_bytes(), _roster(workshop.audit), shown)
+    data = {**_describe_people(plan, workshop.audit.usable), "skull": check.expects_skull}
+    return Portrait(check.to_bytes(), _roster(workshop.audit), shown, data)
+
+
+def _describe_people(plan: Plan, images: pd.DataFrame) -> dict[str, Any]:
+    """Deciles, since the youngest or oldest age would be one person's."""
+    counts = np.bincount(plan.cohort.person_label).tolist()
+    ages = images["age"].astype(float).groupby(images["subject"]).min().dropna()
+    return {
+        "slices": len(images),
+        "people": sum(counts),
+        "classes": dict(zip(plan.cohort.classes, counts, strict=True)),
+        "ages": [round(age) for age in ages.quantile([0.1, 0.9])] if len(ages) else None,
+        "sites": images["site"].replace("", None).nunique(),
+        "studies": sorted(filter(None, set(map(study_of, images["subject"].unique())))),
+    }
 
 
 def _roster(audit: Audit) -> bytes:

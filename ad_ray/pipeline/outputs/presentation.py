@@ -1,11 +1,12 @@
 """Write a result's report, and its figures as files."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from ad_ray.data.manifest import Source, fingerprint
+from ad_ray.evaluation.ensemble import Ensemble
 from ad_ray.evaluation.summary import Scored
 from ad_ray.pipeline.outputs.exhibits import worst_mistakes
 from ad_ray.pipeline.run_folder import versions
@@ -13,6 +14,9 @@ from ad_ray.recipes.schema import Recipe
 from ad_ray.report.page import render_report
 from ad_ray.report.pictures import Illustrations
 from ad_ray.storage import Location, write_bytes
+
+if TYPE_CHECKING:  # It imports PyTorch, which `ensemble` does without.
+    from ad_ray.pipeline.outputs.gallery import Gallery
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,12 @@ class Presentation:
     command: str
     source: Source | None = None
     illustrations: Illustrations = field(default_factory=Illustrations)
+    gallery: "Gallery | None" = None
+
+    def with_galleries(self, reported: Scored, ensemble: Ensemble | None) -> "Presentation":
+        """They wait for the ensemble's weights, which say whose evidence counts."""
+        galleries = self.gallery.draw(reported, ensemble) if self.gallery else {}
+        return replace(self, illustrations=self.illustrations._replace(galleries=galleries))
 
     def write(
         self,

@@ -8,12 +8,12 @@ import numpy as np
 
 from ad_ray.data.decode import MAX_FILES_A_REQUEST
 from ad_ray.evaluation.ensemble import Ensemble, fit_ensemble
-from ad_ray.inference.bundle import NOTICE, Calibrations, make_bundle
+from ad_ray.inference.bundle import NOTICE, ROSTER_FILE, Calibrations, make_bundle
 from ad_ray.pipeline.outputs.held_out import HeldOut
 from ad_ray.pipeline.outputs.presentation import Presentation
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.verdicts import verdict
-from ad_ray.storage import Location, write_json
+from ad_ray.storage import Location, write_bytes, write_json
 
 _SHUFFLED = "A control: the diagnoses were shuffled between the people, and mean nothing."
 _WHOLE_PERSON = 0.75  # Of the slices that a training person typically has.
@@ -26,6 +26,7 @@ class Trained:
     recipe: Recipe
     weights: list[bytes]
     histories: list[dict[str, Any]]
+    typical_maps: bytes | None
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,15 @@ def publish(
         ensemble = fit_ensemble(scored, held_out.table["fold"].to_numpy(), recipes)
         served, facts["ensemble"] = ensemble.summarize(levels, seed), ensemble.describe()
         held_out.save_logits(out)
-    # Calibration would undo a lone recipe's imbalance strategy, which is what its run measures.
-    reported, scores = scored, own[0]
+    # A paper's row and a sweep's trial measure an imbalance strategy, which a threshold would undo.
+    reported, scores, facts["answers_by"] = scored, own[0], "likeliest class"
     if ensemble and len(members) > 1:
-        reported, scores = ensemble, served
+        reported, scores, facts["answers_by"] = ensemble, served, "verdict"
         best = int(np.argmax([one["subject"]["auc"] for one in own]))
         facts["ensemble"]["best_member"] = ensemble.beside(best, seed)
+    elif ensemble and not (recipes[0].citation or background.sweep):
+        reported = ensemble.with_probabilities_of(scored)
+        scores, facts["answers_by"] = reported.summarize(levels, seed), "verdict"
 
     held_out.write_predictions(out, reported)
     metrics = {
@@ -79,18 +83,21 @@ def publish(
         },
     }
     write_json(out / "metrics.json", metrics)
+    write_bytes(out / ROSTER_FILE, background.roster)
     make_bundle(
         scored.classes,
         {member.recipe: member.weights for member in members},
-        _card({**facts, **served}, recipes),
+        _card({**facts, **served, "answers_by": "verdict"}, recipes),
         _calibrations(ensemble) if ensemble else None,
         background.input_check,
         background.roster,
+        {member.recipe: member.typical_maps for member in members},
     ).save(out / "model")
 
     notes = [_SHUFFLED] * facts["shuffled"] + background.audit["notes"]
     notes += background.sweep["notes"] if background.sweep else []
     notes += small_class_notes(facts["too_few_people"])
+    presentation = presentation.with_galleries(reported, ensemble)
     presentation.write(out, metrics, background.audit, notes, recipes, held_out.table, reported)
     return verdict(metrics)
 

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from ad_ray.evaluation.summary import describe_scoring
+from ad_ray.inference.evidence import typical_maps
 from ad_ray.models.registry import fixed_features_key
 from ad_ray.pipeline.outputs.collect import collect_held_out
-from ad_ray.pipeline.outputs.gallery import galleries
+from ad_ray.pipeline.outputs.gallery import Gallery
 from ad_ray.pipeline.outputs.portrait import Portrait
 from ad_ray.pipeline.outputs.presentation import Presentation
 from ad_ray.pipeline.outputs.publish import Background, Trained, publish
@@ -29,17 +30,24 @@ def write_results(
     """Returns the verdict."""
     results = {r: [files.load_result() for files in plan.files(r)] for r in plan.recipes}
     held_out = collect_held_out(plan, workshop, results)
-    members = [
-        Trained(recipe, _bundled(recipe, folds), [fold.history.without_times for fold in folds])
+    typical = {
+        recipe: typical_maps(
+            recipe,
+            len(plan.cohort.classes),
+            folds[0].weights,
+            workshop.tensor(recipe.preprocessing),
+        )
         for recipe, folds in results.items()
+    }
+    members = [
+        Trained(r, _bundled(r, folds), [fold.history.without_times for fold in folds], typical[r])
+        for r, folds in results.items()
     ]
     audit = workshop.audit.summary
-    facts = _describe(plan, audit["synthetic"])
+    facts = {**_describe(plan, audit["synthetic"]), "training_data": portrait.training_data}
     background = Background(facts, audit, portrait.input_check, portrait.roster, sweep)
-    illustrations = portrait.illustrations._replace(
-        galleries=galleries(plan, workshop, held_out, results)
-    )
-    presentation = Presentation(workshop.command, workshop.source, illustrations)
+    gallery = Gallery(plan, workshop, held_out.table, results, typical)
+    presentation = Presentation(workshop.command, workshop.source, portrait.illustrations, gallery)
     return publish(plan.folder.path, members, held_out, background, presentation)
 
 

@@ -1,0 +1,70 @@
+"""How a slice looks, from its thumbnail. Of these measures, only brightness follows the gain."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+_FOREGROUND = 0.2  # Of the thumbnail's root mean square.
+_RIM = 4  # In pixels: deep enough to hold the scalp and the skull, but few sulci.
+
+
+class Appearance(NamedTuple):
+    brightness: float
+    roughness: float
+    sharpness: float  # Fine detail over coarser detail.
+    contrast: float  # The head's median over its brightest tissue. A gamma raises it to a power.
+    clipping: float  # The share of the head that has the highest grey level.
+    background: float  # The level of the darkest tenth, over the brightest tissue.
+    skull: float  # How far the brightness falls just inside the outline, as from scalp to bone.
+
+
+def outline_of(thumbnail: np.ndarray) -> np.ndarray:
+    """1 inside the head, ventricles and all, and 0 outside."""
+    level = _FOREGROUND * np.sqrt(np.mean(np.square(thumbnail, dtype=np.float32)))
+    mask = (thumbnail > level).astype(np.uint8)
+    contours = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    return cv2.drawContours(mask, contours, -1, (1,), cv2.FILLED)
+
+
+def appearance_of(thumbnail: np.ndarray, outline: np.ndarray) -> Appearance:
+    image = thumbnail.astype(np.float32)
+    brightness = float(np.sqrt(np.mean(image**2)))
+    if not len(head := np.sort(image[outline > 0])):
+        return Appearance(brightness, 0, 0, 0, 0, 0, 0)
+    median, bright = head[len(head) // 2], max(1, head[len(head) * 19 // 20])
+    corner = image[::2, ::2]
+    steps = np.abs(corner - image[::2, 1::2]) + np.abs(corner - image[1::2, ::2])
+    fine, coarse = _blurs(image)
+    darkest = np.sort(cv2.resize(image, (16, 16), interpolation=cv2.INTER_AREA), axis=None)[:25]
+    return Appearance(
+        brightness,
+        roughness=steps.mean() / max(brightness, 1e-3),
+        sharpness=cv2.norm(image, fine) / max(cv2.norm(fine, coarse), 1e-3),
+        contrast=median / bright,
+        clipping=np.mean(head >= 0.99 * head[-1]),
+        background=darkest.mean() / bright,
+        skull=_dip(image, outline) / bright,
+    )
+
+
+def detail_of(thumbnails: np.ndarray) -> np.ndarray:
+    """A unit row each, of the folds of the brain: finer than its shape, and coarser than noise."""
+    rows = np.stack([np.subtract(*_blurs(one.astype(np.float32))).ravel() for one in thumbnails])
+    return unit_rows(rows)
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
+
+
+def _blurs(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return cv2.GaussianBlur(image, (0, 0), 0.7), cv2.GaussianBlur(image, (0, 0), 1.5)
+
+
+def _dip(image: np.ndarray, outline: np.ndarray) -> float:
+    """A stripped brain only gets brighter from its edge inwards."""
+    depth = cv2.distanceTransform(outline, cv2.DIST_L2, 3).clip(0, _RIM + 1).round().astype(int)
+    sums, counts = (np.bincount(depth.ravel(), w, _RIM + 2)[1:-1] for w in (image.ravel(), None))
+    profile = sums[counts > 0] / counts[counts > 0]
+    return float((np.maximum.accumulate(profile) - profile).max(initial=0))
