@@ -178,7 +178,8 @@ def test_a_stalled_upload_blocks_nobody_and_runs_out_of_time(predictor, scan):
         endpoint(predictor, requests=1, held_bytes=20_000, upload_seconds=1) as client,
         socket.create_connection(("127.0.0.1", client.base_url.port), 60) as stalled,
     ):
-        stalled.sendall(b"POST /v1/predict HTTP/1.1\r\nHost: x\r\nContent-Length: 19999\r\n\r\nso")
+        head = b"POST /v1/predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 19999\r\n\r\n"
+        stalled.sendall(head + b"so")
         assert client.post("/v1/predict", content=scan).status_code == 200
         assert stalled.recv(99).startswith(b"HTTP/1.1 408")
 

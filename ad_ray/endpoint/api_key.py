@@ -25,12 +25,15 @@ def key_from_environment() -> bytes | None:
     return _digest(key)
 
 
-def require_key_beyond_loopback(host: str | None, key: bytes | None) -> None:
+def is_loopback(host: str | None) -> bool:
     try:
-        is_local = ipaddress.ip_address(host or "").is_loopback
+        return ipaddress.ip_address(host or "").is_loopback
     except ValueError:
-        is_local = host == "localhost"
-    if not (is_local or key):
+        return host == "localhost"
+
+
+def require_key_beyond_loopback(host: str | None, key: bytes | None) -> None:
+    if not (is_loopback(host) or key):
         raise UserError(
             f"Other machines could reach {host}, so it needs an API key. Set {VARIABLE} to a "
             "long secret, such as the output of `openssl rand -hex 32`."

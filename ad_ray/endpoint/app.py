@@ -14,7 +14,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from ad_ray.endpoint.gate import Gate, Limits, as_json
+from ad_ray.endpoint.asgi import as_json
+from ad_ray.endpoint.gate import Gate, Limits
+from ad_ray.endpoint.local_only import LocalOnly
 from ad_ray.endpoint.metrics import Meter, Metered
 from ad_ray.endpoint.uploads import describe_body, read_uploads
 from ad_ray.endpoint.work import Batched, Work
@@ -39,6 +41,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     for status, cause in {
         400: "A multipart body that is malformed, or has no `file` or too many",
         401: "No API key, or a wrong one, where the server has one",
+        403: "A foreign `Host` or `Origin`, where the server has no API key",
         408: "The upload took too long",
         413: "Too many bytes or pixels",
         415: "Not a JPEG, PNG, TIFF, NIfTI, Analyze or DICOM file",
@@ -61,6 +64,8 @@ def create_app(
         title="ad-ray", description=NOTICE, version=version("ad-ray"), redoc_url=None
     )
     app.add_middleware(Gate, limits, key)
+    if not key:
+        app.add_middleware(LocalOnly)
     app.add_middleware(Metered, meter)
     work = Work(predictor, limits, batched)
     keyed = [Security(HTTPBearer(auto_error=False))] * bool(key)  # For OpenAPI; the gate checks it.

@@ -7,11 +7,12 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ad_ray.data.decode import MAX_FILE_BYTES, MAX_FILES_A_REQUEST
-from ad_ray.endpoint.api_key import presents
+from ad_ray.endpoint.api_key import key_from_environment, presents
+from ad_ray.endpoint.asgi import as_json, busy, route_of
+from ad_ray.endpoint.local_only import LocalOnlyInProxy
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,6 @@ class Limits:
 
 # Serve's proxy stands before every replica, and holds each body that waits for one.
 PROXY_LIMITS = Limits(requests=512, held_bytes=16 * MAX_FILE_BYTES)
-
-
-def busy() -> HTTPException:
-    return HTTPException(429, "The server is full; try again shortly.", {"Retry-After": "1"})
-
-
-def as_json(error: HTTPException) -> JSONResponse:
-    return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-
-
-def route_of(scope: Scope) -> str:
-    return str(scope["path"]).removeprefix(scope.get("root_path", "")) or "/"
 
 
 class Gate:
@@ -106,4 +95,5 @@ class Gate:
 
 def proxy_middlewares() -> list[Middleware]:
     """For RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH. The proxy has no limit on a body."""
-    return [Middleware(Gate, PROXY_LIMITS)]
+    local_only = [] if key_from_environment() else [Middleware(LocalOnlyInProxy)]
+    return [Middleware(Gate, PROXY_LIMITS), *local_only]

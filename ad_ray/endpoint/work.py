@@ -12,7 +12,8 @@ import cv2
 from starlette.exceptions import HTTPException
 
 from ad_ray.data.formats.scans import Scan, decode_scan, group, peek
-from ad_ray.endpoint.gate import Limits, busy
+from ad_ray.endpoint.asgi import busy
+from ad_ray.endpoint.gate import Limits
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError, UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
