@@ -21,7 +21,8 @@ MAX_FILES_A_REQUEST = 256
 MIN_SIDE = 16
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 _JPEG_SIGNATURE = b"\xff\xd8\xff"
-PICTURE_SIGNATURES = (_JPEG_SIGNATURE, b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+PICTURE_SIGNATURES = (_JPEG_SIGNATURE, b"\x89PNG", *_TIFF_SIGNATURES)
 _JPEG_TAGS = b"Exif\0\0", b"tiff:Orientation"
 _JPEG_HEADER_BYTES = 2**21
 _TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS:,} pixels"
@@ -81,6 +82,19 @@ def picture_shape(content: bytes) -> tuple[int, int]:
         return _open(content).size[::-1]
 
 
+def tile_pixels(content: bytes) -> int:
+    """A TIFF's tiles are decoded whole, and may be far larger than its image."""
+    if not content.startswith(_TIFF_SIGNATURES):
+        return 0
+    with refusing_damage():
+        return _tile_pixels(_open(content))
+
+
+def _tile_pixels(image: Image.Image) -> int:
+    tags = getattr(image, "tag_v2", {})
+    return int(tags.get(ExifTags.Base.TileWidth, 0) * tags.get(ExifTags.Base.TileLength, 0))
+
+
 @refusing_damage()
 def decode(content: bytes) -> np.ndarray:
     if not content:
@@ -129,12 +143,11 @@ def _tiff_pixels(image: TiffImageFile) -> np.ndarray:
         raise UnsupportedFormatError(
             "the TIFF has several pages and no orientation; save it as NIfTI, or one file a slice"
         )
-    tags = image.tag_v2
-    if tags.get(ExifTags.Base.TileWidth, 0) * tags.get(ExifTags.Base.TileLength, 0) > MAX_PIXELS:
+    if _tile_pixels(image) > MAX_PIXELS:
         raise TooLargeError(_TOO_MANY_PIXELS)
     pixels = _grey_pixels(image)
     # Pillow inverts a white-is-zero file only up to 8 bits.
-    inverted = _is_deep(image) and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    inverted = _is_deep(image) and image.tag_v2.get(ExifTags.Base.PhotometricInterpretation) == 0
     return 255 - pixels if inverted else pixels
 
 
@@ -152,17 +165,20 @@ def _grey_pixels(image: Image.Image) -> np.ndarray:
 
 
 def _to_eight_bits(deep: np.ndarray) -> np.ndarray:
+    values = deep.astype(np.float64)  # The one copy; the rest is done in place.
     if deep.dtype.kind == "f" or deep.min() < 0:
-        deep = without_gaps(deep).astype(np.float64)
-        deep -= deep.min()
-        full_scale = deep.max() or 1
+        fill_gaps(values)
+        values -= values.min()
+        full_scale = values.max() or 1
     else:
         # Scanners keep 10 or 12 bits in 16: scale by the bits in use, not by the container.
         full_scale = 2 ** max(8, int(deep.max()).bit_length()) - 1
-    return np.rint(deep * (255 / full_scale)).astype(np.uint8)
+    values *= 255 / full_scale
+    return np.rint(values, out=values).astype(np.uint8)
 
 
-def without_gaps(values: np.ndarray) -> np.ndarray:
+def fill_gaps(values: np.ndarray) -> None:
     """NaN and infinities become background: zero, or the lowest value if that is lower."""
-    finite = np.isfinite(values)
-    return values if finite.all() else np.where(finite, values, values.min(where=finite, initial=0))
+    if not (finite := np.isfinite(values)).all():
+        background = values.min(where=finite, initial=0)
+        np.copyto(values, background, where=np.logical_not(finite, out=finite))

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,8 @@ class _Frame:
 
 
 def peek(content: bytes) -> Part:
-    return _describe(read_tags(content))
+    tags = read_tags(content)
+    return replace(_describe(tags), tags=len(tags))
 
 
 def _describe(tags: Dataset) -> Part:
@@ -99,10 +100,11 @@ def read(contents: Sequence[bytes]) -> Volume:
         frames += [_Frame(tags, index) for index in range(shape[0])]
 
     order, steps = _stack(frames)
-    stored = [pixels for content in contents for pixels in read_frames(content, shapes[0])]
+    # A file at a time, so that a series' stored values are never all in memory.
+    stored = (pixels for content in contents for pixels in read_frames(content, shapes[0]))
     voxels = np.empty((len(frames), *shapes[0][1:]), np.float32)
-    for level, index in enumerate(order):
-        voxels[level] = frames[index].brightness(stored[index])
+    for level, frame, pixels in zip(np.argsort(order), frames, stored, strict=True):
+        voxels[level] = frame.brightness(pixels)
     return Volume(voxels, _LPS_TO_RAS @ steps.T)
 
 

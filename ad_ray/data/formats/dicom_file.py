@@ -47,9 +47,10 @@ def read_tags(content: bytes, pixel_bytes: int = 0) -> Dataset:
     limit = min(_MAX_HEADER_BYTES, 2**16 + 4 * len(content)) + pixel_bytes
     body = memoryview(content)[file.tell() :]
     if syntax.is_deflated:  # dcmread would inflate all of it.
-        body = memoryview(zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limit))
+        file = _RationedBytes(zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limit))
+    else:
+        file = _RationedBytes(body[:limit])
     end = _LAST_PIXEL_TAG + 1 if pixel_bytes else _FIRST_PIXEL_TAG
-    file = _RationedBytes(body[:limit])
     tags = read_dataset(
         file, syntax.is_implicit_VR, syntax.is_little_endian, stop_when=lambda tag, *_: tag >= end
     )

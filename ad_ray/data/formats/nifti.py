@@ -21,6 +21,7 @@ _HEADER_SIZES = {
 }
 _MAX_EXTENSION_BYTES = 2**24
 _MAX_PADDING_BYTES = 4096
+_BLOCK_VOXELS = 2**16
 _NO_ORIENTATION = (
     "its header gives no orientation, so it is taken as stored right to left, back to front "
     "and bottom to top (the Analyze convention)"
@@ -62,23 +63,37 @@ def read(content: bytes, image: bytes | None = None) -> Volume:
     if image is None:
         image, offset = content, max(offset, header.single_vox_offset)
 
-    size = offset + math.prod(shape) * dtype.itemsize
+    with _opened(image) as file:
+        file.seek(offset)
+        voxels = _read_voxels(file, math.prod(shape), dtype, *header.get_slope_inter())
+    return Volume(voxels.reshape((*shape, 1, 1)[:3], order="F"), header.get_best_affine()[:3, :3])
+
+
+def _read_voxels(
+    file: io.BufferedIOBase, count: int, dtype: np.dtype, slope: float | None, intercept: float
+) -> np.ndarray:
+    """A block at a time, so that the stored values are never all in memory beside the result."""
+    voxels = np.empty(count, np.float32)
+    for start in range(0, count, _BLOCK_VOXELS):
+        block = voxels[start : start + _BLOCK_VOXELS]
+        if len(stored := file.read(block.size * dtype.itemsize)) < block.size * dtype.itemsize:
+            raise BadImageError("the file holds fewer voxels than its header declares")
+        block[:] = np.frombuffer(stored, dtype)
+        if slope is not None and (slope, intercept) != (1, 0):
+            block[:] = block * slope + intercept
     # Asking for more than is due makes gzip reach its checksum.
-    stored = _first_bytes(image, size + _MAX_PADDING_BYTES + 1)
-    if not size <= len(stored) <= size + _MAX_PADDING_BYTES:
-        amount = "fewer" if len(stored) < size else "more"
-        raise BadImageError(f"the file holds {amount} voxels than its header declares")
-    voxels = np.ndarray((*shape, 1, 1)[:3], dtype, stored, offset, order="F")
-    slope, intercept = header.get_slope_inter()
-    if slope is not None and (slope, intercept) != (1, 0):
-        voxels = voxels.astype(np.float32) * slope + intercept
-    return Volume(voxels, header.get_best_affine()[:3, :3])
+    if len(file.read(_MAX_PADDING_BYTES + 1)) > _MAX_PADDING_BYTES:
+        raise BadImageError("the file holds more voxels than its header declares")
+    return voxels
+
+
+def _opened(content: bytes) -> io.BufferedIOBase:
+    file = io.BytesIO(content)
+    return gzip.GzipFile(fileobj=file) if content.startswith(_GZIP_SIGNATURE) else file
 
 
 def _first_bytes(content: bytes, count: int) -> bytes:
-    if not content.startswith(_GZIP_SIGNATURE):
-        return content[:count]
-    with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
+    with _opened(content) as file:
         return file.read(count)
 
 

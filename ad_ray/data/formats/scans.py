@@ -10,7 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ad_ray.data.decode import PICTURE_SIGNATURES, decode, picture_shape, refusing_damage
+from ad_ray.data.decode import (
+    PICTURE_SIGNATURES,
+    decode,
+    picture_shape,
+    refusing_damage,
+    tile_pixels,
+)
 from ad_ray.data.formats import nifti
 from ad_ray.data.formats.part import MIN_PLANES, Part, is_volume
 from ad_ray.data.formats.volume import SLICES_A_VOLUME, axial_slices
@@ -33,7 +39,7 @@ def peek(content: bytes) -> Part:
     kind = "other"
     try:
         if (kind := _kind_of(content)) == "picture":
-            return Part(kind, picture_shape(content))
+            return Part(kind, picture_shape(content), tile_pixels=tile_pixels(content))
         with refusing_damage():
             if kind == "dicom":
                 from ad_ray.data.formats import dicom

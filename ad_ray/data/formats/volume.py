@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ad_ray.data.decode import require_usable_size, without_gaps
+from ad_ray.data.decode import fill_gaps, require_usable_size
 from ad_ray.data.formats.part import MIN_PLANES, is_volume
 from ad_ray.errors import BadImageError
 
 SLICES_A_VOLUME = 32
-_HEIGHT, _WIDTH = 208, 176
+SLICE_SHAPE = 208, 176
 
 # Fitted so that the ICBM152 template's slices match the Kaggle set's. Distances are in pixels.
 _HEAD_LENGTH = 170
@@ -19,8 +19,8 @@ _CENTRE_ROW, _CENTRE_COLUMN = 103, 86.5
 _WHITE_PERCENTILE, _WHITE_LEVEL = 90, 222
 
 _FOREGROUND_SHARE = 0.15  # Of the way from background to bright tissue.
-_SURVEY_SIDE = 128
-_MAX_VOXEL_RATIO = 100
+SURVEY_SIDE = 128
+MAX_VOXEL_RATIO = 100
 _PLANES = ("sagittal", "coronal", "axial")
 
 
@@ -31,12 +31,15 @@ class Volume:
 
 
 def axial_slices(volume: Volume) -> list[np.ndarray]:
-    """Bottom to top, laid as the Kaggle set is: back at the top, the right side on the left."""
+    """Bottom to top, laid as the Kaggle set is: back at the top, the right side on the left.
+
+    It overwrites float32 voxels, since a copy may take 256 MiB.
+    """
     volume = _in_ras_order(volume)
     survey, strides = _survey(volume.voxels)
     background, threshold = _levels(survey)
     foreground = survey > background + threshold
-    volume = Volume(volume.voxels - background, volume.steps)
+    np.subtract(volume.voxels, background, out=volume.voxels)
     if is_volume(volume.voxels.shape):
         slices = _cut(volume, _head_points(foreground, volume.steps * strides))
     else:
@@ -44,8 +47,8 @@ def axial_slices(volume: Volume) -> list[np.ndarray]:
     tissue = slices[slices > threshold]
     if not tissue.size:
         raise BadImageError("the volume is blank at the level of the slices")
-    gain = _WHITE_LEVEL / np.percentile(tissue, _WHITE_PERCENTILE)
-    grey = np.rint(slices * gain).clip(0, 255).astype(np.uint8)
+    slices = slices * (_WHITE_LEVEL / np.percentile(tissue, _WHITE_PERCENTILE))
+    grey = np.rint(slices, out=slices).clip(0, 255, out=slices).astype(np.uint8)
     if not np.ptp(grey, axis=(1, 2)).all():
         raise BadImageError("the volume is blank at the level of some slices")
     return list(grey)
@@ -58,18 +61,19 @@ def _in_ras_order(volume: Volume) -> Volume:
     sizes = np.linalg.norm(volume.steps, axis=0)
     if not abs(np.linalg.det(volume.steps / sizes)) > 0.1:  # Also true of NaN.
         raise BadImageError("the header's orientation or voxel size is impossible")
-    if sizes.max() > _MAX_VOXEL_RATIO * sizes.min():
-        raise BadImageError(f"the header's voxel sizes differ over {_MAX_VOXEL_RATIO}-fold")
+    if sizes.max() > MAX_VOXEL_RATIO * sizes.min():
+        raise BadImageError(f"the header's voxel sizes differ over {MAX_VOXEL_RATIO}-fold")
     order = orientations.io_orientation(affines.from_matvec(volume.steps))
     steps = volume.steps @ orientations.inv_ornt_aff(order, volume.voxels.shape)[:3, :3]
-    voxels = np.ascontiguousarray(orientations.apply_orientation(volume.voxels, order), np.float32)
+    voxels = np.require(orientations.apply_orientation(volume.voxels, order), np.float32, "W")
+    fill_gaps(voxels)
     # NIfTI keeps its geometry in 32 bits and DICOM in decimals: rounding makes them agree.
-    return Volume(without_gaps(voxels), np.round(steps / sizes.min(), 4))
+    return Volume(voxels, np.round(steps / sizes.min(), 4))
 
 
 def _survey(voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Enough of the voxels to find the head, and the strides between them."""
-    strides = -(-np.array(voxels.shape) // _SURVEY_SIDE)
+    strides = -(-np.array(voxels.shape) // SURVEY_SIDE)
     return voxels[:: strides[0], :: strides[1], :: strides[2]], strides
 
 
@@ -91,7 +95,7 @@ def _head_points(foreground: np.ndarray, steps: np.ndarray) -> np.ndarray:
         raise BadImageError("the volume is blank but for specks")
     sizes = np.bincount(pieces.ravel())
     sizes[0] = 0
-    return steps @ np.array(np.nonzero((sizes >= 0.05 * sizes.max())[pieces]))
+    return steps @ np.array(np.nonzero((sizes >= 0.05 * sizes.max())[pieces]), float)
 
 
 def _cut(volume: Volume, head: np.ndarray) -> np.ndarray:
@@ -118,7 +122,7 @@ def _cut(volume: Volume, head: np.ndarray) -> np.ndarray:
         volume.voxels,
         to_voxels @ output_steps,
         to_voxels @ corner,
-        (SLICES_A_VOLUME, _HEIGHT, _WIDTH),
+        (SLICES_A_VOLUME, *SLICE_SHAPE),
         order=1,
     )
 
