@@ -23,8 +23,8 @@ def chromium():
 
 
 @contextmanager
-def visit(browser, model, key=None, width=1280, route="/"):
-    with endpoint(Predictor(load_bundle(model)), key) as client:
+def visit(browser, model, key=None, width=1280, route="/", kind=Predictor):
+    with endpoint(kind(load_bundle(model)), key) as client:
         page = browser.new_page(viewport={"width": width, "height": 800})
         requests, errors, origin = [], [], str(client.base_url)
         page.on("request", lambda request: requests.append(request.url))
@@ -36,5 +36,10 @@ def visit(browser, model, key=None, width=1280, route="/"):
         page.close()
 
 
+def shown_picture(page):
+    return page.locator("figure img:visible")
+
+
 def expect_an_overlay(page):
-    expect(page.get_by_alt_text("Grad-CAM overlay")).to_have_js_property("naturalHeight", 256)
+    expect(shown_picture(page)).to_have_attribute("alt", "The slice under its evidence map")
+    assert shown_picture(page).evaluate("image => image.naturalHeight") >= 256

@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ import psutil
 import pytest
 from endpoint_helpers import endpoint
 from helpers import Page, encode
-from page_helpers import chromium, expect_an_overlay, visit
+from page_helpers import chromium, expect_an_overlay, shown_picture, visit
 from playwright.sync_api import expect
 from typer.testing import CliRunner
 from volume_helpers import analyze_pair, dicom_series, nifti_bytes, phantom_volume
@@ -176,6 +177,9 @@ def test_any_slice_of_a_volume_is_drawn_or_explained(study, scans):
         np.testing.assert_array_equal(decode(explain(overlay=False).content), slices[16])
         second = explain(form * 2, slice=35, overlay=False)
         np.testing.assert_array_equal(decode(second.content), slices[3])
+        every = client.post("/v1/slices", files=form, params={"overlay": False}).json()["slices"]
+        np.testing.assert_array_equal([decode(b64decode(one["image"])) for one in every], slices)
+        assert {one["file"] for one in every} == {None}
         assert explain().content == explain(slice=16).content != explain(slice=3).content
         for reply, status, cause in [
             (explain(slice=32), 422, "0 to 31"),
@@ -196,7 +200,7 @@ def test_the_upload_page_takes_a_volume(study, scans, tmp_path):
         page.locator("#show-map").uncheck()
         page.locator("#slice").fill("0")
         expect(page.locator("#file-name")).to_have_text("Slice 1 of 32")
-        expect(page.get_by_alt_text("The uploaded slice")).to_have_js_property("naturalHeight", 208)
+        expect(shown_picture(page)).to_have_js_property("naturalHeight", 208)
 
 
 def test_whoever_the_folds_left_out_is_a_stranger_to_the_model(study, tmp_path):

@@ -5,10 +5,12 @@ import io
 import socket
 import threading
 import tracemalloc
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
-from endpoint_helpers import endpoint
+from endpoint_helpers import FOREIGN, POSTS, assert_only_local_requests_are_answered, endpoint
 from helpers import black_png, encode, refusal
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,7 +18,7 @@ from PIL import Image
 
 from ad_ray.data.decode import decode
 from ad_ray.endpoint.api_key import key_from_environment, require_key_beyond_loopback
-from ad_ray.errors import UserError
+from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.predictor import Predictor
 
@@ -37,7 +39,7 @@ def scan(person):
     return person[0].read_bytes()
 
 
-@pytest.mark.parametrize("route", ["/v1/predict", "/v1/explain"])
+@pytest.mark.parametrize("route", POSTS)
 def test_bad_requests_get_their_cause_as_json(client, scan, route):
     broken_form = {"content": scan, "headers": {"content-type": "multipart/form-data; boundary=x"}}
     head = b'--x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
@@ -100,13 +102,54 @@ def test_the_overlay_is_for_the_answer_or_the_class_asked_for(client, scan):
     assert explain("Other").status_code == 422
 
 
+def test_maps_are_for_the_answer_of_the_whole_upload(demo, person):
+    asked = []
+
+    class Watched(Predictor):
+        def explain(self, images, label, level):
+            asked.append((len(images), label, level))
+            return super().explain(images, label, level)
+
+    predictor, files = Watched(load_bundle(demo[0])), [("file", f.read_bytes()) for f in person]
+    images = [decode(content) for _, content in files]
+    with endpoint(predictor) as client:
+        label = client.post("/v1/predict", files=files).json()["label"]
+        one = client.post("/v1/explain", files=files, params={"slice": 3})
+        assert asked == [(1, label, "person")]
+        every = client.post("/v1/slices", files=files)
+        plain = client.post("/v1/slices", files=files, params={"overlay": False}).json()
+    assert asked[1:] == [(16, label, "person")]
+    assert [one.content] == predictor.explain(images[3:4], label, "person")
+    assert (every.json()["label"], every.headers["cache-control"]) == (label, "no-store")
+    slices = every.json()["slices"]
+    assert [b64decode(s["map"]) for s in slices] == predictor.explain(images, label, "person")
+    assert [s["file"] for s in slices] == list(range(16))
+    np.testing.assert_array_equal([decode(b64decode(s["image"])) for s in slices], images)
+    assert plain == {"label": None, "slices": [s | {"map": None} for s in slices]}
+
+
+@pytest.mark.parametrize("batching", [False, True])
+def test_a_fault_of_the_whole_request_is_422_and_blames_no_file(demo, scan, batching):
+    class Refusing(Predictor):
+        def predict(self, slices):
+            raise BadImageError("The slices are of two people.")
+
+    predictor = Refusing(load_bundle(demo[0]))
+    batched = (lambda slices: asyncio.to_thread(predictor.predict, slices)) if batching else None
+    with endpoint(predictor, batched=batched) as client:
+        for route in POSTS:
+            reply = client.post(route, content=scan)
+            assert reply.status_code == 422
+            assert reply.json() == {"error": "The slices are of two people."}
+
+
 def test_the_model_card_and_openapi(client, scan):
     card, answer = client.get("/v1/model").json(), client.post("/v1/predict", content=scan).json()
     assert "fold models" in card["holds"] and "Cross-validated" in card["scores"]
     assert card["synthetic"] and card["calibrated"] and card["checks_input"]
     assert (card["subject"]["count"], card["id"]) == (60, answer["model"])
     spec = client.get("/openapi.json").json()
-    assert {"/v1/predict", "/v1/explain", "/v1/model", "/healthz", "/metrics"} == set(spec["paths"])
+    assert {*POSTS, "/v1/model", "/healthz", "/metrics"} == set(spec["paths"])
     assert set(spec["components"]["schemas"]["Answer"]["properties"]) == set(answer)
     assert "multipart/form-data" in spec["paths"]["/v1/predict"]["post"]["requestBody"]["content"]
 
@@ -125,8 +168,8 @@ def test_metrics_count_replies_and_hold_no_users_text(predictor, scan):
 def test_a_key_guards_everything_about_the_model(predictor, scan, monkeypatch):
     monkeypatch.setenv("AD_RAY_API_KEY", "open sesame\n")
     with endpoint(predictor, key_from_environment()) as client:
-        for route in ("/v1/predict", "/v1/explain", "/v1/model", "/metrics", "/%761/model"):
-            method = "POST" if route.endswith(("predict", "explain")) else "GET"
+        for route in (*POSTS, "/v1/model", "/metrics", "/%761/model"):
+            method = "POST" if route in POSTS else "GET"
             for status, headers in [
                 (401, {}),
                 (401, {"Authorization": "Bearer open"}),
@@ -139,6 +182,22 @@ def test_a_key_guards_everything_about_the_model(predictor, scan, monkeypatch):
                     == status
                 )
         assert all(client.get(route).is_success for route in ("/", "/docs", "/healthz"))
+
+
+def test_without_a_key_no_other_site_is_answered(client, scan):
+    assert_only_local_requests_are_answered(client, scan)
+    with socket.create_connection(("127.0.0.1", client.base_url.port), 60) as probe:
+        probe.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+        assert probe.recv(99).startswith(b"HTTP/1.1 200")
+
+
+def test_with_a_key_any_host_name_is_answered(predictor, scan, monkeypatch):
+    monkeypatch.setenv("AD_RAY_API_KEY", "open sesame")
+    with endpoint(predictor, key_from_environment()) as client:
+        for headers in FOREIGN:
+            keyed = headers | {"X-API-Key": "open sesame"}
+            assert client.post("/v1/predict", content=scan, headers=keyed).is_success
+            assert client.get("/healthz", headers=headers).is_success
 
 
 def test_another_address_needs_a_key(demo):

@@ -18,6 +18,7 @@ from ad_ray.endpoint.asgi import as_json
 from ad_ray.endpoint.gate import Gate, Limits
 from ad_ray.endpoint.local_only import LocalOnly
 from ad_ray.endpoint.metrics import Meter, Metered
+from ad_ray.endpoint.pictures import Pictures
 from ad_ray.endpoint.uploads import describe_body, read_uploads
 from ad_ray.endpoint.work import Batched, Work
 from ad_ray.inference.answer import Answer
@@ -45,7 +46,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         408: "The upload took too long",
         413: "Too many bytes or pixels",
         415: "Not a JPEG, PNG, TIFF, NIfTI, Analyze or DICOM file",
-        422: "Damaged, blank, or unlike the training slices",
+        422: "Damaged, blank, unlike the training slices, or not one person's",
         429: "The server is full; see `Retry-After`",
         504: "The answer took too long",
     }.items()
@@ -97,9 +98,17 @@ def create_app(
         number: Annotated[int | None, Query(alias="slice", ge=0)] = None,
         overlay: bool = True,
     ) -> Response:
-        """A slice, by default a volume's middle one, under the map for `label` or its answer."""
+        """A slice, by default a volume's middle one, under the map for `label` or the answer."""
         uploads = await read_uploads(request, limits.files)
         return _Png(await work.explain(uploads, label, number, overlay), headers=_PRIVATE)
+
+    @app.post(
+        "/v1/slices", response_model=Pictures, openapi_extra=describe_body(limits.files), **guarded
+    )
+    async def slices(request: Request, label: str | None = None, overlay: bool = True) -> Response:
+        """Every slice, plain and under the evidence map for `label` or the upload's answer."""
+        pictures = await work.pictures(await read_uploads(request, limits.files), label, overlay)
+        return Response(pictures, headers=_PRIVATE, media_type="application/json")
 
     @app.get("/v1/model", dependencies=keyed)
     async def model_card() -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Limits:
     pixels: int = 2**28  # Of all a request's files together.
     requests: int = 64  # Those whose bodies have arrived, so that slow senders block nobody.
     held_bytes: int = 4 * MAX_FILE_BYTES
+    decoded_bytes: int = 2**29  # Scans being decoded, and slices that wait for their answer.
     upload_seconds: float = 60
     queue_seconds: float = 20
     answer_seconds: float = 60  # The wait included.

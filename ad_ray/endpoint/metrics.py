@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ad_ray.endpoint.asgi import route_of
 
-_ROUTES = ("/v1/predict", "/v1/explain", "/v1/model", "/healthz", "/metrics", "/")
+_ROUTES = ("/v1/predict", "/v1/explain", "/v1/slices", "/v1/model", "/healthz", "/metrics", "/")
 _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 

@@ -1,20 +1,27 @@
-"""A request's computing, off the event loop and within its time."""
+"""A request's computing: off the event loop, and within its time and its share of memory."""
 
 import asyncio
 import math
 import time
+from base64 import b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
-import cv2
+import numpy as np
 from starlette.exceptions import HTTPException
 
-from ad_ray.data.formats.scans import Scan, decode_scan, group, peek
+from ad_ray.data.formats.memory import decoded_pixels, decoding_bytes
+from ad_ray.data.formats.scans import Part, Scan, decode_scan, group, peek
+from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.endpoint.asgi import busy
 from ad_ray.endpoint.gate import Limits
-from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError, UserError
+from ad_ray.endpoint.memory import Memory
+from ad_ray.endpoint.pictures import BYTES_A_PICTURE, Picture, Pictures, as_png, preview
+from ad_ray.errors import TooLargeError, UnsupportedFormatError, UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
 
@@ -22,7 +29,19 @@ from ad_ray.inference.predictor import Predictor, Slice
 Batched = Callable[[Sequence[Slice]], Awaitable[Answer]]
 Result = TypeVar("Result")
 
-_STATUS = {TooLargeError: 413, UnsupportedFormatError: 415}
+_STATUS: dict[type, int] = {TooLargeError: 413, UnsupportedFormatError: 415}
+
+
+@dataclass(eq=False)
+class _Request:
+    uploads: list[bytes]
+    start_by: float
+    parts: list[Part] = field(default_factory=list)
+    scans: list[Scan] = field(default_factory=list)
+
+    @property
+    def slices(self) -> int:
+        return sum(scan.slices for scan in self.scans)
 
 
 class Work:
@@ -30,20 +49,21 @@ class Work:
         self._predictor, self._limits, self._batched = predictor, limits, batched
         # A second thread keeps one long request from holding up all the others.
         self._predicting, self._explaining = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
+        self._memory = Memory(limits.decoded_bytes)
+        settings = {THUMBNAIL, *(member.recipe.preprocessing for member in predictor.index.members)}
+        # Its tensors, and their copy in a batch.
+        self._bytes_a_slice = 2 * sum(one.height * one.width for one in settings)
 
     async def predict(self, uploads: list[bytes]) -> Answer:
-        def prepare() -> tuple[list[Slice], list[str], Answer | None]:
-            scans, slices = self._group(uploads), []
-            for scan in scans:
-                with _naming(scan):
-                    slices += self._predictor.prepare_scan([uploads[file] for file in scan.files])
+        def prepare(request: _Request) -> tuple[list[Slice], list[str], Answer | None]:
+            slices, _ = self._decode(request)
             answer = None if self._batched else self._predictor.predict(slices)
-            return slices, [scan.note for scan in scans], answer
+            return slices, [scan.note for scan in request.scans], answer
 
-        async with self._in_time():
-            slices, notes, answer = await self._run(self._predicting, prepare)
+        async with self._computed(self._predicting, uploads, prepare) as (slices, notes, answer):
             if self._batched:  # Only sound slices join a batch, so a bad file fails no other.
-                answer = await self._batched(slices)
+                with _refusing():
+                    answer = await self._batched(slices)
         assert answer
         return answer.noting(notes)
 
@@ -52,63 +72,129 @@ class Work:
     ) -> bytes:
         """Of the slice with this `number` among all the uploads', or else of one scan's middle."""
 
-        def explain() -> bytes:
-            scans = self._group(uploads)
-            places = [(scan, n) for scan in scans for n in range(scan.slices)]
-            if number is None and len(scans) > 1:
+        def explain(request: _Request) -> bytes:
+            if number is None and len(request.scans) > 1:
                 raise HTTPException(400, "Send one scan, or choose among the slices with ?slice=.")
-            if (chosen := len(places) // 2 if number is None else number) >= len(places):
-                raise HTTPException(422, f"The slices are numbered 0 to {len(places) - 1}.")
-            scan, level = places[chosen]
-            with _naming(scan):
-                images = decode_scan([uploads[file] for file in scan.files])
-                slices, image = self._predictor.prepare_slices(images), images[level]
-            if not overlay:
-                return cv2.imencode(".png", image)[1].tobytes()
-            answer = self._predictor.predict(slices)
-            try:
-                return self._predictor.explain(
-                    [image], label or answer.label, answer.calibrated_for
-                )[0]
-            except UserError as error:
-                raise HTTPException(422, str(error)) from error
+            if (chosen := request.slices // 2 if number is None else number) >= request.slices:
+                raise HTTPException(422, f"The slices are numbered 0 to {request.slices - 1}.")
+            slices, images = self._decode(request, shown=range(chosen, chosen + 1))
+            return self._maps(slices, images, label)[1][0] if overlay else as_png(images[0])
 
-        async with self._in_time():
-            return await self._run(self._explaining, explain)
+        async with self._computed(self._explaining, uploads, explain) as picture:
+            return picture
+
+    async def pictures(self, uploads: list[bytes], label: str | None, overlay: bool) -> str:
+        """`Pictures`, as JSON."""
+
+        def draw(request: _Request) -> str:
+            slices, images = self._decode(request, shown=range(request.slices))
+            whose, maps = self._maps(slices, images, label) if overlay else (None, [])
+            files = [
+                scan.files[0] if scan.slices == 1 else None
+                for scan in request.scans
+                for _ in range(scan.slices)
+            ]
+            pictures = [
+                Picture(
+                    file=file,
+                    image=b64encode(preview(image)).decode(),
+                    map=b64encode(maps[number]).decode() if maps else None,
+                )
+                for number, (file, image) in enumerate(zip(files, images, strict=True))
+            ]
+            return Pictures(label=whose, slices=pictures).model_dump_json()
+
+        pool = self._explaining if overlay else self._predicting
+        async with self._computed(pool, uploads, draw) as reply:
+            return reply
+
+    def _maps(
+        self, slices: list[Slice], images: list[np.ndarray], label: str | None
+    ) -> tuple[str, list[bytes]]:
+        """The whole upload's answer says which members carry weight, whichever slices are shown."""
+        answer = self._predictor.predict(slices)
+        label = label or answer.label
+        return label, self._predictor.explain(images, label, answer.calibrated_for)
+
+    def _decode(
+        self, request: _Request, shown: range = range(0)
+    ) -> tuple[list[Slice], list[np.ndarray]]:
+        """Every slice's tensors, and the pixels of those that are to be shown."""
+        self._reserve(request, len(shown))
+        slices: list[Slice] = []
+        images: list[np.ndarray] = []
+        for scan in request.scans:
+            with _refusing(scan):
+                decoded = decode_scan([request.uploads[file] for file in scan.files])
+                images += [one for n, one in enumerate(decoded, len(slices)) if n in shown]
+                slices += self._predictor.prepare_slices(decoded)
+                del decoded
+            if len(images) > 1:  # Stretching a slice gives more pixels than its header declares.
+                self._require_few_pixels(sum(image.size for image in images))
+        kept = self._kept_bytes(request, len(shown), sum(image.size for image in images))
+        self._memory.shrink(request, kept)
+        # All of the request's slices are known here, on every route, and none has joined a batch.
+        return slices, images
+
+    def _reserve(self, request: _Request, shown: int) -> None:
+        """Scans are decoded one at a time, so only the largest counts."""
+        scans = [[request.parts[file] for file in scan.files] for scan in request.scans]
+        pixels = sum(sorted(map(decoded_pixels, scans), reverse=True)[:shown])
+        kept = self._kept_bytes(request, shown, min(pixels, self._limits.pixels))
+        self._memory.reserve(request, kept + max(map(decoding_bytes, scans)), request.start_by)
+
+    def _kept_bytes(self, request: _Request, shown: int, pixels: int) -> int:
+        return request.slices * self._bytes_a_slice + shown * BYTES_A_PICTURE + pixels
 
     @asynccontextmanager
-    async def _in_time(self) -> AsyncIterator[None]:
+    async def _computed(
+        self, pool: ThreadPoolExecutor, uploads: list[bytes], compute: Callable[[_Request], Result]
+    ) -> AsyncIterator[Result]:
+        """The request keeps its memory and its time limit until the block ends."""
+        request = _Request(uploads, time.monotonic() + self._limits.queue_seconds)
+
+        def job() -> Result | partial[HTTPException]:
+            try:
+                if time.monotonic() > request.start_by:
+                    raise busy()
+                self._read_headers(request)
+                with _refusing():
+                    return compute(request)
+            except HTTPException as error:
+                # Its traceback would hold the voxels until the next garbage collection.
+                return partial(HTTPException, error.status_code, error.detail, error.headers)
+
+        future = pool.submit(job)
         try:
             async with asyncio.timeout(limit := self._limits.answer_seconds):
-                yield
+                if isinstance(result := await asyncio.wrap_future(future), partial):
+                    raise result()
+                yield result
         except TimeoutError as error:
             raise HTTPException(504, f"The answer took more than {limit:g} seconds.") from error
+        finally:
+            # A thread cannot be stopped, so its memory is free only when it ends.
+            future.add_done_callback(lambda _: self._memory.release(request))
 
-    async def _run(self, pool: ThreadPoolExecutor, compute: Callable[[], Result]) -> Result:
-        start_by = time.monotonic() + self._limits.queue_seconds
-
-        def job() -> Result:
-            if time.monotonic() > start_by:
-                raise busy()
-            return compute()
-
-        return await asyncio.get_running_loop().run_in_executor(pool, job)
-
-    def _group(self, uploads: list[bytes]) -> list[Scan]:
+    def _read_headers(self, request: _Request) -> None:
         """Sizes come from the headers, so that too much is refused before any is decoded."""
-        parts, most = list(map(peek, uploads)), self._limits
-        scans = group(parts)
-        if len(parts) > 1 and sum(math.prod(part.shape) for part in parts) > most.pixels:
-            raise HTTPException(413, f"The files have over {most.pixels:,} pixels in all.")
-        if sum(scan.slices for scan in scans) > most.files:
-            raise HTTPException(413, f"The files make over {most.files:,} slices in all.")
-        return scans
+        request.parts = list(map(peek, request.uploads))
+        request.scans = group(request.parts)
+        if len(request.parts) > 1:
+            self._require_few_pixels(sum(math.prod(part.shape) for part in request.parts))
+        if request.slices > (most := self._limits.files):
+            raise HTTPException(413, f"The files make over {most:,} slices in all.")
+
+    def _require_few_pixels(self, count: int) -> None:
+        if count > (most := self._limits.pixels):
+            raise HTTPException(413, f"The files have over {most:,} pixels in all.")
 
 
 @contextmanager
-def _naming(scan: Scan) -> Iterator[None]:
+def _refusing(scan: Scan | None = None) -> Iterator[None]:
+    """The fault is in this scan, or else in the request as a whole."""
     try:
         yield
-    except BadImageError as error:
-        status = _STATUS.get(type(error), 422)
-        raise HTTPException(status, f"File {scan.files[0] + 1}: {error}.") from error
+    except UserError as error:
+        cause = f"File {scan.files[0] + 1}: {error}." if scan else str(error)
+        raise HTTPException(_STATUS.get(type(error), 422), cause) from error

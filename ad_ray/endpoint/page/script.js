@@ -7,7 +7,8 @@ const listed = (names) => new Intl.ListFormat("en-GB").format(names);
 
 let key = "";
 let card = null;
-let upload = null; // The files on show, their answer and their pictures.
+let upload = null; // The latest files, and what cancels their requests.
+let slices = []; // Those on show, each with its caption, its image and its map.
 
 function element(tag, ...children) {
   const made = document.createElement(tag);
@@ -22,8 +23,8 @@ function say(id, text) {
 
 const tableRow = (...cells) => element("tr", ...cells.map((cell) => element("td", ...[cell].flat())));
 
-async function ask(route, files) {
-  const options = { headers: key ? { Authorization: `Bearer ${key}` } : {} };
+async function ask(route, { files, cancel } = {}) {
+  const options = { signal: cancel?.signal, headers: key ? { Authorization: `Bearer ${key}` } : {} };
   if (files) {
     Object.assign(options, { method: "POST", body: new FormData() });
     // A file's name may be a patient's, so it stays in the browser.
@@ -32,7 +33,7 @@ async function ask(route, files) {
   const reply = await fetch(route, options).catch(() => {
     throw new Error("The server cannot be reached, or a file cannot be read. Drop files, not a folder.");
   });
-  if (reply.ok) return reply;
+  if (reply.ok) return reply.json();
   if (reply.status === 401) {
     byId("key-form").hidden = false;
     throw new Error(key ? "That is not this server’s key." : files ? "Enter the API key first." : "");
@@ -43,11 +44,11 @@ async function ask(route, files) {
 
 async function loadCard() {
   try {
-    card = await (await ask("v1/model")).json();
+    card = await ask("v1/model");
   } catch (error) {
-    return say("error", error.message);
+    if (error.message) say("error", error.message);
+    return false;
   }
-  say("error", "");
   byId("key-form").hidden = true;
   const phantoms = "This model was trained on generated phantoms, and says nothing about real scans.";
   const unchecked = "This model does not check that an image is like those it was trained on.";
@@ -57,7 +58,7 @@ async function loadCard() {
   showScores();
   const facts = {
     Classes: listed(card.classes),
-    "Trained on": card.subject && `${card.subject.count} ${card.synthetic ? "phantoms" : "people"}, ${card.slice.count.toLocaleString("en")} slices`,
+    "Trained on": card.trained_on || (card.subject && `${card.subject.count} ${card.synthetic ? "phantoms" : "people"}, ${card.slice.count.toLocaleString("en")} slices`),
     Members: listed(card.members),
     Holds: card.holds,
     Scores: card.subject ? `${card.scores} The AUC is of ${card.auc_of}; small figures are ${percent(card.intervals.confidence)} intervals.` : card.scores,
@@ -66,6 +67,7 @@ async function loadCard() {
   const known = Object.entries(facts).filter(([, text]) => text);
   byId("facts").replaceChildren(...known.flatMap(([name, text]) => [element("dt", name), element("dd", text)]));
   byId("card").hidden = false;
+  return true;
 }
 
 function showScores() {
@@ -85,21 +87,20 @@ function showScores() {
 async function classify(files) {
   if (!files.length) return;
   files.sort((a, b) => a.name.localeCompare(b.name, undefined, { numeric: true }));
-  const mine = (upload = { files, pictures: new Map(), plain: files.every(({ type }) => /^image\/(jpeg|png)$/.test(type)) });
+  upload?.cancel.abort();
+  const mine = (upload = { files, cancel: new AbortController() });
   byId("answer").hidden = true;
+  setSlices([], "");
   say("error", "");
   say("status", `Reading ${files.length === 1 ? files[0].name : `${files.length} files`}…`);
-  const outcome = await ask("v1/predict", files).then((reply) => reply.json()).catch((error) => error);
+  const outcome = await ask("v1/predict", mine).catch((error) => error);
   // The card must be that of the model that answered, which a rollout may have changed.
   if (outcome.model && outcome.model !== card?.id) await loadCard();
   if (upload !== mine) return;
   say("status", "");
   if (outcome instanceof Error) return say("error", outcome.message);
-  mine.answer = outcome;
   showAnswer(outcome);
-  Object.assign(byId("slice"), { max: outcome.slices - 1, hidden: outcome.slices === 1 });
-  byId("slice").value = Math.floor(outcome.slices / 2);
-  showPicture();
+  loadSlices(mine, outcome.label);
 }
 
 function basis({ slices, calibrated_for: level }) {
@@ -108,6 +109,13 @@ function basis({ slices, calibrated_for: level }) {
   if (level === "person") return `${from}, calibrated for a whole person.`;
   const enough = card?.whole_person ? ` A whole person takes ${card.whole_person} or more different slices.` : "";
   return `${from}, calibrated for a single slice.${enough}`;
+}
+
+function reason({ decision, label, probabilities }) {
+  const { control, probability, positive, threshold } = decision;
+  const among = positive && Object.keys(probabilities).length > 2 ? ` Of those classes, ${label} has the highest chance.` : "";
+  return `The chance of any class but ${control} is ${sureness(probability)}, ` +
+    `${positive ? "above" : "not above"} the threshold of ${percent(threshold)}.${among}`;
 }
 
 function showAnswer(answer) {
@@ -128,8 +136,7 @@ function showAnswer(answer) {
     element("b", plausible.length === classes.length ? "No class can be ruled out. " : `Plausible: ${listed(plausible)}. `),
     `Such a set holds the true class for at least about ${percent(answer.coverage)} of people like those in training.`,
   ] : []));
-  say("decision", decision && `The chance of any class but ${decision.control} is ${sureness(decision.probability)}, ` +
-    `${decision.positive ? "above" : "not above"} the threshold of ${percent(decision.threshold)}.`);
+  say("decision", decision && reason(answer));
   byId("votes").replaceChildren(
     ...answer.members.map((vote) => tableRow(vote.name, `${vote.label} (${sureness(vote.probabilities[vote.label])})`, percent(vote.weight))),
     ...answer.sat_out.map((name) => Object.assign(tableRow(name, "Sits out: it needs a whole person", "–"), { className: "unlikely" })),
@@ -137,34 +144,48 @@ function showAnswer(answer) {
   byId("answer").hidden = false;
 }
 
-function draw(blob, description) {
-  const picture = byId("picture");
-  URL.revokeObjectURL(picture.src);
-  Object.assign(picture, { src: URL.createObjectURL(blob), alt: description });
+async function decoded(png, alt) {
+  const image = Object.assign(new Image(), { src: `data:image/png;base64,${png}`, alt });
+  await new Promise((settle) => (image.onload = image.onerror = settle));
+  return image;
 }
 
-const shownSlice = () => Number(byId("slice").value);
-
-// A browser cannot show a volume, DICOM or TIFF, so the server cuts and draws those.
-async function pictureOf({ files, plain, pictures, answer }, number, overlay) {
-  if (plain && !overlay) return files[number];
-  const query = new URLSearchParams({ label: answer.label, overlay, ...(!plain && { slice: number }) });
-  const name = `${number} ${overlay}`;
-  if (!pictures.has(name)) pictures.set(name, await (await ask(`v1/explain?${query}`, plain ? [files[number]] : files)).blob());
-  return pictures.get(name);
+// One request brings every slice and map, so that the slider needs no server.
+async function loadSlices(mine, label) {
+  say("picture-status", "Drawing the evidence maps…");
+  let problem = "";
+  const reply = await ask(`v1/slices?${new URLSearchParams({ label })}`, mine)
+    .catch((error) => {
+      problem = `There is no evidence map. ${error.message}`;
+      return ask("v1/slices?overlay=false", mine);
+    })
+    .catch(() => ({ slices: [] }));
+  const loaded = await Promise.all(reply.slices.map(async ({ file, image, map }, number, all) => ({
+    caption: file === null ? `Slice ${number + 1} of ${all.length}` : mine.files[file].name,
+    image: await decoded(image, "The uploaded slice"),
+    map: map && (await decoded(map, "The slice under its evidence map")),
+  })));
+  if (upload !== mine) return;
+  setSlices(loaded, reply.label);
+  say("picture-status", problem);
 }
 
-async function showPicture(withMap = byId("show-map").checked) {
-  const [mine, number] = [upload, shownSlice()];
-  say("file-name", mine.plain || mine.answer.slices === 1 ? mine.files[number].name : `Slice ${number + 1} of ${mine.answer.slices}`);
-  say("map-note", withMap ? "Drawing the overlay…" : "");
-  for (const overlay of withMap ? [false, true] : [false]) {
-    const picture = await pictureOf(mine, number, overlay).catch((error) => error);
-    if (upload !== mine || shownSlice() !== number || (overlay && !byId("show-map").checked)) return;
-    if (picture instanceof Error) return say("map-note", picture.message);
-    draw(picture, overlay ? "The slice under its Grad-CAM overlay" : "The uploaded slice");
-    if (overlay) say("map-note", `Colour marks the networks’ evidence for ${mine.answer.label}, whatever their weight in the answer. It is not where disease is.`);
-  }
+function setSlices(loaded, label) {
+  slices = loaded;
+  byId("pictures").replaceChildren(...slices.flatMap(({ image, map }) => (map ? [image, map] : [image])));
+  Object.assign(byId("slice"), { max: slices.length - 1, hidden: slices.length < 2 });
+  byId("slice").value = Math.floor(slices.length / 2);
+  byId("toggle").hidden = !label;
+  say("map-note", label && `Red is evidence for ${label}, and blue is evidence against it. It is not where disease is.`);
+  showSlice();
+}
+
+function showSlice() {
+  const slice = slices[byId("slice").valueAsNumber];
+  const shown = (byId("show-map").checked && slice?.map) || slice?.image;
+  for (const image of byId("pictures").children) image.classList.toggle("unseen", image !== shown);
+  byId("map-note").classList.toggle("unseen", shown !== slice?.map);
+  say("file-name", slice?.caption);
 }
 
 byId("files").addEventListener("change", ({ target }) => {
@@ -179,12 +200,13 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     if (type === "drop") classify([...event.dataTransfer.files]);
   });
 }
-byId("slice").addEventListener("input", () => upload.plain && showPicture(false));
-byId("slice").addEventListener("change", () => showPicture());
-byId("show-map").addEventListener("change", () => showPicture());
-byId("key-form").addEventListener("submit", (event) => {
+byId("slice").addEventListener("input", showSlice);
+byId("show-map").addEventListener("change", showSlice);
+byId("key-form").addEventListener("submit", async (event) => {
   event.preventDefault();
   key = byId("key").value.trim();
-  loadCard();
+  say("error", "");
+  // Files that were dropped before the key need not be dropped again.
+  if ((await loadCard()) && upload) classify(upload.files);
 });
 loadCard();
