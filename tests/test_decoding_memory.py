@@ -24,6 +24,7 @@ from volume_helpers import (
 )
 
 from ad_ray.data.decode import decode
+from ad_ray.data.formats import dicom
 from ad_ray.data.formats.memory import decoding_bytes
 from ad_ray.data.formats.scans import decode_scan, peek
 from ad_ray.endpoint.memory import Memory
@@ -43,10 +44,10 @@ def tracing():
         tracemalloc.stop()
 
 
-def peak_of(contents):
-    decode_scan(contents)  # Imports are not part of it.
+def peak_of(contents, read=decode_scan):
+    read(contents)  # Imports are not part of it.
     with tracing():
-        decode_scan(contents)
+        read(contents)
         return tracemalloc.get_traced_memory()[1]
 
 
@@ -80,6 +81,31 @@ def test_the_headers_tell_the_most_that_decoding_takes(name):
 def test_a_volume_is_in_memory_once():
     volume = np.pad(HEAD, [(84, 85), (76, 77), (88, 89)]).astype(np.int16)
     assert peak_of([nifti_bytes(volume, "PIL")]) < 5.5 * volume.size
+
+
+def test_the_headers_of_a_series_are_not_kept():
+    def peak_with(private_tags):
+        slices = dicom_slices(HEAD)[::5]
+        for tags in slices:
+            for number in range(private_tags):
+                tags.add_new((0x0011, 0x1000 + number), "UN", b"")
+        return peak_of(list(map(dicom_bytes, slices)), dicom.read)
+
+    assert peak_with(1000) < peak_with(0) + 2 * 2**20
+
+
+def test_six_of_the_largest_volumes_at_once_take_no_more_than_the_limit(demo):
+    head = HEAD.repeat(4, 0).repeat(4, 1).repeat(4, 2)
+    volume = nifti_bytes(np.pad(head, [(24, 24), (0, 0), (40, 40)]))
+    patient = {"queue_seconds": 600, "answer_seconds": 600}
+    with endpoint(Predictor(load_bundle(demo[0])), **patient) as client, tracing():
+
+        def send(route):
+            return client.post(route, content=volume, timeout=600).status_code
+
+        with ThreadPoolExecutor(6) as pool:
+            assert set(pool.map(send, ["/v1/predict", "/v1/explain?overlay=false"] * 3)) == {200}
+        assert tracemalloc.get_traced_memory()[1] < 2**29
 
 
 class Pausing(Predictor):

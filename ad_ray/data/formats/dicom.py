@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,8 @@ class _Frame:
         return next((value for value in values if value not in (None, "")), None)
 
     def position(self) -> tuple[float, ...]:
-        return tuple(map(float, self.get("PlanePositionSequence", "ImagePositionPatient") or ()))
+        values = self.get("PlanePositionSequence", "ImagePositionPatient") or ()
+        return tuple(map(float, values[:3]))
 
     def orientation(self) -> Any:
         return self.get("PlaneOrientationSequence", "ImageOrientationPatient")
@@ -54,16 +55,26 @@ class _Frame:
         directions = np.array(self.orientation() or _AXIAL, float).reshape(2, 3)[::-1]
         return directions * np.array(self.measure("PixelSpacing") or (1, 1), float)[:, None]
 
-    def brightness(self, stored: np.ndarray) -> np.ndarray:
+    def plane(self) -> "_Plane":
+        sign = -1 if self.tags.get("PhotometricInterpretation") == "MONOCHROME1" else 1
         slope = self.get("PixelValueTransformationSequence", "RescaleSlope") or 1
         intercept = self.get("PixelValueTransformationSequence", "RescaleIntercept") or 0
-        values = stored.astype(np.float32) * float(slope) + float(intercept)
-        return -values if self.tags.PhotometricInterpretation == "MONOCHROME1" else values
+        position = self.position() if _is_placed(self) else ()
+        return _Plane(position, self.steps(), sign * float(slope), sign * float(intercept))
+
+
+@dataclass(frozen=True)
+class _Plane:
+    """All that is kept of a frame's tags: a series' headers can outweigh its voxels."""
+
+    position: tuple[float, ...]  # Empty if the header does not place it.
+    steps: np.ndarray
+    slope: float
+    intercept: float
 
 
 def peek(content: bytes) -> Part:
-    tags = read_tags(content)
-    return replace(_describe(tags), tags=len(tags))
+    return _describe(read_tags(content))
 
 
 def _describe(tags: Dataset) -> Part:
@@ -82,13 +93,13 @@ def _describe(tags: Dataset) -> Part:
 def read(contents: Sequence[bytes]) -> Volume:
     """One file, or the files of one series in any order."""
     _require_few_frames(len(contents))
-    frames: list[_Frame] = []
+    planes: list[_Plane] = []
     shapes, series = [], set()
     for content in contents:
         tags = read_tags(content)
         shapes.append(shape := shape_of(tags))
-        _require_few_frames(len(frames) + shape[0])
-        require_few_voxels((len(frames) + shape[0], *shape[1:]))
+        _require_few_frames(len(planes) + shape[0])
+        require_few_voxels((len(planes) + shape[0], *shape[1:]))
         require_usable_size(*shape[1:])
         if "MOSAIC" in (tags.get("ImageType") or ()):
             raise UnsupportedFormatError("the file is a Siemens mosaic; convert it with dcm2niix")
@@ -97,14 +108,14 @@ def read(contents: Sequence[bytes]) -> Volume:
         series.add(_describe(tags).series)
         if len(series) > 1:
             raise BadImageError("the files are not one series")
-        frames += [_Frame(tags, index) for index in range(shape[0])]
+        planes += [_Frame(tags, index).plane() for index in range(shape[0])]
 
-    order, steps = _stack(frames)
+    order, steps = _stack(planes, _Frame(tags) if len(contents) == 1 else None)
     # A file at a time, so that a series' stored values are never all in memory.
     stored = (pixels for content in contents for pixels in read_frames(content, shapes[0]))
-    voxels = np.empty((len(frames), *shapes[0][1:]), np.float32)
-    for level, frame, pixels in zip(np.argsort(order), frames, stored, strict=True):
-        voxels[level] = frame.brightness(pixels)
+    voxels = np.empty((len(planes), *shapes[0][1:]), np.float32)
+    for level, plane, pixels in zip(np.argsort(order), planes, stored, strict=True):
+        voxels[level] = pixels.astype(np.float32) * plane.slope + plane.intercept
     return Volume(voxels, _LPS_TO_RAS @ steps.T)
 
 
@@ -119,23 +130,22 @@ def _is_placed(frame: _Frame) -> bool:
     return bool(each_placed and frame.orientation() and frame.position())
 
 
-def _stack(frames: list[_Frame]) -> tuple[Sequence[int], np.ndarray]:
-    """The frames' order in space, and the steps to the next frame, row and column."""
-    first = frames[0]
-    in_plane = first.steps()
+def _stack(planes: list[_Plane], sole_file: _Frame | None) -> tuple[Sequence[int], np.ndarray]:
+    """The planes' order in space, and the steps to the next plane, row and column."""
+    in_plane = planes[0].steps
     normal = np.cross(in_plane[1], in_plane[0])
     normal /= np.linalg.norm(normal)
-    if len(frames) == 1:
+    if len(planes) == 1:
         return [0], np.vstack([normal * np.linalg.norm(in_plane[0]), in_plane])
-    if not _is_placed(first) and first.tags is frames[-1].tags:
-        gap = first.measure("SpacingBetweenSlices") or first.measure("SliceThickness") or 1
-        return range(len(frames)), np.vstack([normal * abs(float(gap)), in_plane])
+    if sole_file and not planes[0].position:
+        gap = sole_file.measure("SpacingBetweenSlices") or sole_file.measure("SliceThickness") or 1
+        return range(len(planes)), np.vstack([normal * abs(float(gap)), in_plane])
 
-    if not all(map(_is_placed, frames)):
+    if not all(plane.position for plane in planes):
         raise BadImageError("some of the series' slices have no position")
-    if not np.allclose([frame.steps() for frame in frames], in_plane, atol=0.01):
+    if not np.allclose([plane.steps for plane in planes], in_plane, atol=0.01):
         raise BadImageError("the series' slices differ in plane or pixel size, as a localizer's do")
-    positions = np.array([frame.position() for frame in frames])
+    positions = np.array([plane.position for plane in planes])
     order = np.argsort(positions @ normal).tolist()
     moves = np.diff(positions[order], axis=0)
     if (moves @ normal).min() < 0.01:
@@ -146,5 +156,5 @@ def _stack(frames: list[_Frame]) -> tuple[Sequence[int], np.ndarray]:
     usual = np.median(moves, axis=0)
     if np.linalg.norm(moves - usual, axis=1).max() > _UNEVENNESS * np.linalg.norm(usual):
         raise BadImageError("the series' slices are unevenly spaced, so some are missing")
-    # The lowest frame's steps, so that the order of the files cannot matter.
-    return order, np.vstack([moves.mean(axis=0), frames[order[0]].steps()])
+    # The lowest plane's steps, so that the order of the files cannot matter.
+    return order, np.vstack([moves.mean(axis=0), planes[order[0]].steps])

@@ -12,7 +12,6 @@ _PIXEL = 20  # Of a slice: a float TIFF's copies, or a transparent PNG's.
 _VOXEL = 5  # A float32, and whether it is finite.
 _SURVEYED_VOXEL = 64  # Its coordinates, twice.
 _STORED_VOXEL = 8  # Of the one DICOM file that is open: inflated, and then as an array.
-_TAG = 400
 
 
 def decoded_pixels(parts: Sequence[Part]) -> int:
@@ -29,7 +28,7 @@ def decoding_bytes(parts: Sequence[Part]) -> int:
     total, voxels = _PIXEL * decoded_pixels(parts), _voxels(parts)
     if parts[0].kind == "picture":
         return max(total, _PIXEL * min(MAX_PIXELS, parts[0].tile_pixels))
-    total += _VOXEL * voxels + _TAG * sum(part.tags for part in parts)
+    total += _VOXEL * voxels
     if parts[0].kind == "dicom":
         total += _STORED_VOXEL * _voxels(parts[:1])
     if _is_one_volume(parts):

@@ -17,7 +17,6 @@ class Part:
     series: str = ""  # Only of a DICOM file that holds one slice and says where it lies.
     position: tuple[float, ...] = ()
     note: str = ""
-    tags: int = 0  # How many a DICOM header has.
     tile_pixels: int = 0  # Of a TIFF.
 
 
