@@ -1,5 +1,6 @@
 """The upload page, in Chromium."""
 
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -41,5 +42,5 @@ def shown_picture(page):
 
 
 def expect_an_overlay(page):
-    expect(shown_picture(page)).to_have_attribute("alt", "The slice under its evidence map")
+    expect(shown_picture(page)).to_have_attribute("alt", re.compile("evidence map.*colour key"))
     assert shown_picture(page).evaluate("image => image.naturalHeight") >= 256

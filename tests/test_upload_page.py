@@ -135,11 +135,11 @@ def test_an_upload_whose_maps_fail_shows_its_own_slice_and_the_cause(browser, de
     class OneMap(Predictor):
         drawn = False
 
-        def explain(self, images, label, level):
+        def explain(self, *arguments):
             if self.drawn:
                 raise UserError("No member has a map.")
             self.drawn = True
-            return super().explain(images, label, level)
+            return super().explain(*arguments)
 
     with visit(browser, demo[0], kind=OneMap) as (page, _):
         page.locator("#files").set_input_files(person[0])

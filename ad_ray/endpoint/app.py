@@ -27,7 +27,7 @@ from ad_ray.inference.predictor import Predictor
 
 _PAGE = Path(__file__).parent / "page"
 _PAGE_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob: data:; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _PRIVATE = {"Cache-Control": "no-store"}

@@ -133,7 +133,6 @@ class Work:
                 self._require_few_pixels(sum(image.size for image in images))
         kept = self._kept_bytes(request, len(shown), sum(image.size for image in images))
         self._memory.shrink(request, kept)
-        # All of the request's slices are known here, on every route, and none has joined a batch.
         return slices, images
 
     def _reserve(self, request: _Request, shown: int) -> None:

@@ -163,7 +163,7 @@ async function loadSlices(mine, label) {
   const loaded = await Promise.all(reply.slices.map(async ({ file, image, map }, number, all) => ({
     caption: file === null ? `Slice ${number + 1} of ${all.length}` : mine.files[file].name,
     image: await decoded(image, "The uploaded slice"),
-    map: map && (await decoded(map, "The slice under its evidence map")),
+    map: map && (await decoded(map, "The slice with its evidence map, and a colour key below")),
   })));
   if (upload !== mine) return;
   setSlices(loaded, reply.label);
@@ -176,7 +176,7 @@ function setSlices(loaded, label) {
   Object.assign(byId("slice"), { max: slices.length - 1, hidden: slices.length < 2 });
   byId("slice").value = Math.floor(slices.length / 2);
   byId("toggle").hidden = !label;
-  say("map-note", label && `Red is evidence for ${label}, and blue is evidence against it. It is not where disease is.`);
+  say("map-note", label && `Red is evidence for ${label}, and blue is evidence against it, as the key below the slice shows. The map does not show where disease is.`);
   showSlice();
 }
 
