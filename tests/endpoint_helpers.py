@@ -17,7 +17,6 @@ FOREIGN = [
     {"Host": "localhost.example"},
     {"Host": "127.0.0.1.example"},
     {"Host": "0.0.0.0:8000"},
-    {"Host": "[::1"},
     {"Host": "rebound.example", "X-Forwarded-Host": "localhost"},
     {"Origin": "https://other.example"},
     {"Origin": "null"},

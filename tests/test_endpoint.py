@@ -7,6 +7,7 @@ import threading
 import tracemalloc
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ad_ray.data.decode import decode
+from ad_ray.distributed.replica import _batching
 from ad_ray.endpoint.api_key import key_from_environment, require_key_beyond_loopback
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.bundle import load_bundle
@@ -143,6 +145,31 @@ def test_a_fault_of_the_whole_request_is_422_and_blames_no_file(demo, scan, batc
             assert reply.json() == {"error": "The slices are of two people."}
 
 
+def test_a_refused_request_fails_no_other_of_its_batch(demo, scan, monkeypatch):
+    # Serve's batching asks for its replica, but needs no cluster.
+    replica = SimpleNamespace(_deployment_config=SimpleNamespace(max_ongoing_requests=3))
+    monkeypatch.setattr("ray.serve.get_replica_context", lambda: replica)
+    batches = []
+
+    class RefusingPairs(Predictor):
+        def predict_many(self, people):
+            batches.append(len(people))
+            if any(len(slices) == 2 for slices in people):
+                raise BadImageError("The slices are of two people.")
+            return super().predict_many(people)
+
+    predictor = RefusingPairs(load_bundle(demo[0]))
+    slices = predictor.prepare_scan([scan])
+
+    async def ask():
+        requests = map(_batching(predictor, 3), (slices, slices * 2, slices * 3))
+        return await asyncio.gather(*requests, return_exceptions=True)
+
+    one, two, three = asyncio.run(ask())
+    assert batches[0] == 3 and isinstance(two, BadImageError)
+    assert (one, three) == (predictor.predict(slices), predictor.predict(slices * 3))
+
+
 def test_the_model_card_and_openapi(client, scan):
     card, answer = client.get("/v1/model").json(), client.post("/v1/predict", content=scan).json()
     assert "fold models" in card["holds"] and "Cross-validated" in card["scores"]
@@ -186,6 +213,7 @@ def test_a_key_guards_everything_about_the_model(predictor, scan, monkeypatch):
 
 def test_without_a_key_no_other_site_is_answered(client, scan):
     assert_only_local_requests_are_answered(client, scan)
+    assert client.get("/healthz", headers={"Host": "[::1"}).status_code == 403
     with socket.create_connection(("127.0.0.1", client.base_url.port), 60) as probe:
         probe.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
         assert probe.recv(99).startswith(b"HTTP/1.1 200")

@@ -14,6 +14,7 @@ from ray._common.network_utils import build_address
 from ray.serve._private import replica
 from ray.serve.context import _get_global_client
 
+from ad_ray.distributed.proxy_gate import keep_proxies_gated
 from ad_ray.distributed.shared_meter import SharedMeter
 from ad_ray.endpoint.api_key import require_key_beyond_loopback
 from ad_ray.endpoint.app import create_app
@@ -57,6 +58,7 @@ class Endpoint:
         # Serve keeps the address that it was first given, whatever a later config says.
         client: Any = _get_global_client()
         require_key_beyond_loopback(client.http_config.host, key)
+        keep_proxies_gated()
         cv2.setNumThreads(1)
         bundle = load_bundle(arguments.model)
         if bundle.id != self.blueprint.bundle_id:  # Replicas must never answer differently.
@@ -79,10 +81,25 @@ def _device(arguments: Arguments) -> str:
 
 def _batching(predictor: Predictor, size: int) -> Batched:
     @serve.batch(max_batch_size=size, batch_wait_timeout_s=_BATCH_WAIT_SECONDS)
-    async def predict(people: list[Sequence[Slice]]) -> list[Answer]:
-        return await asyncio.to_thread(predictor.predict_many, people)
+    async def together(people: list[Sequence[Slice]]) -> list[Answer | UserError]:
+        return await asyncio.to_thread(_answer_each, predictor, people)
+
+    async def predict(slices: Sequence[Slice]) -> Answer:
+        if isinstance(outcome := await together(slices), UserError):
+            raise outcome
+        return outcome
 
     return predict
+
+
+def _answer_each(predictor: Predictor, people: list[Sequence[Slice]]) -> list[Answer | UserError]:
+    """Serve would give one request's refusal to all of its batch."""
+    try:
+        return list(predictor.predict_many(people))
+    except UserError as error:
+        if len(people) == 1:
+            return [error]
+    return [outcome for one in people for outcome in _answer_each(predictor, [one])]
 
 
 def keep_grpc_on_the_node_address() -> None:
