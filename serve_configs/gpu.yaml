@@ -1,5 +1,5 @@
 # One machine's GPU, on loopback:
-#   serve run serve_configs/gpu.yaml
+#   serve deploy serve_configs/gpu.yaml
 proxy_location: HeadOnly
 http_options:
   host: 127.0.0.1  # Serve's default is every interface, which needs AD_RAY_API_KEY.
@@ -7,7 +7,7 @@ http_options:
   request_timeout_s: 120
 controller_options:
   runtime_env:
-    env_vars:  # Without this, Serve's proxy takes in a body of any size.
+    env_vars:  # Limits bodies in Serve's proxy from its start, before any replica is up.
       RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: ad_ray.endpoint.gate.proxy_middlewares
 logging_config:
   enable_access_log: false

@@ -68,7 +68,7 @@ def test_more_workers_than_it_has_are_refused(cluster, phantoms, tmp_path):
 
 @pytest.fixture
 def local_config_running(cluster, demo, tmp_path):
-    port, (dashboard, head, gcs) = free_port(), cluster
+    port, (dashboard, head, _) = free_port(), cluster
 
     def config(name, model):
         """As shipped, but on loopback, with no GPU, and with all replicas on this one node."""
@@ -86,10 +86,7 @@ def local_config_running(cluster, demo, tmp_path):
             [BIN / "serve", *arguments, "--address", dashboard], text=True
         )
 
-    subprocess.run(
-        [BIN / "serve", "run", "--non-blocking", "--address", gcs, config("local", demo[0])],
-        check=True,
-    )
+    serve("deploy", config("local", demo[0]))
     wait_until(lambda: is_serving(port), head)
     yield f"http://127.0.0.1:{port}/v1/predict", config, serve
     serve("shutdown", "--yes")

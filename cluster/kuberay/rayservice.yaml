@@ -14,7 +14,7 @@ spec:
       request_timeout_s: 120
     controller_options:
       runtime_env:
-        env_vars:  # Without this, Serve's proxy takes in a body of any size.
+        env_vars:  # Limits bodies in Serve's proxy from its start, before any replica is up.
           RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: ad_ray.endpoint.gate.proxy_middlewares
     logging_config:
       enable_access_log: false
