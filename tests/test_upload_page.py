@@ -18,6 +18,12 @@ from ad_ray.inference.predictor import Predictor
 
 SCRIPT = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 LONG = "W" * 80
+AS_PNG = """(image) => {
+  const size = { width: image.naturalWidth, height: image.naturalHeight };
+  const canvas = Object.assign(document.createElement("canvas"), size);
+  canvas.getContext("2d").drawImage(image, 0, 0);
+  return canvas.toDataURL().split(",")[1];
+}"""
 DROP = """([name, bytes]) => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
@@ -85,12 +91,12 @@ def test_the_answer_comes_with_its_reason(browser, demo, person):
 
 
 def shown_pixels(page):
-    return decode(b64decode(shown_picture(page).get_attribute("src").partition(",")[2]))
+    return decode(b64decode(shown_picture(page).evaluate(AS_PNG)))
 
 
 class WithTallKey(Predictor):
-    def explain(self, images, label, level):
-        maps = (Image.open(io.BytesIO(png)) for png in super().explain(images, label, level))
+    def explain(self, *arguments):
+        maps = (Image.open(io.BytesIO(png)) for png in super().explain(*arguments))
         return [encode(ImageOps.expand(one, (0, 0, 0, 40), "white")) for one in maps]
 
 
@@ -150,6 +156,17 @@ def test_an_upload_whose_maps_fail_shows_its_own_slice_and_the_cause(browser, de
         expect(page.locator("#toggle")).to_be_hidden()
 
 
+def test_an_upload_whose_pictures_are_refused_shows_no_earlier_one(browser, demo, person):
+    with visit(browser, demo[0]) as (page, _):
+        page.locator("#files").set_input_files(person[0])
+        expect_an_overlay(page)
+        full = {"status": 429, "json": {"error": "The server is full."}}
+        page.route(re.compile("/v1/(explain|slices)"), lambda route: route.fulfill(**full))
+        page.evaluate(DROP, ["next.tif", list(encode(decode(person[1].read_bytes()), "TIFF"))])
+        expect(page.locator("figcaption")).to_contain_text("The server is full.")
+        assert page.locator("#label").is_visible() and shown_picture(page).count() == 0
+
+
 def test_the_colours_follow_the_systems_theme(browser, demo):
     with visit(browser, demo[0]) as (page, _):
         for scheme, ground, text in (("light", 244, 28), ("dark", 17, 230)):
@@ -187,8 +204,9 @@ def test_names_stay_text_and_a_files_name_stays_in_the_browser(browser, demo, pe
 
 def test_the_page_asks_for_the_key(browser, demo, person, monkeypatch):
     monkeypatch.setenv("AD_RAY_API_KEY", "open sesame")
-    with visit(browser, demo[0], key_from_environment()) as (page, _):
+    with visit(browser, demo[0], key_from_environment(), width=280) as (page, _):
         expect(page.get_by_label("API key")).to_be_visible()
+        assert fits_its_window(page)
         page.locator("#files").set_input_files(person[1])
         expect(page.get_by_role("alert")).to_have_text("Enter the API key first.")
         for key, sign in (("wrong", "not this server"), ("open sesame", "60 phantoms")):
@@ -202,6 +220,7 @@ def test_the_page_asks_for_the_key(browser, demo, person, monkeypatch):
         expect(page.locator("#file-name")).to_have_text(person[0].name)
         expect(page.locator("#label")).to_contain_text("Demented")
         expect_an_overlay(page)
+        assert fits_its_window(page)
 
 
 def test_the_api_docs_draw_themselves_offline(browser, demo):

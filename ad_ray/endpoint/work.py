@@ -121,19 +121,20 @@ class Work:
     ) -> tuple[list[Slice], list[np.ndarray]]:
         """Every slice's tensors, and the pixels of those that are to be shown."""
         self._reserve(request, len(shown))
-        slices: list[Slice] = []
+        prepared: list[list[Slice]] = []
         images: list[np.ndarray] = []
         for scan in request.scans:
             with _refusing(scan):
                 decoded = decode_scan([request.uploads[file] for file in scan.files])
-                images += [one for n, one in enumerate(decoded, len(slices)) if n in shown]
-                slices += self._predictor.prepare_slices(decoded)
+                first = sum(map(len, prepared))
+                images += [one for n, one in enumerate(decoded, first) if n in shown]
+                prepared.append(self._predictor.prepare_slices(decoded))
                 del decoded
             if len(images) > 1:  # Stretching a slice gives more pixels than its header declares.
                 self._require_few_pixels(sum(image.size for image in images))
         kept = self._kept_bytes(request, len(shown), sum(image.size for image in images))
         self._memory.shrink(request, kept)
-        return slices, images
+        return [one for slices in prepared for one in slices], images
 
     def _reserve(self, request: _Request, shown: int) -> None:
         """Scans are decoded one at a time, so only the largest counts."""
