@@ -14,8 +14,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from ad_ray.endpoint.gate import Gate, Limits, as_json
+from ad_ray.endpoint.asgi import as_json
+from ad_ray.endpoint.gate import Gate, Limits
+from ad_ray.endpoint.local_only import LocalOnly
 from ad_ray.endpoint.metrics import Meter, Metered
+from ad_ray.endpoint.pictures import Pictures
 from ad_ray.endpoint.uploads import describe_body, read_uploads
 from ad_ray.endpoint.work import Batched, Work
 from ad_ray.inference.answer import Answer
@@ -24,7 +27,7 @@ from ad_ray.inference.predictor import Predictor
 
 _PAGE = Path(__file__).parent / "page"
 _PAGE_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob: data:; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _PRIVATE = {"Cache-Control": "no-store"}
@@ -39,10 +42,11 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
     for status, cause in {
         400: "A multipart body that is malformed, or has no `file` or too many",
         401: "No API key, or a wrong one, where the server has one",
+        403: "A foreign `Host` or `Origin`, where the server has no API key",
         408: "The upload took too long",
         413: "Too many bytes or pixels",
         415: "Not a JPEG, PNG, TIFF, NIfTI, Analyze or DICOM file",
-        422: "Damaged, blank, or unlike the training slices",
+        422: "Damaged, blank, unlike the training slices, or not one person's",
         429: "The server is full; see `Retry-After`",
         504: "The answer took too long",
     }.items()
@@ -61,6 +65,8 @@ def create_app(
         title="ad-ray", description=NOTICE, version=version("ad-ray"), redoc_url=None
     )
     app.add_middleware(Gate, limits, key)
+    if not key:
+        app.add_middleware(LocalOnly)
     app.add_middleware(Metered, meter)
     work = Work(predictor, limits, batched)
     keyed = [Security(HTTPBearer(auto_error=False))] * bool(key)  # For OpenAPI; the gate checks it.
@@ -92,9 +98,17 @@ def create_app(
         number: Annotated[int | None, Query(alias="slice", ge=0)] = None,
         overlay: bool = True,
     ) -> Response:
-        """A slice, by default a volume's middle one, under the map for `label` or its answer."""
+        """A slice, by default a volume's middle one, under the map for `label` or the answer."""
         uploads = await read_uploads(request, limits.files)
         return _Png(await work.explain(uploads, label, number, overlay), headers=_PRIVATE)
+
+    @app.post(
+        "/v1/slices", response_model=Pictures, openapi_extra=describe_body(limits.files), **guarded
+    )
+    async def slices(request: Request, label: str | None = None, overlay: bool = True) -> Response:
+        """Every slice, plain and under the evidence map for `label` or the upload's answer."""
+        pictures = await work.pictures(await read_uploads(request, limits.files), label, overlay)
+        return Response(pictures, headers=_PRIVATE, media_type="application/json")
 
     @app.get("/v1/model", dependencies=keyed)
     async def model_card() -> dict[str, Any]:

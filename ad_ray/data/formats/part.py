@@ -17,6 +17,7 @@ class Part:
     series: str = ""  # Only of a DICOM file that holds one slice and says where it lies.
     position: tuple[float, ...] = ()
     note: str = ""
+    tile_pixels: int = 0  # Of a TIFF.
 
 
 def is_volume(shape: tuple[int, ...]) -> bool:
