@@ -1,12 +1,28 @@
 """`--protocol paper` and `reproduce`, as a user runs them."""
 
 import json
+import re
 import shutil
+import signal
 
 import cv2
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import Page, ad_ray, early_refusal, metrics_of, read_csv
+from helpers import (
+    AD_RAY,
+    Page,
+    ad_ray,
+    background,
+    early_refusal,
+    metrics_of,
+    read_csv,
+    wait_until,
+)
+from sklearn.metrics import roc_auc_score
+
+from ad_ray.inference.overlay import KEY_HEIGHT
+from ad_ray.training.checkpoints import FoldFiles
 
 WARNING = "does not measure unseen people"
 SHORT = "--set=epochs=2", "--folds=2"
@@ -86,7 +102,8 @@ def test_predict_explains_and_repeats_the_warning_with_no_hub(paper_run, phantom
     for line, row in zip(lines, read_csv(tmp_path / "a.csv"), strict=True):
         assert WARNING in line["notice"] and WARNING in row["notice"]
         picture = cv2.imread(line["explanations"][0]).astype(int)
-        assert picture.shape == (256, 216, 3) and (picture[..., 2] - picture[..., 0]).max() > 100
+        assert picture.shape == (256 + KEY_HEIGHT, 216, 3)
+        assert abs(picture[:256, :, 2] - picture[:256, :, 0]).max() > 100
 
 
 def test_the_augmented_set_trains_only_under_the_papers_protocol(reproduction):
@@ -107,6 +124,29 @@ def test_the_shuffled_control_gives_each_person_one_other_diagnosis(reproduction
     )
     assert len(shuffled) == 23 and len(shuffled - true) > 8
     assert sorted(label for _, label in shuffled) == sorted(label for _, label in true)
+
+
+@pytest.mark.slow
+def test_it_estimates_its_time_and_when_interrupted_writes_what_finished(phantoms, tmp_path):
+    table = pd.read_csv(phantoms[1])
+    table.assign(age=55 + pd.factorize(table["subject"])[0]).to_csv(tmp_path / "t.csv", index=False)
+    out, only = tmp_path / "out", ("--only=bio-ad.unseen", "--only=bio-ad-no-smote.*")
+    options = "--labels", tmp_path / "t.csv", "--folds=2", "--set=epochs=60", "--out", out
+    last_fold = out / "runs/bio-ad.unseen/checkpoints/bio-ad"
+    with (
+        (tmp_path / "said").open("w") as said,
+        background(*AD_RAY, "reproduce", phantoms[0], *only, *options, stderr=said) as command,
+    ):
+        wait_until(FoldFiles(last_fold, 1).result.exists, command, 600)
+        command.send_signal(signal.SIGINT)
+        assert command.wait(300)
+    assert re.search(r"should take about \d+ min here", (tmp_path / "said").read_text())
+    rows = {row["recipe"]: row for row in read_csv(out / "reproduction.csv")}
+    assert "unseen" in rows["bio-ad-no-smote"]["not_run"]
+    people = pd.read_csv(out / "runs/bio-ad.unseen/subjects.csv").query("subject >= 'phantom-005'")
+    expected = roc_auc_score(people["label"] == "NonDemented", people["p_NonDemented"])
+    assert float(rows["bio-ad"]["unseen_auc_60_or_more"]) == pytest.approx(expected)
+    assert (people["answer"] == people.filter(like="p_").idxmax(axis=1).str[2:]).all()
 
 
 @pytest.mark.slow

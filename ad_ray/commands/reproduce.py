@@ -4,12 +4,14 @@ Each is an ordinary run folder under runs/, so each resumes, and has its own rep
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from ad_ray.commands.reproduction_table import COLUMNS, Row, Table, control_row
+from ad_ray.commands.reproduction_time import describe_time
 from ad_ray.distributed.capacity import Cluster, Crew
 from ad_ray.errors import LostWorkerError, StorageError, UserError, name_some
 from ad_ray.pipeline.intake.audit import Scope
@@ -52,27 +54,30 @@ def run_reproduction(
         folders = [locks.enter_context(open_run_folder(run.path)) for run in runs]
         for run, own in zip(runs, folders, strict=True):
             own.require_same(describe_recipes([run.recipe]))
+        # Entered first, so that Ray has stopped before an interrupted command writes its table.
+        ending = locks.enter_context(ExitStack())
         with start.on_ray(folder, study.workers, study.gpu) as (cluster, crew):
             scope = Scope([run.recipe.preprocessing for run in runs], splits=study.splits)
             workshop = start.open_workshop(scope)
             left: dict[str, list[Plan]] = defaultdict(list)
             for run, own in zip(runs, folders, strict=True):
                 plan = workshop.plan(own, run.study, [run.recipe])
-                wanted = ["report.html", *[LOGITS_FILE] * plan.by_people]
-                if not all((run.path / name).is_file() for name in wanted):
+                if not _is_published(plan):
                     left[run.paper].append(plan)
             folder.claim(settings)
             workshop.audit.write(folder.path)
             reporter.say(f"Runs left to train: {sum(map(len, left.values()))}; {cluster}.")
             table = Table(out, rows, control_row(workshop, study), workshop.audit)
+            table.write()
+            ending.callback(_write_what_finished, workshop, left, table)
+            if left:
+                reporter.say(describe_time(left, workshop, crew))
             # A paper at a time: its runs share their inputs, and the table grows as they finish.
             failures = []
             for plans in left.values():
                 workshop.forget_inputs()
                 failures += _train_paper(workshop, plans, table, cluster, crew)
                 table.write()
-        reporter.say(table.write())
-    reporter.say(f"Report: {out / 'report.html'}")
     if failures:
         raise UserError(f"Some runs did not finish. {' '.join(failures)}")
 
@@ -99,11 +104,26 @@ def _train_paper(
         except UserError as error:  # Such as a divergence, in the first that is unfinished.
             failures.append(str(error))
         waiting = [plan for plan in waiting if plan.unfinished(plan.recipes[0])][1:]
-    for plan in possible:
-        if not plan.unfinished(plan.recipes[0]):
+    _publish_finished(workshop, possible)
+    return failures
+
+
+def _is_published(plan: Plan) -> bool:
+    wanted = ["report.html", *[LOGITS_FILE] * plan.by_people]
+    return all((plan.folder.path / name).is_file() for name in wanted)
+
+
+def _publish_finished(workshop: Workshop, plans: Iterable[Plan]) -> None:
+    for plan in plans:
+        if not (plan.unfinished(plan.recipes[0]) or _is_published(plan)):
             verdict = write_results(plan, workshop, portray(plan, workshop))
             workshop.reporter.say(f"{plan.folder.path.name}: {verdict}")
-    return failures
+
+
+def _write_what_finished(workshop: Workshop, left: dict[str, list[Plan]], table: Table) -> None:
+    _publish_finished(workshop, chain(*left.values()))
+    workshop.reporter.say(table.write())
+    workshop.reporter.say(f"Report: {table.out / 'report.html'}")
 
 
 def _rows(out: Location) -> Iterator[Row]:

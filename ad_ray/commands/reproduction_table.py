@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ad_ray.data.manifest import COVARIATES
 from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.evaluation.nearest_neighbour import nearest_neighbour_logits
+from ad_ray.evaluation.subgroups import AGED_60_OR_MORE, subgroup_scores
 from ad_ray.evaluation.summary import Scored
 from ad_ray.pipeline.intake.audit import Audit
 from ad_ray.pipeline.outputs.collect import count_overlap, leak_warning
@@ -41,6 +43,7 @@ _FIGURES = {
     "unseen_auc_low": "unseen subject intervals auc 0",
     "unseen_auc_high": "unseen subject intervals auc 1",
 }
+_AT_60_OR_MORE = "unseen_auc_60_or_more"
 
 _PRINTED = {
     "claim": "claim",
@@ -48,6 +51,7 @@ _PRINTED = {
     "shuffled_accuracy": "shuffled",
     "unseen_accuracy": "unseen",
     "unseen_auc": "unseen AUC",
+    _AT_60_OR_MORE: "at 60+",
 }
 
 Line = dict[str, Any]
@@ -88,6 +92,9 @@ def control_row(workshop: Workshop, study: Study) -> Line:
             "task": task,
             "overrides": [],
         }
+        if protocol is Protocol.SUBJECT:
+            covariates = workshop.audit.usable[COVARIATES].iloc[rows]
+            metrics[column]["groups"] = subgroup_scores(scored, covariates, cohort.seed)
     return _line("nearest-neighbour", None, metrics)
 
 
@@ -100,6 +107,7 @@ def _line(name: str, claim: float | None, metrics: dict[str, Any]) -> Line:
 
     changed = [f"{c}: {' '.join(m['overrides'])}" for c, m in metrics.items() if m["overrides"]]
     leaking = metrics.get("paper") or metrics.get("shuffled") or {}
+    by_age = metrics.get("unseen", {}).get("groups", {}).get("age", {})
     return {
         "recipe": name,
         "task": next((m["task"] for m in metrics.values()), None),
@@ -109,6 +117,7 @@ def _line(name: str, claim: float | None, metrics: dict[str, Any]) -> Line:
         "not_run": "",
         "obstacle": "",
         "warning": leaking.get("warning", ""),
+        _AT_60_OR_MORE: by_age.get(AGED_60_OR_MORE, {}).get("auc"),
     }
 
 

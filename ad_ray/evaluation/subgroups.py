@@ -8,6 +8,7 @@ import pandas as pd
 from ad_ray.evaluation.intervals import Resampled
 from ad_ray.evaluation.summary import Scored
 
+AGED_60_OR_MORE = "60 and over"
 _AGES = {"under 60": 60, "60–69": 70, "70–79": 80, "80 and over": np.inf}
 _SCORES = ("auc", "balanced_accuracy", "accuracy")
 _FEWEST_FOR_INTERVALS = 10
@@ -15,8 +16,12 @@ _MOST_GROUPS = 100
 _UNKNOWN = "unknown"
 
 
-def subgroup_scores(scored: Scored, people: pd.DataFrame, seed: int) -> dict[str, dict[str, Any]]:
-    """`people` has a row for each person. A group of one class has an accuracy only."""
+def subgroup_scores(
+    scored: Scored, covariates: pd.DataFrame, seed: int
+) -> dict[str, dict[str, Any]]:
+    """`covariates` has a row for each slice. A group of one class has an accuracy only."""
+    by_age = covariates.assign(person=scored.person).sort_values("age")
+    people = by_age.groupby("person").first()  # At their first scan.
     (label, _, probabilities), said = scored.at("subject"), scored.said("subject")
 
     def scores(rows: np.ndarray) -> dict[str, Any]:
@@ -36,6 +41,8 @@ def subgroup_scores(scored: Scored, people: pd.DataFrame, seed: int) -> dict[str
     for key, values in by.items():
         if 0 < len(names := [*values.dropna().sort_values().unique()]) <= _MOST_GROUPS:
             groups = {name: values == name for name in names}
+            if key == "age":  # Young controls are easy to tell from patients by age alone.
+                groups[AGED_60_OR_MORE] = people["age"].astype(float) >= 60
             groups[_UNKNOWN] = values.isna() | groups.get(_UNKNOWN, False)
             tables[key] = {k: scores(rows.to_numpy()) for k, rows in groups.items() if rows.any()}
     return tables

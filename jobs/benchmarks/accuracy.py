@@ -1,9 +1,10 @@
 """`best` and the default `run` beside `tissue-linear`, on unseen people, over several fold seeds.
 
-`run` is the whole command. The others are the product's own training without Ray, so that the
-backbone's one pass serves every seed. FOLDER keeps the work, so an interrupted script goes on.
+TABLE is the label table, with ages. `run` is the whole command. The others are the product's own
+training without Ray, so that the backbone's one pass serves every seed. FOLDER keeps the work, so
+an interrupted script goes on.
 
-python jobs/benchmarks/accuracy.py DATA FOLDER [--seeds 2 3 4 5 6]
+python jobs/benchmarks/accuracy.py DATA TABLE FOLDER [--seeds 2 3 4 5 6]
 """
 
 import argparse
@@ -34,16 +35,25 @@ RESAMPLING_SEED = 0  # One for all, so that every model meets the same resamples
 PAIRS = {"run": "its tissue-linear", "best": "tissue-linear"}
 
 
-def of_run(data: Path, folder: Path, seed: int) -> Iterator[tuple[str, Resampled]]:
+def of_run(data: Path, table: Path, folder: Path, seed: int) -> Iterator[tuple[str, Resampled]]:
     out = folder / f"run-{seed}"
     if not (out / "report.html").exists():
-        options = f"--seed={seed}", f"--cache={folder / 'cache'}", f"--out={out}"
+        options = (
+            f"--labels={table}",
+            f"--seed={seed}",
+            f"--cache={folder / 'cache'}",
+            f"--out={out}",
+        )
         subprocess.run([sys.executable, "-m", "ad_ray", "run", data, *options], check=True)
-    scored, people = HeldOut.load(out).scored, pd.read_csv(out / "subjects.csv")
+    held_out, people = HeldOut.load(out), pd.read_csv(out / "subjects.csv")
+    scored = held_out.scored
     label, person, alone = scored.member(0).at("subject")
     together = people.sort_values("subject").filter(like="p_").to_numpy()
     for name, shares in (("run", together), (PAIRS["run"], alone)):
         yield name, Resampled.of(scored.classes, label, person, shares, RESAMPLING_SEED)
+    old = held_out.table["age"].groupby(scored.person).min().to_numpy() >= 60
+    rows = label[old], person[old], together[old]
+    yield "run, aged 60 or more", Resampled.of(scored.classes, *rows, RESAMPLING_SEED)
 
 
 def of_recipe(
@@ -79,11 +89,12 @@ def mean_of(seeds: list[Resampled]) -> Resampled:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("table", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4, 5, 6])
     options, found = parser.parse_args(), defaultdict(list)
     places = options.data, options.folder
-    parts = [of_run(*places, seed) for seed in options.seeds]
+    parts = [of_run(options.data, options.table, options.folder, seed) for seed in options.seeds]
     parts += [of_recipe(*places, name, options.seeds) for name in ("tissue-linear", "best")]
     for name, resampled in (pair for part in parts for pair in part):
         found[name].append(resampled)

@@ -42,11 +42,10 @@ class HeldOut:
             write_csv(out / _TABLES[level], table.columns, table.itertuples(index=False))
 
     def subgroups(self, reported: Scored, seed: int) -> dict[str, Any]:
-        """`groups`, where the label table has ages, sexes or sites. Age is at the first scan."""
+        """`groups`, where the label table has ages, sexes or sites."""
         if "subject" not in self.levels:
             return {}
-        people = self.table[COVARIATES].sort_values("age").groupby(pd.Series(reported.person))
-        groups = subgroup_scores(reported, people.first(), seed)
+        groups = subgroup_scores(reported, self.table[COVARIATES], seed)
         return {"groups": groups} if groups else {}
 
     def save_logits(self, out: Location) -> None:
