@@ -78,11 +78,20 @@ def two_workers(run_once, phantoms):
     return run_once("two-workers", "train", *data, *EXACT_TRAINING, "--workers=2")[0]
 
 
+def files_of_person(demo, row):
+    rows = read_csv(demo[0] / "manifest.csv")
+    return [demo[0] / "phantoms" / r["path"] for r in rows if r["subject"] == rows[row]["subject"]]
+
+
 @pytest.fixture(scope="session")
 def person(demo):
     """The files of one of the demo's people."""
-    rows = read_csv(demo[0] / "manifest.csv")
-    return [demo[0] / "phantoms" / r["path"] for r in rows if r["subject"] == rows[0]["subject"]]
+    return files_of_person(demo, 0)
+
+
+@pytest.fixture(scope="session")
+def other_person(demo):
+    return files_of_person(demo, -1)
 
 
 @pytest.fixture(scope="session")

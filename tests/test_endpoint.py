@@ -108,26 +108,35 @@ def test_maps_are_for_the_answer_of_the_whole_upload(demo, person):
     asked = []
 
     class Watched(Predictor):
-        def explain(self, images, label, level):
-            asked.append((len(images), label, level))
-            return super().explain(images, label, level)
+        def explain(self, slices, images, label):
+            asked.append((len(images), label, len(slices)))
+            return super().explain(slices, images, label)
 
     predictor, files = Watched(load_bundle(demo[0])), [("file", f.read_bytes()) for f in person]
     images = [decode(content) for _, content in files]
     with endpoint(predictor) as client:
         label = client.post("/v1/predict", files=files).json()["label"]
         one = client.post("/v1/explain", files=files, params={"slice": 3})
-        assert asked == [(1, label, "person")]
+        assert asked == [(1, label, 16)]
         every = client.post("/v1/slices", files=files)
         plain = client.post("/v1/slices", files=files, params={"overlay": False}).json()
-    assert asked[1:] == [(16, label, "person")]
-    assert [one.content] == predictor.explain(images[3:4], label, "person")
+    assert asked[1:] == [(16, label, 16)]
+    prepared = predictor.prepare_slices(images)
+    assert [one.content] == predictor.explain(prepared, images[3:4], label)
     assert (every.json()["label"], every.headers["cache-control"]) == (label, "no-store")
     slices = every.json()["slices"]
-    assert [b64decode(s["map"]) for s in slices] == predictor.explain(images, label, "person")
+    assert [b64decode(s["map"]) for s in slices] == predictor.explain(prepared, images, label)
     assert [s["file"] for s in slices] == list(range(16))
     np.testing.assert_array_equal([decode(b64decode(s["image"])) for s in slices], images)
     assert plain == {"label": None, "slices": [s | {"map": None} for s in slices]}
+
+
+def test_two_people_in_one_request_are_refused(demo, person, other_person):
+    files = [("file", file.read_bytes()) for file in (*person, *other_person)]
+    with endpoint(Predictor(load_bundle(demo[0]))) as client:
+        for route in ("/v1/predict", "/v1/slices"):
+            reply = client.post(route, files=files)
+            assert reply.status_code == 422 and "more than one person: file " in reply.text
 
 
 @pytest.mark.parametrize("batching", [False, True])

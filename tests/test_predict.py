@@ -151,12 +151,10 @@ def test_noisy_copies_of_a_slice_are_one_slice(predictor, person):
     assert answer.probabilities == pytest.approx(alone.probabilities, abs=0.1)
 
 
-def test_two_people_get_no_answer_as_one(demo, person):
-    rows = read_csv(demo[0] / "manifest.csv")
-    other = [demo[0] / "phantoms" / r["path"] for r in rows if r["subject"] == rows[-1]["subject"]]
-    error = early_refusal("predict", demo[0], *person, *other, "--person")
+def test_two_people_get_no_answer_as_one(demo, person, other_person):
+    error = early_refusal("predict", demo[0], *person, *other_person, "--person")
     assert "more than one person" in error
-    assert all(any(file.name in error for file in files) for files in (person, other))
+    assert all(any(file.name in error for file in files) for files in (person, other_person))
 
 
 def colour_of(png):

@@ -112,9 +112,8 @@ class Work:
         self, slices: list[Slice], images: list[np.ndarray], label: str | None
     ) -> tuple[str, list[bytes]]:
         """The whole upload's answer says which members carry weight, whichever slices are shown."""
-        answer = self._predictor.predict(slices)
-        label = label or answer.label
-        return label, self._predictor.explain(images, label, answer.calibrated_for)
+        label = label or self._predictor.predict(slices).label
+        return label, self._predictor.explain(slices, images, label)
 
     def _decode(
         self, request: _Request, shown: range = range(0)
@@ -134,6 +133,8 @@ class Work:
                 self._require_few_pixels(sum(image.size for image in images))
         kept = self._kept_bytes(request, len(shown), sum(image.size for image in images))
         self._memory.shrink(request, kept)
+        names = [f"file {scan.files[0] + 1}" for scan in request.scans]
+        self._predictor.require_one_person(prepared, names)
         return [one for slices in prepared for one in slices], images
 
     def _reserve(self, request: _Request, shown: int) -> None:

@@ -65,7 +65,7 @@ def grad_cam(
             gradients = torch.autograd.grad(score, list(maps.values()))
             # Each cell keeps its own gradient. Under global pooling that is Grad-CAM exactly; under
             # a flattening head, averaging the gradient over cells would lose where the evidence is.
-            parts = zip(maps.items(), gradients, typical or [0] * len(maps), strict=True)
+            parts = zip(maps.items(), gradients, typical or torch.zeros(len(maps)), strict=True)
             spread = [
                 _over_image(
                     marker, (gradient * (cells.detach() - usual)).sum(dim=1), images[0].shape

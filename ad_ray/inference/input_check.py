@@ -5,6 +5,7 @@ The layout, outline and appearance of its thumbnail are held to limits that the 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -183,7 +184,7 @@ class InputCheck:
     @classmethod
     def from_bytes(cls, content: bytes) -> "InputCheck":
         try:
-            arrays = load(content)
+            arrays: dict[str, Any] = load(content)
             layouts = Layouts(*map(arrays.pop, Layouts._fields))
             inside, has_person = arrays.pop("inside", None), "least_gap" in arrays
             one_person = OnePerson(*map(arrays.pop, OnePerson._fields)) if has_person else None

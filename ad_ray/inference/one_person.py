@@ -126,7 +126,7 @@ def _regress(
     rows, targets = rows - (centre := rows.mean(axis=0)), targets - targets.mean()
     group = np.repeat(np.arange(len(shapes)) % _GROUPS, list(map(len, shapes)))
     grams = [rows[group == g].T @ rows[group == g] for g in range(_GROUPS)]
-    whole = np.sum(grams, axis=0, dtype=np.float64)
+    whole = np.array(grams, np.float64).sum(axis=0)
     whole += (_RIDGE * whole.diagonal().mean() + 1e-6) * np.eye(len(centre))
     fits = [
         np.linalg.solve(whole - gram, targets[group != g] @ rows[group != g])

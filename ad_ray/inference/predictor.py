@@ -99,7 +99,7 @@ class Predictor:
         """Why the slice is unlike the training slices, or else empty."""
         return self._check.objection(tensors[THUMBNAIL]) if self._check else ""
 
-    def _level(self, slices: Sequence[Slice]) -> Level | None:
+    def level_of(self, slices: Sequence[Slice]) -> Level | None:
         return self.jury.calibration_level(count_different(_thumbnails(slices)))
 
     def predict(self, slices: Sequence[Slice]) -> Answer:
@@ -108,7 +108,7 @@ class Predictor:
 
     def predict_many(self, people: Sequence[Sequence[Slice]]) -> list[Answer]:
         """Each member runs once, on the slices of everyone that it votes on."""
-        levels = list(map(self._level, people))
+        levels = list(map(self.level_of, people))
         logits: list[dict[int, np.ndarray]] = [{} for _ in people]
         for member, (run, settings) in enumerate(zip(self.runners, self._settings, strict=True)):
             if asking := [n for n, level in enumerate(levels) if member in self.jury.voters(level)]:
@@ -125,7 +125,7 @@ class Predictor:
         ]
 
         def answer(rows: slice) -> Answer:
-            level = self._level(slices[rows])
+            level = self.level_of(slices[rows])
             return self.jury.answer(level, {member: own[rows] for member, own in enumerate(logits)})
 
         return answer(slice(None)), [answer(slice(n, n + 1)) for n in range(len(slices))]
@@ -138,7 +138,7 @@ class Predictor:
 
         if label not in (classes := self.index.classes):
             raise UserError(f"The label must be one of {', '.join(classes)}.")
-        weights = self.jury.weights(self._level(slices))
+        weights = self.jury.weights(self.level_of(slices))
         with self._explaining:
             for number in weights.keys() - self._explainers.keys():
                 member = self.index.members[number]

@@ -25,7 +25,7 @@ def main(model: str, port: int, replicas: int) -> None:
     from ad_ray.distributed.replica import keep_grpc_on_the_node_address
     from ad_ray.endpoint.uploads import read_uploads
     from ad_ray.inference.bundle import load_bundle
-    from ad_ray.inference.predictor import Predictor, count_different
+    from ad_ray.inference.predictor import Predictor
 
     deployment = serve.deployment(num_replicas=replicas, ray_actor_options={"num_cpus": 0.1})
 
@@ -48,7 +48,7 @@ def main(model: str, port: int, replicas: int) -> None:
             uploads = await read_uploads(request, 256)
             slices = [self.predictor.prepare_scan([upload])[0] for upload in uploads]
             jury, members = self.predictor.jury, self.predictor.index.members
-            level = jury.calibration_level(count_different(slices))
+            level = self.predictor.level_of(slices)
             calls = {
                 voter: self.members[voter].remote(
                     np.stack([one[members[voter].recipe.preprocessing] for one in slices])
