@@ -1,6 +1,7 @@
 """The Python interface, for notebooks and scripts. The commands call it.
 
 Bad input raises `UserError`. Ray, torch and pandas are imported only when they are needed.
+A function that is `isolated` runs in a child interpreter, unless a command calls it.
 """
 
 import json
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from ad_ray.errors import UserError
 from ad_ray.pipeline.console import ConsoleReporter
+from ad_ray.process.caller import isolated
 from ad_ray.recipes.schema import Protocol, Task
 from ad_ray.s3 import S3Path
 from ad_ray.storage import HUB_SCHEME, Location, locate, unguard_cell
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
     from ad_ray.commands.predict import Found
     from ad_ray.inference.answer import Answer
+    from ad_ray.inference.bundle import Bundle
     from ad_ray.inference.predictor import Predictor
     from ad_ray.pipeline.places import Places
     from ad_ray.pipeline.plan import Study
@@ -107,6 +110,10 @@ class Model:
     def card(self) -> dict[str, Any]:
         return self.predictor.bundle.card
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A job's process gets the bundle itself, since its folder may have changed."""
+        return _open, (self.place, self.predictor.bundle)
+
     def predict(self, *files: Place | Iterable[Place]) -> "Answer":
         """One answer for one person: a slice, a volume, several files, or their folder."""
         from ad_ray.commands.predict import answer_for
@@ -123,11 +130,17 @@ class Model:
 def load(model: Place) -> Model:
     """Opens a bundle, or the run folder that holds one."""
     from ad_ray.inference.bundle import load_bundle
+
+    return _open(place := _locate(model), load_bundle(place))
+
+
+def _open(place: Location, bundle: "Bundle") -> Model:
     from ad_ray.inference.predictor import Predictor
 
-    return Model(place := _locate(model), Predictor(load_bundle(place)))
+    return Model(place, Predictor(bundle))
 
 
+@isolated
 def audit(
     data: Place, out: Place, recipes: Sequence[str] = (), **options: Unpack[Reading]
 ) -> Results:
@@ -140,6 +153,7 @@ def audit(
     return Results(places.out)
 
 
+@isolated
 def run(
     data: Place, out: Place, recipes: Sequence[str] = (), **options: Unpack[Training]
 ) -> Results:
@@ -152,6 +166,7 @@ def run(
     return Results(places.out)
 
 
+@isolated
 def train(
     data: Place,
     recipe: str,
@@ -170,6 +185,7 @@ def train(
     return Results(places.out)
 
 
+@isolated
 def evaluate(
     model: Place | Model,
     data: Place,

@@ -1,10 +1,7 @@
 """The `ad-ray` command."""
 
-import atexit
-import gc
 import json
 import shlex
-import signal
 import sys
 from typing import Annotated, Any
 
@@ -15,6 +12,8 @@ from ad_ray import api
 from ad_ray.cli import options
 from ad_ray.errors import UserError, describe_os_error, name_some
 from ad_ray.pipeline.console import ConsoleReporter
+from ad_ray.process.caller import in_this_process
+from ad_ray.process.setup import own_process
 from ad_ray.recipes.schema import Protocol
 from ad_ray.storage import locate, require_lasting
 
@@ -25,6 +24,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+@app.callback()
+def _start_no_child(context: Context) -> None:
+    context.with_resource(in_this_process())
 
 
 def _shared(context: Context) -> Any:
@@ -296,15 +300,9 @@ def serve(
 
 
 def main(*command: str) -> None:
-    # Closing the terminal then unwinds, and so stops Ray, as Ctrl-C does. Under nohup it does not.
-    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # The libraries make a million lasting objects, which each collection and the exit would walk.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
-        app([*command, *sys.argv[1:]], prog_name="ad-ray")
+        with own_process():
+            app([*command, *sys.argv[1:]], prog_name="ad-ray")
     except UserError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

@@ -3,20 +3,19 @@
 import shutil
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import NoReturn
 
 from ad_ray.distributed.haproxy import haproxy_environment
-from ad_ray.distributed.runtime import is_embedded, ray_session, scratch_folder
+from ad_ray.distributed.runtime import is_embedded, live_logs, ray_session
 from ad_ray.endpoint.api_key import key_from_environment, require_key_beyond_loopback
 from ad_ray.errors import LostWorkerError, UserError
 from ad_ray.inference.answer import Jury
 from ad_ray.inference.bundle import Bundle, find_index, identify, load_bundle
 from ad_ray.pipeline.reporter import Reporter
+from ad_ray.scratch import parent_for_sockets, scratch_folder
 from ad_ray.storage import locate
 
 _LOOPBACK = "127.0.0.1"
@@ -30,16 +29,18 @@ def run_server(
     require_key_beyond_loopback(host, key_from_environment())
     _require_free(host, port)
     bundle, model = load_bundle(model), str(locate(model).absolute())
-    logs = Path(tempfile.mkdtemp(prefix="ad-ray-serve-logs-"))
-    reporter.say(f"Starting Ray Serve; its logs go to {logs}.")
+    reporter.say("Starting Ray Serve.")
     use_haproxy = is_embedded(address) and sys.platform == "linux"
     with (
-        scratch_folder() as scratch,
+        scratch_folder(parent_for_sockets()) as scratch,
         ray_session(
-            address, logs, haproxy_environment(host, scratch) if use_haproxy else {}
+            address, scratch, haproxy_environment(host, scratch) if use_haproxy else {}
         ) as cluster,
     ):
         from ad_ray.distributed.serve import deploy, serve_running
+
+        lifetime = " until it stops" * cluster.embedded
+        reporter.say(f"Its logs are in {live_logs()}{lifetime}.")
 
         def roll_out(bundle: Bundle) -> None:
             if not cluster.embedded:

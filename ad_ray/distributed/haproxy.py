@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ad_ray.endpoint.gate import Limits
+from ad_ray.leftovers import environment_using
 
 _PUBLIC_HOST = "AD_RAY_PUBLIC_HOST"
 _CONFIG_CHANGES = {
@@ -52,7 +53,8 @@ def haproxy_environment(host: str, scratch: Path) -> dict[str, str]:
         "HAPROXY_NBTHREAD": 1,
         "HAPROXY_TIMEOUT_CLIENT_S": 90,
     }
-    return {_PUBLIC_HOST: host, **{f"RAY_SERVE_{k}": str(v) for k, v in settings.items()}}
+    for_serve = {f"RAY_SERVE_{name}": str(value) for name, value in settings.items()}
+    return {_PUBLIC_HOST: host, **for_serve, **environment_using(scratch)}
 
 
 def keep_private() -> None:

@@ -7,7 +7,6 @@ import signal
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import (
     ExitStack,
@@ -22,10 +21,11 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import psutil
-
+from ad_ray.distributed.callers_ray import CALLERS_RAY, is_connected
 from ad_ray.distributed.capacity import Cluster
 from ad_ray.errors import UserError
+from ad_ray.leftovers import end_processes, environment_using
+from ad_ray.scratch import parent_for_sockets, scratch_folder
 from ad_ray.storage import Location, is_submitted_job
 
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
@@ -47,30 +47,19 @@ _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however many s
 
 def _resolve(address: str | None) -> str:
     """`ray job submit` names its cluster in RAY_ADDRESS."""
+    if callers := CALLERS_RAY.get():
+        return callers.address
     return address or os.environ.get("RAY_ADDRESS") or "local"
 
 
-def _is_connected() -> bool:
-    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
-
-
 def is_embedded(address: str | None) -> bool:
-    return _resolve(address) == "local" and not _is_connected()
+    return _resolve(address) == "local" and not is_connected()
 
 
 def _handle(number: int, handler: Any) -> Any:
     """Returns the handler that it replaces. Only the main thread gets signals."""
     is_main = threading.current_thread() is threading.main_thread()
     return signal.signal(number, handler) if is_main and handler is not None else None
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    # Not in TMPDIR: Ray keeps sockets here, whose paths may have only about 100 bytes.
-    parent = os.environ.get("RAY_TMPDIR", "/tmp")
-    Path(parent).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="ad", dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
 
 
 @contextmanager
@@ -87,6 +76,13 @@ def ray_session(
         # Ray's own handler aborts the process three seconds later, cleaned up or not.
         _handle(signal.SIGTERM, on_terminate)
         yield Cluster.current(embedded)
+
+
+def live_logs() -> str:
+    """The folder that this node's Ray processes are writing to."""
+    from ray._private.worker import global_worker
+
+    return global_worker.node.get_logs_dir_path()
 
 
 @contextmanager
@@ -108,7 +104,7 @@ def _on_disk(logs: Location) -> Iterator[Path]:
 def _joined(address: str) -> Iterator[None]:
     import ray
 
-    if _is_connected():  # A notebook's own Ray is used, and left running.
+    if is_connected():  # Whoever connected also disconnects.
         yield
         return
     if address.startswith(("ray://", "http://", "https://")):
@@ -116,8 +112,11 @@ def _joined(address: str) -> Iterator[None]:
             f"{address} is for Ray's client or its jobs. Give the head's HOST:PORT from one of the "
             "cluster's nodes, or use `ray job submit`."
         )
+    if callers := CALLERS_RAY.get():
+        # In a submitted job, the caller's runtime_env already holds the job's: no conflict.
+        os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"
     try:
-        ray.init(address)
+        ray.init(address, **(callers.options if callers else {}))
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         cause = str(error).strip().splitlines()[0]
         raise UserError(f"Cannot join the Ray cluster at {address}: {cause}") from error
@@ -132,19 +131,22 @@ def _joined(address: str) -> Iterator[None]:
 @contextmanager
 def _embedded(logs: Path, environment: Mapping[str, str]) -> Iterator[None]:
     with ExitStack() as stack:
-        scratch = stack.enter_context(scratch_folder())
-        # With a token in the environment, Ray writes none into the home folder.
-        token = {"RAY_AUTH_TOKEN": _TOKEN}
-        stack.enter_context(
-            patch.dict(os.environ, {**environment, **_PRIVATE_ENVIRONMENT, **token})
-        )
+        scratch = stack.enter_context(scratch_folder(parent_for_sockets()))
+        temporary = Path(tempfile.gettempdir())
+        own = {
+            "RAY_AUTH_TOKEN": _TOKEN,  # With a token here, Ray writes none into the home folder.
+            "RAY_TMPDIR": str(scratch),
+            "TMPDIR": str(temporary),
+            **environment_using(scratch, temporary),
+        }
+        stack.enter_context(patch.dict(os.environ, {**environment, **_PRIVATE_ENVIRONMENT, **own}))
 
         import ray  # Only now: Ray reads some of its switches on import.
         import torch
 
         gpus = None if torch.cuda.is_available() else 0  # Ray counts Apple's too, and any driver's.
 
-        stack.callback(_stop, set(psutil.Process().children(recursive=True)), scratch, logs)
+        stack.callback(_stop, scratch, logs)
         # Even with the dashboard and usage reports off, the API server process asks the cloud
         # metadata addresses where it runs. Nothing here needs it, and it has no public switch.
         with (
@@ -155,39 +157,22 @@ def _embedded(logs: Path, environment: Mapping[str, str]) -> Iterator[None]:
         yield
 
 
-def _stop(not_ours: set[psutil.Process], scratch: Path, logs: Path) -> None:
+def _stop(scratch: Path, logs: Path) -> None:
     """Ray's shutdown leaves workers to notice by themselves; this returns once all are gone."""
     import ray
 
-    interrupt = _handle(signal.SIGINT, signal.SIG_IGN)
-    try:
-        ours = set(psutil.Process().children(recursive=True)) - not_ours
-
-        def kill(*_: object, **__: object) -> None:
-            for process in ours:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-
-        # Nothing in this Ray needs saving, and each of its processes would take a second to end.
-        with patch("ray._private.node.Node.kill_all_processes", kill):
-            ray.shutdown()
-        kill()  # It may not have started far enough to stop anything.
-        deadline = time.monotonic() + 2
-        while any(map(_is_alive, ours)) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        psutil.wait_procs(ours, timeout=0)
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            stack.callback(_handle, number, _handle(number, signal.SIG_IGN))
+        try:
+            # Nothing in this Ray needs saving, and each of its processes would take a second.
+            with patch("ray._private.node.Node.kill_all_processes"):
+                ray.shutdown()
+        finally:
+            end_processes(scratch)
         shutil.rmtree(logs / "ray", ignore_errors=True)
         with suppress(OSError):  # Losing logs must not hide the job's own outcome.
             shutil.copytree(scratch / "session_latest" / "logs", logs / "ray")
-    finally:
-        _handle(signal.SIGINT, interrupt)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    """An orphan's remains are the system's to clear, which can take it seconds."""
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @contextmanager

@@ -6,12 +6,15 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _SECONDS_BETWEEN_LOG_LINES = 20
+# Set where standard error is a pipe, whose reader copies it to a terminal.
+TERMINAL_WIDTH: ContextVar[int | None] = ContextVar("terminal_width", default=None)
 
 
 class ConsoleReporter:
@@ -20,11 +23,20 @@ class ConsoleReporter:
         with suppress(AttributeError, OSError):  # A notebook's stream may have no descriptor.
             if stream.fileno() == 2:
                 # A copy: while Ray runs, the original points at Ray's log.
-                stream = os.fdopen(os.dup(2), "w", errors="backslashreplace")
+                stream = os.fdopen(
+                    os.dup(2), "w", encoding=stream.encoding, errors="backslashreplace"
+                )
                 weakref.finalize(self, stream.close)
+        width = TERMINAL_WIDTH.get()
         # Rich's own notebook output would need ipywidgets.
         self.console = Console(
-            file=stream, markup=False, emoji=False, highlight=False, force_jupyter=False
+            file=stream,
+            markup=False,
+            emoji=False,
+            highlight=False,
+            force_jupyter=False,
+            force_terminal=True if width else None,
+            width=width,
         )
 
     def say(self, text: str) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable
@@ -11,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ad_ray.s3 import S3Path
+from ad_ray.scratch import remove_abandoned, scratch_folder
 from ad_ray.storage import Location, for_each, write_bytes, write_json
 
 _RECEIPT = ".receipt.json"
@@ -38,14 +38,12 @@ def stored(cache: Location, identity: Iterable[object], fill: Callable[[Path], P
     """The folder for `identity`. If it is missing, `fill` makes it inside a scratch folder."""
     key = hashlib.sha256(json.dumps([_FORMAT, *identity]).encode()).hexdigest()[:24]
     target = cache / "unpacked" / key
-    if _is_whole(target):
-        return target
     drafts = target.parent if isinstance(target, Path) else None
     if drafts:
-        drafts.mkdir(parents=True, exist_ok=True)
         _remove_abandoned(drafts)
-    with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=drafts) as scratch:
-        _publish(fill(Path(scratch)), target)
+    if not _is_whole(target):
+        with scratch_folder(drafts, _DRAFT) as scratch:
+            _publish(fill(scratch), target)
     return target
 
 
@@ -81,7 +79,8 @@ def _copy(sources: dict[Location, Path]) -> None:
 
 
 def _remove_abandoned(drafts: Path) -> None:
-    """A killed command cannot remove its own."""
+    remove_abandoned(drafts, _DRAFT)
+    # Of those from another machine or an earlier release, only the age is known.
     for draft in drafts.glob(f"{_DRAFT}*"):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:

@@ -1,0 +1,30 @@
+"""How a process that belongs to ad_ray is set up: a command's, or a library call's child."""
+
+import atexit
+import gc
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ad_ray.scratch import parent_for_sockets, remove_abandoned, scratch_folder
+
+
+@contextmanager
+def own_process() -> Iterator[None]:
+    # Closing the terminal then unwinds, and so stops Ray, as Ctrl-C does. Under nohup it does not.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # The libraries make a million lasting objects, which each collection and the exit would walk.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    remove_abandoned(parent_for_sockets())
+    with scratch_folder() as folder:
+        # Every library's temporary files then go with it, even those that it means to keep.
+        usual, tempfile.tempdir = tempfile.tempdir, str(folder)
+        try:
+            yield
+        finally:
+            tempfile.tempdir = usual
