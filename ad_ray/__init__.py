@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ad_ray.api import Model, Results, audit, evaluate, load, run, train
 from ad_ray.errors import UserError
+from ad_ray.process.imports import keeping_environment
 
 if TYPE_CHECKING:
     from ad_ray.inference.answer import Answer
@@ -20,6 +21,7 @@ if not TYPE_CHECKING:
         """`Answer` brings in SciPy and OpenCV, which would slow every command's start."""
         if name != "Answer":
             raise AttributeError(f"module 'ad_ray' has no attribute '{name}'")
-        from ad_ray.inference.answer import Answer
+        with keeping_environment():
+            from ad_ray.inference.answer import Answer
 
         return Answer

@@ -6,6 +6,7 @@ A function that is `isolated` runs in a child interpreter, unless a command call
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 from ad_ray.errors import UserError
 from ad_ray.pipeline.console import ConsoleReporter
 from ad_ray.process.caller import isolated
+from ad_ray.process.imports import keeping_environment
 from ad_ray.recipes.schema import Protocol, Task
 from ad_ray.s3 import S3Path
 from ad_ray.storage import HUB_SCHEME, Location, locate, unguard_cell
@@ -61,11 +63,14 @@ class Training(Reading, total=False):
     weights: str | Path | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Results:
     """An `out` folder. Each file is read when it is asked for."""
 
     path: Location
+
+    def __init__(self, path: Place) -> None:
+        object.__setattr__(self, "path", _locate(path))
 
     @property
     def report(self) -> Location:
@@ -127,6 +132,7 @@ class Model:
         return predict_each(self.predictor, _scans(files))
 
 
+@keeping_environment()
 def load(model: Place) -> Model:
     """Opens a bundle, or the run folder that holds one."""
     from ad_ray.inference.bundle import load_bundle
@@ -214,6 +220,7 @@ def places_for(
 
     if unknown := options.keys() - kind.__optional_keys__:
         raise TypeError(f"{command[0]}() has no option '{min(unknown)}'")
+    data = _as_given(data)
     data_word = [str(data)] * (command != ["demo"])
     words = ["ad-ray", *command, *data_word, *_as_words({"out": out, **own, **options})]
     labels, cache = options.get("labels"), options.get("cache") or os.environ.get("AD_RAY_CACHE")
@@ -236,7 +243,7 @@ def _as_words(options: Mapping[str, Any]) -> Iterator[str]:
             yield from [f"--{flag}"] if value else [f"--no-{flag}"] * (key == "gpu")
         elif value is not None and key not in ("address", "cache"):  # These change no result.
             for one in value if isinstance(value, list | tuple) else [value]:
-                yield from (f"--{flag}", str(one))
+                yield from (f"--{flag}", str(_as_given(one)))
 
 
 def study_for(options: Training, recipes: Sequence[str], **own: Any) -> "Study":
@@ -251,9 +258,15 @@ def study_for(options: Training, recipes: Sequence[str], **own: Any) -> "Study":
     return study.with_splits(_locate(splits) if splits else None)
 
 
+def _as_given(place: Place) -> Place:
+    """pathlib makes `s3://bucket` into `s3:/bucket`, which would be taken for a local folder."""
+    is_url = isinstance(place, Path) and re.match("(s3|hf):/", str(place))
+    return str(place).replace(":/", "://", 1) if is_url else place
+
+
 def _locate(place: Place) -> Location:
     """No shell has expanded `~`. pathlib's way raises for a file named like `~draft.png`."""
-    found = locate(place)
+    found = locate(_as_given(place))
     return found if isinstance(found, S3Path) else Path(os.path.expanduser(found))  # noqa: PTH111
 
 

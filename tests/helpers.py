@@ -9,11 +9,13 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import zlib
 from contextlib import contextmanager, suppress
 from html.parser import HTMLParser
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -100,12 +102,19 @@ def session_processes(leader):
     return found
 
 
-def wait_until(condition, process, seconds=180):
+def wait_until(condition, process=None, seconds=180):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert process.poll() is None, "the command ended first"
+        assert not process or process.poll() is None, "the command ended first"
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.1)
+
+
+@contextmanager
+def short_folder():
+    """For Ray's sockets, whose paths may have only about 100 bytes."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
 
 
 def free_port():

@@ -58,10 +58,10 @@ def server(demo, tmp_path_factory):
     port, folder = free_port(), tmp_path_factory.mktemp("serve")
     link, printed = folder / "current", folder / "printed"
     link.symlink_to(demo[0] / "model")
-    command = *AD_RAY, "serve", link, "--port", port, "--replicas", 2
+    command = *AD_RAY, "serve", link, "--port", port, "--replicas", 2, "--logs", folder
     with (
         printed.open("w") as stderr,
-        background(*command, stderr=stderr, env={"TMPDIR": str(folder)}) as process,
+        background(*command, stderr=stderr) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
     ):
         server = Server(client, process, link, printed)

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -292,11 +293,14 @@ def serve(
         int | None, Option(min=1, help="Default: one for each GPU, or for each core up to eight.")
     ] = None,
     address: options.Address = None,
+    logs: Annotated[
+        Path | None, Option(help="Keep Ray's logs after it stops, in a new folder inside this one.")
+    ] = None,
 ) -> None:
     """Serve the model and its upload page until interrupted, following changes to MODEL."""
     from ad_ray.commands.serve import run_server
 
-    run_server(model, host, port, replicas, address, ConsoleReporter())
+    run_server(model, host, port, replicas, address, logs, ConsoleReporter())
 
 
 def main(*command: str) -> None:

@@ -3,9 +3,11 @@
 import shutil
 import socket
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from ad_ray.distributed.haproxy import haproxy_environment
@@ -24,23 +26,31 @@ _MOST_SECONDS_BETWEEN_TRIES = 60
 
 
 def run_server(
-    model: str, host: str, port: int, replicas: int | None, address: str | None, reporter: Reporter
+    model: str,
+    host: str,
+    port: int,
+    replicas: int | None,
+    address: str | None,
+    logs: Path | None,
+    reporter: Reporter,
 ) -> None:
     require_key_beyond_loopback(host, key_from_environment())
     _require_free(host, port)
     bundle, model = load_bundle(model), str(locate(model).absolute())
-    reporter.say("Starting Ray Serve.")
+    if logs:
+        logs.mkdir(parents=True, exist_ok=True)
+        logs = Path(tempfile.mkdtemp(prefix="ad-ray-serve-logs-", dir=logs))
+    reporter.say(f"Starting Ray Serve; its logs go to {logs}." if logs else "Starting Ray Serve.")
     use_haproxy = is_embedded(address) and sys.platform == "linux"
     with (
         scratch_folder(parent_for_sockets()) as scratch,
         ray_session(
-            address, scratch, haproxy_environment(host, scratch) if use_haproxy else {}
+            address, logs or scratch, haproxy_environment(host, scratch) if use_haproxy else {}
         ) as cluster,
     ):
         from ad_ray.distributed.serve import deploy, serve_running
 
-        lifetime = " until it stops" * cluster.embedded
-        reporter.say(f"Its logs are in {live_logs()}{lifetime}.")
+        reporter.say(f"While it runs, Ray's logs are in {live_logs()}.")
 
         def roll_out(bundle: Bundle) -> None:
             if not cluster.embedded:

@@ -9,9 +9,6 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
 _SECONDS_BETWEEN_LOG_LINES = 20
 # Set where standard error is a pipe, whose reader copies it to a terminal.
 TERMINAL_WIDTH: ContextVar[int | None] = ContextVar("terminal_width", default=None)
@@ -19,6 +16,8 @@ TERMINAL_WIDTH: ContextVar[int | None] = ContextVar("terminal_width", default=No
 
 class ConsoleReporter:
     def __init__(self) -> None:
+        from rich.console import Console  # Only now: its import draws from the global `random`.
+
         stream = sys.stderr
         with suppress(AttributeError, OSError):  # A notebook's stream may have no descriptor.
             if stream.fileno() == 2:
@@ -44,11 +43,13 @@ class ConsoleReporter:
 
     @contextmanager
     def progress(self, title: str) -> Iterator[Callable[[float], None]]:
-        bar = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(elapsed_when_finished=True),
+        from rich import progress
+
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(elapsed_when_finished=True),
             console=self.console,
             speed_estimate_period=300,
             refresh_per_second=2,

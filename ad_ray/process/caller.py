@@ -25,12 +25,14 @@ Result = TypeVar("Result")
 
 SECONDS_TO_STOP = 30
 _SECONDS_BETWEEN_LOOKS = 0.2
+_PACKAGE_PARENT = Path(__file__).absolute().parents[2]
 _stays = ContextVar("stays", default=False)
 
 
 class Request(NamedTuple):
     job: Callable[[], Any]
     argv: list[str]  # Ray gives its workers the folder of the script.
+    modules: frozenset[str]  # Those whose errors the caller can be catching.
     ray: CallersRay | None
     terminal_width: int | None
 
@@ -68,7 +70,7 @@ def _plain(value: Any) -> Any:
 def _run_in_child(job: Callable[[], Any]) -> Any:
     is_terminal = getattr(sys.stderr, "isatty", bool)()
     width = shutil.get_terminal_size().columns if is_terminal else None
-    request = Request(job, sys.argv, CallersRay.current(), width)
+    request = Request(job, sys.argv, frozenset(sys.modules.copy()), CallersRay.current(), width)
     ours, theirs = Pipe()
     with ours, theirs, _child(theirs) as child:
         theirs.close()
@@ -91,14 +93,13 @@ def _run_in_child(job: Callable[[], Any]) -> Any:
 def _child(connection: Connection) -> Iterator[subprocess.Popen[bytes]]:
     """Not multiprocessing's, which would run the caller's script again."""
     descriptor = connection.fileno()
-    search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     with subprocess.Popen(
         [sys.executable, "-P", "-m", f"{__package__}.child", str(descriptor), str(os.getpid())],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         pass_fds=[descriptor],
-        env={**os.environ, "PYTHONPATH": search_path, "PYTHONIOENCODING": "utf-8"},
+        env={**os.environ, "PYTHONPATH": _search_path(), "PYTHONIOENCODING": "utf-8"},
     ) as child:
         try:
             yield child
@@ -110,6 +111,13 @@ def _child(connection: Connection) -> Iterator[subprocess.Popen[bytes]]:
         finally:
             child.kill()  # After a second Ctrl-C, for one. Its watchers then clean up.
             child.wait()
+
+
+def _search_path() -> str:
+    folders = [Path(entry).absolute() for entry in sys.path]
+    # It may have been imported from a working directory that the caller has since left.
+    missing = [_PACKAGE_PARENT] * (_PACKAGE_PARENT not in folders)
+    return os.pathsep.join(map(str, [*missing, *folders]))
 
 
 def _follow(child: subprocess.Popen[bytes], output: IO[bytes], connection: Connection) -> Any:

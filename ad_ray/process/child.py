@@ -24,12 +24,15 @@ def main(descriptor: int, caller: int) -> None:
     os.set_inheritable(descriptor, False)
     threading.Thread(target=_end_with, args=[caller], daemon=True).start()
     with Connection(descriptor) as connection:
-        outcome: tuple[Any, BaseException | None]
+        modules: frozenset[str] = frozenset()
+        outcome: tuple[Any, Exception | None]
         try:
             with own_process(), in_this_process():
-                outcome = _run(connection.recv()), None
+                request: Request = connection.recv()
+                modules = request.modules
+                outcome = _run(request), None
         except Exception as error:
-            outcome = None, _portable(error)
+            outcome = None, _portable(error, modules)
         connection.send(outcome)
 
 
@@ -48,15 +51,15 @@ def _end_with(caller: int) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _portable(error: Exception) -> BaseException:
-    """As the nearest class that the caller can load without importing Ray or torch."""
+def _portable(error: Exception, callers_modules: frozenset[str]) -> Exception:
+    """As a base class if its own would make the caller import a library, such as Ray."""
     copy = Exception(str(error))
     for kind in type(error).__mro__:
-        if kind.__module__.partition(".")[0] in ("ad_ray", "builtins"):
-            with suppress(Exception):
-                copy = pickle.loads(
-                    pickle.dumps(error if kind is type(error) else kind(str(error)))
-                )
+        is_exact = kind is type(error)
+        is_basic = kind.__module__.partition(".")[0] in ("ad_ray", "builtins")
+        if is_basic or (is_exact and kind.__module__ in callers_modules):
+            with suppress(Exception):  # Not every error survives pickling.
+                copy = pickle.loads(pickle.dumps(error if is_exact else kind(str(error))))
                 break
     if not isinstance(error, UserError):
         copy.add_note(f"In the job's process:\n{''.join(traceback.format_exception(error))}")

@@ -6,7 +6,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from ad_ray.scratch import parent_for_sockets, remove_abandoned, scratch_folder
 
@@ -21,10 +21,10 @@ def own_process() -> Iterator[None]:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     remove_abandoned(parent_for_sockets())
-    with scratch_folder() as folder:
-        # Every library's temporary files then go with it, even those that it means to keep.
-        usual, tempfile.tempdir = tempfile.tempdir, str(folder)
-        try:
-            yield
-        finally:
-            tempfile.tempdir = usual
+    with ExitStack() as stack:
+        with suppress(OSError):  # Some commands need none, and the disk may be read-only.
+            folder = stack.enter_context(scratch_folder())
+            # Every library's temporary files then go with it, even those that it means to keep.
+            stack.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
+            tempfile.tempdir = str(folder)
+        yield
