@@ -1,6 +1,7 @@
 """Running the real command, and small inputs for the parts below it."""
 
 import csv
+import fnmatch
 import io
 import json
 import os
@@ -115,6 +116,11 @@ def short_folder():
     """For Ray's sockets, whose paths may have only about 100 bytes."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         yield Path(folder)
+
+
+def holds(folder, pattern):
+    """At any depth. Unlike pathlib's, this search bears folders that vanish meanwhile."""
+    return any(fnmatch.filter(folders + files, pattern) for _, folders, files in os.walk(folder))
 
 
 def free_port():

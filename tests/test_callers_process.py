@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from failing_job import fail
-from helpers import background, session_processes, short_folder, upload, wait_until
+from helpers import background, holds, session_processes, short_folder, upload, wait_until
 
 import ad_ray
 from ad_ray.errors import StorageError
@@ -127,7 +127,7 @@ def training(tmp_path):
                 others = [one for one in session_processes(process) if one.pid != process.pid]
                 return [*others, *temporary.iterdir()]
 
-            wait_until(lambda: any(temporary.rglob("ad-ray-fit-*")), process)
+            wait_until(lambda: holds(temporary, "ad-ray-fit-*"), process)
             yield SimpleNamespace(process=process, raised=raised, leftovers=leftovers)
 
 

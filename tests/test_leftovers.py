@@ -1,5 +1,6 @@
 """However a command ends, it leaves no temporary folder and no process."""
 
+import os
 import signal
 import sys
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from helpers import (
     ad_ray,
     background,
     free_port,
+    holds,
     is_serving,
     session_processes,
     short_folder,
@@ -37,10 +39,10 @@ def leftovers(process, temporary):
 
 
 @contextmanager
-def training(temporary, out):
+def training(temporary, out, until="ad-ray-fit-*"):
     command = "train", *DATA, "--recipe=cnn32", "--set=epochs=100000", "--out", out
     with background(*AD_RAY, *command) as process:
-        wait_until(lambda: any(temporary.rglob("ad-ray-fit-*")), process)
+        wait_until(lambda: holds(temporary, until), process)
         yield process
 
 
@@ -55,6 +57,32 @@ def test_sigterm_leaves_nothing(temporary, tmp_path):
         process.terminate()
         assert process.wait(60) == 143
         assert leftovers(process, temporary) == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=lambda n: n.name)
+def test_a_signal_to_the_whole_group_while_ray_starts_leaves_nothing(temporary, tmp_path, number):
+    with training(temporary, tmp_path, until="raylet") as process:
+        os.killpg(process.pid, number)
+        assert process.wait(60) != 0
+        wait_until(lambda: not leftovers(process, temporary), seconds=60)
+
+
+DROPPING = """
+import signal
+from ad_ray.distributed.signals import interruptible
+
+class Finalizer:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+with interruptible():
+    Finalizer()
+"""
+
+
+def test_a_ctrl_c_that_is_dropped_while_ray_starts_still_stops_the_command():
+    with background(sys.executable, "-c", DROPPING) as process:
+        assert process.wait(60) == -signal.SIGINT
 
 
 def test_the_next_command_clears_up_after_a_power_cut_but_not_after_the_living(temporary, tmp_path):

@@ -3,10 +3,8 @@
 import os
 import secrets
 import shutil
-import signal
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import (
     ExitStack,
@@ -18,11 +16,11 @@ from contextlib import (
     suppress,
 )
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 from ad_ray.distributed.callers_ray import CALLERS_RAY, is_connected
 from ad_ray.distributed.capacity import Cluster
+from ad_ray.distributed.signals import interruptible, uninterrupted
 from ad_ray.errors import UserError
 from ad_ray.leftovers import end_processes, environment_using
 from ad_ray.scratch import parent_for_sockets, scratch_folder
@@ -56,25 +54,17 @@ def is_embedded(address: str | None) -> bool:
     return _resolve(address) == "local" and not is_connected()
 
 
-def _handle(number: int, handler: Any) -> Any:
-    """Returns the handler that it replaces. Only the main thread gets signals."""
-    is_main = threading.current_thread() is threading.main_thread()
-    return signal.signal(number, handler) if is_main and handler is not None else None
-
-
 @contextmanager
 def ray_session(
     address: str | None, logs: Location, environment: Mapping[str, str] | None = None
 ) -> Iterator[Cluster]:
     """Ray's output goes to `logs`. An embedded Ray starts with `environment`."""
-    embedded, on_terminate = is_embedded(address), signal.getsignal(signal.SIGTERM)
+    embedded = is_embedded(address)
     with (
         _on_disk(logs) as folder,
         _output_to(folder / "driver.log"),
         _embedded(folder, environment or {}) if embedded else _joined(_resolve(address)),
     ):
-        # Ray's own handler aborts the process three seconds later, cleaned up or not.
-        _handle(signal.SIGTERM, on_terminate)
         yield Cluster.current(embedded)
 
 
@@ -116,7 +106,8 @@ def _joined(address: str) -> Iterator[None]:
         # In a submitted job, the caller's runtime_env already holds the job's: no conflict.
         os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"
     try:
-        ray.init(address, **(callers.options if callers else {}))
+        with interruptible():
+            ray.init(address, **(callers.options if callers else {}))
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         cause = str(error).strip().splitlines()[0]
         raise UserError(f"Cannot join the Ray cluster at {address}: {cause}") from error
@@ -152,6 +143,7 @@ def _embedded(logs: Path, environment: Mapping[str, str]) -> Iterator[None]:
         with (
             patch("ray._private.node.Node.start_api_server"),
             patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+            interruptible(),
         ):
             ray.init("local", num_gpus=gpus, include_dashboard=False, _temp_dir=str(scratch))
         yield
@@ -161,9 +153,7 @@ def _stop(scratch: Path, logs: Path) -> None:
     """Ray's shutdown leaves workers to notice by themselves; this returns once all are gone."""
     import ray
 
-    with ExitStack() as stack:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            stack.callback(_handle, number, _handle(number, signal.SIG_IGN))
+    with uninterrupted():
         try:
             # Nothing in this Ray needs saving, and each of its processes would take a second.
             with patch("ray._private.node.Node.kill_all_processes"):
