@@ -75,14 +75,17 @@ class Finalizer:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
 
-with interruptible():
-    Finalizer()
+try:
+    with interruptible():
+        Finalizer()
+except KeyboardInterrupt:
+    raise SystemExit(130)
 """
 
 
 def test_a_ctrl_c_that_is_dropped_while_ray_starts_still_stops_the_command():
     with background(sys.executable, "-c", DROPPING) as process:
-        assert process.wait(60) == -signal.SIGINT
+        assert process.wait(60) == 130
 
 
 def test_the_next_command_clears_up_after_a_power_cut_but_not_after_the_living(temporary, tmp_path):
