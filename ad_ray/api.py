@@ -1,10 +1,12 @@
 """The Python interface, for notebooks and scripts. The commands call it.
 
 Bad input raises `UserError`. Ray, torch and pandas are imported only when they are needed.
+A function that is `isolated` runs in a child interpreter, unless a command calls it.
 """
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +18,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
 
 from ad_ray.errors import UserError
 from ad_ray.pipeline.console import ConsoleReporter
+from ad_ray.process.caller import isolated
+from ad_ray.process.imports import keeping_environment
 from ad_ray.recipes.schema import Protocol, Task
 from ad_ray.s3 import S3Path
 from ad_ray.storage import HUB_SCHEME, Location, locate, unguard_cell
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 
     from ad_ray.commands.predict import Found
     from ad_ray.inference.answer import Answer
+    from ad_ray.inference.bundle import Bundle
     from ad_ray.inference.predictor import Predictor
     from ad_ray.pipeline.places import Places
     from ad_ray.pipeline.plan import Study
@@ -58,11 +63,14 @@ class Training(Reading, total=False):
     weights: str | Path | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Results:
     """An `out` folder. Each file is read when it is asked for."""
 
     path: Location
+
+    def __init__(self, path: Place) -> None:
+        object.__setattr__(self, "path", _locate(path))
 
     @property
     def report(self) -> Location:
@@ -107,6 +115,10 @@ class Model:
     def card(self) -> dict[str, Any]:
         return self.predictor.bundle.card
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A job's process gets the bundle itself, since its folder may have changed."""
+        return _open, (self.place, self.predictor.bundle)
+
     def predict(self, *files: Place | Iterable[Place]) -> "Answer":
         """One answer for one person: a slice, a volume, several files, or their folder."""
         from ad_ray.commands.predict import answer_for
@@ -120,14 +132,21 @@ class Model:
         return predict_each(self.predictor, _scans(files))
 
 
+@keeping_environment()
 def load(model: Place) -> Model:
     """Opens a bundle, or the run folder that holds one."""
     from ad_ray.inference.bundle import load_bundle
+
+    return _open(place := _locate(model), load_bundle(place))
+
+
+def _open(place: Location, bundle: "Bundle") -> Model:
     from ad_ray.inference.predictor import Predictor
 
-    return Model(place := _locate(model), Predictor(load_bundle(place)))
+    return Model(place, Predictor(bundle))
 
 
+@isolated
 def audit(
     data: Place, out: Place, recipes: Sequence[str] = (), **options: Unpack[Reading]
 ) -> Results:
@@ -140,6 +159,7 @@ def audit(
     return Results(places.out)
 
 
+@isolated
 def run(
     data: Place, out: Place, recipes: Sequence[str] = (), **options: Unpack[Training]
 ) -> Results:
@@ -152,6 +172,7 @@ def run(
     return Results(places.out)
 
 
+@isolated
 def train(
     data: Place,
     recipe: str,
@@ -170,6 +191,7 @@ def train(
     return Results(places.out)
 
 
+@isolated
 def evaluate(
     model: Place | Model,
     data: Place,
@@ -199,6 +221,7 @@ def places_for(
 
     if unknown := options.keys() - kind.__optional_keys__:
         raise TypeError(f"{command[0]}() has no option '{min(unknown)}'")
+    data = _as_given(data)
     data_word = [str(data)] * (command != ["demo"])
     words = ["ad-ray", *command, *data_word, *_as_words({"out": out, **own, **options})]
     labels, cache = options.get("labels"), options.get("cache") or os.environ.get("AD_RAY_CACHE")
@@ -221,7 +244,7 @@ def _as_words(options: Mapping[str, Any]) -> Iterator[str]:
             yield from [f"--{flag}"] if value else [f"--no-{flag}"] * (key == "gpu")
         elif value is not None and key not in ("address", "cache"):  # These change no result.
             for one in value if isinstance(value, list | tuple) else [value]:
-                yield from (f"--{flag}", str(one))
+                yield from (f"--{flag}", str(_as_given(one)))
 
 
 def study_for(options: Training, recipes: Sequence[str], **own: Any) -> "Study":
@@ -236,9 +259,15 @@ def study_for(options: Training, recipes: Sequence[str], **own: Any) -> "Study":
     return study.with_splits(_locate(splits) if splits else None)
 
 
+def _as_given(place: Place) -> Place:
+    """pathlib makes `s3://bucket` into `s3:/bucket`, which would be taken for a local folder."""
+    is_url = isinstance(place, Path) and re.match("(s3|hf):/", str(place))
+    return str(place).replace(":/", "://", 1) if is_url else place
+
+
 def _locate(place: Place) -> Location:
     """No shell has expanded `~`. pathlib's way raises for a file named like `~draft.png`."""
-    found = locate(place)
+    found = locate(_as_given(place))
     return found if isinstance(found, S3Path) else Path(os.path.expanduser(found))  # noqa: PTH111
 
 

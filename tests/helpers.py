@@ -1,6 +1,7 @@
 """Running the real command, and small inputs for the parts below it."""
 
 import csv
+import fnmatch
 import io
 import json
 import os
@@ -9,11 +10,13 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import zlib
 from contextlib import contextmanager, suppress
 from html.parser import HTMLParser
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -101,12 +104,24 @@ def session_processes(leader):
     return found
 
 
-def wait_until(condition, process, seconds=180):
+def wait_until(condition, process=None, seconds=180):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert process.poll() is None, "the command ended first"
+        assert not process or process.poll() is None, "the command ended first"
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.1)
+
+
+@contextmanager
+def short_folder():
+    """For Ray's sockets, whose paths may have only about 100 bytes."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+def holds(folder, pattern):
+    """At any depth. Unlike pathlib's, this search bears folders that vanish meanwhile."""
+    return any(fnmatch.filter(folders + files, pattern) for _, folders, files in os.walk(folder))
 
 
 def free_port():

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from ad_ray.distributed.haproxy import haproxy_environment
-from ad_ray.distributed.runtime import is_embedded, ray_session, scratch_folder
+from ad_ray.distributed.runtime import is_embedded, live_logs, ray_session
 from ad_ray.endpoint.api_key import key_from_environment, require_key_beyond_loopback
 from ad_ray.errors import LostWorkerError, UserError
 from ad_ray.inference.answer import Jury
 from ad_ray.inference.bundle import Bundle, find_index, identify, load_bundle
 from ad_ray.pipeline.reporter import Reporter
+from ad_ray.scratch import parent_for_sockets, scratch_folder
 from ad_ray.storage import locate
 
 _LOOPBACK = "127.0.0.1"
@@ -25,21 +26,31 @@ _MOST_SECONDS_BETWEEN_TRIES = 60
 
 
 def run_server(
-    model: str, host: str, port: int, replicas: int | None, address: str | None, reporter: Reporter
+    model: str,
+    host: str,
+    port: int,
+    replicas: int | None,
+    address: str | None,
+    logs: Path | None,
+    reporter: Reporter,
 ) -> None:
     require_key_beyond_loopback(host, key_from_environment())
     _require_free(host, port)
     bundle, model = load_bundle(model), str(locate(model).absolute())
-    logs = Path(tempfile.mkdtemp(prefix="ad-ray-serve-logs-"))
-    reporter.say(f"Starting Ray Serve; its logs go to {logs}.")
+    if logs:
+        logs.mkdir(parents=True, exist_ok=True)
+        logs = Path(tempfile.mkdtemp(prefix="ad-ray-serve-logs-", dir=logs))
+    reporter.say(f"Starting Ray Serve; its logs go to {logs}." if logs else "Starting Ray Serve.")
     use_haproxy = is_embedded(address) and sys.platform == "linux"
     with (
-        scratch_folder() as scratch,
+        scratch_folder(parent_for_sockets()) as scratch,
         ray_session(
-            address, logs, haproxy_environment(host, scratch) if use_haproxy else {}
+            address, logs or scratch, haproxy_environment(host, scratch) if use_haproxy else {}
         ) as cluster,
     ):
         from ad_ray.distributed.serve import deploy, serve_running
+
+        reporter.say(f"While it runs, Ray's logs are in {live_logs()}.")
 
         def roll_out(bundle: Bundle) -> None:
             if not cluster.embedded:
