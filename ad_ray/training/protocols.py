@@ -11,6 +11,7 @@ from ad_ray.errors import UserError
 from ad_ray.recipes.schema import GradientRecipe, Recipe
 from ad_ray.training import samplers
 from ad_ray.training.imbalance import STRATEGIES
+from ad_ray.training.memory import TooLittleMemoryError
 
 UNTRACED = -1  # The person of a copy under a paper's protocol, which does not trace them.
 
@@ -88,14 +89,16 @@ def _imbalance(recipe: Recipe) -> str:
 def _resample(
     recipe: Recipe, cohort: Cohort, images: np.ndarray, rows: np.ndarray, seed: int
 ) -> tuple[np.ndarray, Synthetic]:
-    """The sampler is handed a copy of these rows, and so cannot see any other."""
+    """The sampler is handed only these rows, and so cannot see any other."""
     resample = STRATEGIES[_imbalance(recipe)].resample
     if resample is samplers.keep:
         return rows, NO_SYNTHETIC
+    visible = samplers.ChosenImages(images, rows)
+    pool = samplers.Pool(visible, cohort.label[rows], cohort.classes, seed % 2**32)
     try:
-        chosen, made = resample(
-            samplers.Pool(images[rows], cohort.label[rows], cohort.classes, seed % 2**32)
-        )
+        chosen, made = resample(pool)
+    except TooLittleMemoryError as error:
+        raise TooLittleMemoryError(f"{recipe.name}, {_imbalance(recipe)}: {error}") from error
     except UserError as error:
         raise UserError(
             f"{recipe.name}: {_imbalance(recipe)} cannot work on this data: {error}. "

@@ -11,10 +11,17 @@ from ad_ray.data import arrays
 from ad_ray.data.split import Synthetic
 from ad_ray.models.registry import apply_in_batches, to_input
 from ad_ray.training.augment import augment
+from ad_ray.training.memory import require_temporary_space, room_for
 from ad_ray.training.team import Team
 
 _ROWS_AT_ONCE = 512
 _SHARE_OF_FREE_GPU = 0.3  # The rest is for the network, and for trials that share the GPU.
+# Bytes a pixel while a block of synthetic rows is made.
+_TO_BLEND, _TO_AUGMENT = 16, 24
+_WAY_OUT = (
+    "Use a larger machine, fewer workers or --parallel trials on it, a recipe with smaller images, "
+    "or a strategy that adds no images, such as --set imbalance=class-weights."
+)
 
 Encode = Callable[[Tensor], Tensor]
 
@@ -38,6 +45,9 @@ class Resident:
         real = len(self._images)
         total = real + len(synthetic.parent)
         starts = [*range(self._ready, real, _ROWS_AT_ONCE), *range(real, total, _ROWS_AT_ONCE)]
+        spare = making_bytes(self._images, synthetic) * (self._device.type == "cpu")
+        if self._ready:
+            self._grow(total, self._rows if self._encode else self._images, spare)
         for done, start in enumerate(starts, start=1):
             if start < real:
                 block = self._images[start : start + _ROWS_AT_ONCE].to(self._device)
@@ -47,26 +57,46 @@ class Resident:
             if self._encode:
                 mine = self._team.share(torch.arange(len(block), device=block.device))
                 block = self._team.gather(apply_in_batches(self._encode, block, mine), len(block))
-            if len(self._rows) < total:
-                grown = _room_for(total, block)
-                if self._ready:
-                    grown[:real] = self._rows[:real]
-                self._rows = grown
+            self._grow(total, block, spare)  # The size of features is known only now.
             self._rows[start : start + len(block)] = block
             on_progress(done / len(starts))
         self._ready = real
         return self._rows[:total]
+
+    def _grow(self, total: int, like: Tensor, spare: int) -> None:
+        if len(self._rows) >= total:
+            return
+        if not self._encode:
+            self._rows = self._images  # Frees the last fold's rows first.
+        grown = _allocate(total, like[0], self._device, spare)
+        if self._ready:
+            grown[: self._ready] = self._rows[: self._ready]
+        self._rows = grown
+
+
+def making_bytes(images: Tensor, synthetic: Synthetic) -> int:
+    """The memory that making synthetic rows takes, beside that of the rows."""
+    pixels = min(len(synthetic.parent), _ROWS_AT_ONCE) * images[0].numel()
+    return pixels * (_TO_AUGMENT if synthetic.augmented.any() else _TO_BLEND)
 
 
 def _fits_gpu(size: int, device: torch.device) -> bool:
     return device.type == "cuda" and size <= _SHARE_OF_FREE_GPU * torch.cuda.mem_get_info(device)[0]
 
 
-def _room_for(rows: int, block: Tensor) -> Tensor:
-    shape = rows, *block.shape[1:]
-    if _fits_gpu(rows * block[0].nbytes, block.device):
-        return block.new_empty(shape)
-    return torch.from_numpy(arrays.empty(shape, block[0].cpu().numpy().dtype))
+def _allocate(count: int, row: Tensor, device: torch.device, spare: int) -> Tensor:
+    """Room for `count` such rows, if `spare` bytes of memory are then still free."""
+    shape, size = (count, *row.shape), count * row.nbytes
+    if _fits_gpu(size, device):
+        return row.new_empty(shape, device=device)
+    purpose, in_memory = f"Holding {count:,} inputs", size <= arrays.MOST_BYTES_IN_MEMORY
+    with room_for(size * in_memory + spare, purpose, _WAY_OUT):
+        if not in_memory:
+            require_temporary_space(size, purpose, _WAY_OUT)
+        rows = arrays.empty(shape, row.cpu().numpy().dtype)
+        if in_memory:
+            rows.fill(0)  # Until its pages are written, the next trial would count them as free.
+    return torch.from_numpy(rows)
 
 
 def _make(images: Tensor, synthetic: Synthetic, device: torch.device) -> Tensor:
@@ -77,4 +107,4 @@ def _make(images: Tensor, synthetic: Synthetic, device: torch.device) -> Tensor:
     )
     if augmented.any():
         made[augmented] = augment(made[augmented])
-    return (made[:, 0] * 255).round().to(torch.uint8)
+    return made[:, 0].mul_(255).round_().to(torch.uint8)

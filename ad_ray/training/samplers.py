@@ -5,18 +5,23 @@ looks at the pixels. Its answer then says which rows to blend and how, so every 
 has known parents, and no pixels are made until a worker needs them.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from imblearn import over_sampling, under_sampling
+from joblib import cpu_count
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.neighbors import NearestNeighbors
+from threadpoolctl import threadpool_info
 
 from ad_ray.data.split import NO_SYNTHETIC, Synthetic
 from ad_ray.errors import UserError
+from ad_ray.training.memory import room_for
 
 _NEIGHBOURS = 5  # imbalanced-learn's defaults.
 _BORDER_NEIGHBOURS = 10
@@ -24,11 +29,21 @@ _BORDER_NEIGHBOURS = 10
 Resampled = tuple[np.ndarray, Synthetic]
 
 
+class ChosenImages:
+    """Some rows of an array, and no way to the others, without the memory of a copy."""
+
+    def __init__(self, images: np.ndarray, rows: np.ndarray) -> None:
+        self._images, self._rows = images, rows
+
+    def __getitem__(self, position: int) -> np.ndarray:
+        return self._images[self._rows[position]]
+
+
 @dataclass(frozen=True)
 class Pool:
     """All that a sampler may see. It answers with positions in the pool, synthetic ones last."""
 
-    images: np.ndarray
+    images: np.ndarray | ChosenImages
     label: np.ndarray
     classes: list[str]
     seed: int
@@ -43,21 +58,33 @@ class Pool:
 
     def pixels(self, rows: sparse.csr_matrix) -> np.ndarray:
         # Floats: differences of uint8 wrap around.
-        return self.images[rows.indices].reshape(rows.shape[0], -1).astype(np.float32)
+        pixels = np.empty((rows.shape[0], self.images[0].size), np.float32)
+        for row, position in zip(pixels, rows.indices, strict=True):
+            row[:] = self.images[position].ravel()
+        return pixels
 
 
 class _PixelNeighbours(BaseEstimator):
+    """Holds pixels only while it searches."""
+
     def __init__(self, pixels: Callable[[Any], np.ndarray], n_neighbors: int) -> None:
         self.pixels, self.n_neighbors = pixels, n_neighbors
 
     def fit(self, rows: sparse.csr_matrix) -> None:
-        self.search_ = NearestNeighbors(n_neighbors=self.n_neighbors).fit(self.pixels(rows))
+        self.rows_ = rows
+
+    def _search(self, rows: sparse.csr_matrix) -> tuple[NearestNeighbors, np.ndarray]:
+        known = self.pixels(self.rows_)
+        asked = known if np.array_equal(rows.indices, self.rows_.indices) else self.pixels(rows)
+        return NearestNeighbors(n_neighbors=self.n_neighbors).fit(known), asked
 
     def kneighbors(self, rows: sparse.csr_matrix, return_distance: bool) -> np.ndarray:
-        return self.search_.kneighbors(self.pixels(rows), return_distance=return_distance)
+        search, asked = self._search(rows)
+        return search.kneighbors(asked, return_distance=return_distance)
 
     def kneighbors_graph(self, rows: sparse.csr_matrix) -> sparse.csr_matrix:
-        return self.search_.kneighbors_graph(self.pixels(rows))
+        search, asked = self._search(rows)
+        return search.kneighbors_graph(asked)
 
 
 def _neighbours(pool: Pool, count: int = _NEIGHBOURS) -> _PixelNeighbours:
@@ -103,7 +130,37 @@ def adasyn(pool: Pool) -> Resampled:
     return _blend(over_sampling.ADASYN(n_neighbors=_neighbours(pool)), pool, needs)
 
 
+def search_bytes(pool: Pool, across_classes: bool) -> int:
+    """The peak memory of the neighbour search, which is that of the largest class to be filled."""
+    asked = max((int((pool.label == index).sum()) for index in pool.shortfalls()), default=0)
+    if not asked:
+        return 0
+    held = asked + len(pool.label) * across_classes
+    # Each of scikit-learn's threads has two float64 buffers of a whole chunk, however few the rows.
+    buffered = _search_threads() * 2 * get_config()["pairwise_dist_chunk_size"]
+    return pool.images[0].size * (4 * held + 8 * buffered)
+
+
+def _search_threads() -> int:
+    pools = [each["num_threads"] for each in threadpool_info() if each["user_api"] == "openmp"]
+    most = max(pools, default=1)
+    # As scikit-learn does: the variable overrules the count of cores.
+    return most if os.getenv("OMP_NUM_THREADS") else min(most, cpu_count(only_physical_cores=True))
+
+
 def _blend(sampler: Any, pool: Pool, needs: str) -> Resampled:
+    across_classes = type(sampler) is not over_sampling.SMOTE
+    height, width = pool.images[0].shape
+    with room_for(
+        search_bytes(pool, across_classes),
+        f"its search for neighbours in {len(pool.label):,} images of {height}×{width}",
+        "Use a machine with more memory or a recipe with smaller images, or choose a strategy "
+        "that needs none, such as --set imbalance=class-weights.",
+    ):
+        return _blend_classes(sampler, pool, needs)
+
+
+def _blend_classes(sampler: Any, pool: Pool, needs: str) -> Resampled:
     """A class at a time, so that one which the sampler cannot fill is named."""
     identity = sparse.identity(len(pool.label), format="csr")
     blends = [identity[:0]]
