@@ -211,7 +211,10 @@ class S3Path:
                         raise
                 finally:
                     reply["Body"].close()
-        raise StorageError(f"{self} is damaged: its checksum is not the one it was written with.")
+        raise StorageError(
+            f"{self} is damaged: its checksum is not the one it was written with. "
+            "Restore it, or delete it and repeat the command that wrote it."
+        )
 
     def download(self, file: Path) -> None:
         with self._reading() as client:

@@ -1,3 +1,6 @@
+import html
+import re
+
 import cv2
 import numpy as np
 import pytest
@@ -50,6 +53,15 @@ def people_of(result):
     return partition(manifest["path"], manifest["subject"])
 
 
+def advice_on(finding, report):
+    """What the report says to do, right after the finding that has these words."""
+    pairs = re.findall(
+        r'<strong>([^<]*)</strong></p><p class="advice">([^<]*)', report.read_text("utf-8")
+    )
+    (advice,) = (advice for text, advice in pairs if finding in html.unescape(text))
+    return html.unescape(advice)
+
+
 def true_people(rows):
     return partition([row[0] for row in rows], [row[2] for row in rows])
 
@@ -70,6 +82,9 @@ def test_a_split_over_slices_is_counted_and_solved_by_neighbours(heads, tmp_path
     assert found["nearest_neighbour"] == {"accuracy": 1, "baseline": pytest.approx(4 / 7)}
     assert not any(found["duplicates"].values())
     assert "7 of the 7 people in test/ are also in train/" in Page(result.report).text
+    assert "subject column of manifest.csv" in advice_on("split leaks", result.report)
+    assert "split by person" in advice_on("closest training image", result.report)
+    assert "2 findings need your attention" in Page(result.report).text
 
 
 def test_a_split_over_people_is_clean(heads, tmp_path):
@@ -138,6 +153,9 @@ def test_a_picture_under_two_names_is_reported_and_stops_training(heads, tmp_pat
     repeats = result.audit["duplicates"]
     assert (repeats["near"], repeats["across_people"], repeats["across_classes"]) == (1, 1, 1)
     assert "who may be one" in Page(result.report).text
+    assert "duplicates.csv" in advice_on("0 exact and 1 near", result.report)
+    assert "one name in --labels" in advice_on("under two people", result.report)
+    assert "Look up the diagnosis" in advice_on("under two classes", result.report)
     with pytest.raises(UserError, match=r"again\.jpg.* are the same picture"):
         audit_to_train(data, table, result)
 
@@ -164,7 +182,12 @@ def test_a_shortcut_is_found_only_where_it_is_planted(heads, tmp_path, planted):
     result = ad_ray.audit(tmp_path / "data", tmp_path / "out", labels=table)
     found = {clue: one["is_shortcut"] for clue, one in result.audit["shortcuts"].items()}
     assert found == {clue: clue == planted for clue in ("image size", "file size", "age")}
-    assert (f"guessed from {planted}" in Page(result.report).text) == bool(planted)
+    text = Page(result.report).text
+    assert ("guessed from" in text) == bool(planted) != ("No finding needs" in text)
+    assert "Not shown" not in text and "“No clear sign” means that" in text
+    if planted:
+        remedy = {"image size": "same sources", "file size": "same settings", "age": "missing ages"}
+        assert remedy[planted] in advice_on(f"guessed from {planted}", result.report)
 
 
 @pytest.mark.parametrize("people", [1, 3, 20])
@@ -176,6 +199,8 @@ def test_unclear_people_give_a_report_and_then_an_error(heads, tmp_path, people)
         ad_ray.audit(data, out)
     text = Page(out / "report.html").text
     assert f"{people + 1} images of people who cannot be told apart" in text and "1 exact" in text
+    assert "--labels TABLE" in advice_on("No split", out / "report.html")
+    assert ("None could be looked for" in text) == (people < 10)
     assert [row["subject"] for row in read_csv(out / "manifest.csv")] == [""] * (people + 1)
 
 
@@ -225,6 +250,8 @@ def test_copies_are_traced_and_train_only_with_their_person(heads, tmp_path):
     result = ad_ray.audit(data, tmp_path / "out")
     assert result.audit["images"] == len(rows)
     assert result.audit["copies"] == {"images": 26, "traced": 25, "in_another_class": 1}
+    assert "never test on a copy" in advice_on("26 augmented copies", result.report)
+    assert "left-out.csv" in advice_on("left out: 2", result.report)
     reasons = dict(result.table("left-out")[["name", "reason"]].to_numpy())
     assert reasons.keys() == {stranger, misfiled}
     assert "cannot be traced" in reasons[stranger] and "another class" in reasons[misfiled]

@@ -60,7 +60,7 @@ def test_the_scores_follow_from_the_predictions(demo):
 
 def test_the_report_is_whole_and_self_contained(demo):
     page, figures = Page(demo[0] / "report.html"), list((demo[0] / "figures").iterdir())
-    assert page.tags.count("svg") == len(figures) >= 6 and page.tags.count("img") > 12
+    assert page.tags.count("svg") >= len(figures) >= 6 and page.tags.count("img") > 12
     assert all(ElementTree.parse(file).getroot().tag.endswith("svg") for file in figures)
     assert f"ad-ray demo --out {demo[0]}" in page.text
     assert all(link.startswith(("#", "data:image/png")) for link in page.links)

@@ -14,8 +14,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ad_ray.evaluation.summary import Scored
 from ad_ray.inference.bundle import NOTICE
 from ad_ray.recipes.schema import Recipe
+from ad_ray.report.contents import with_contents
+from ad_ray.report.findings import findings
+from ad_ray.report.palette import themed
 from ad_ray.report.pictures import Exhibit, Illustrations
-from ad_ray.report.verdicts import audit_verdict, verdict
+from ad_ray.report.verdicts import audit_size, verdict
 
 
 class Report(NamedTuple):
@@ -46,13 +49,16 @@ def render_report(
         "confusion": svg(draw.confusion, classes, metrics[level]["confusion"]),
         "calibration": svg(draw.calibration, classes, label, probabilities),
     }
-    for name, member in metrics.get("members", {}).items():
-        if member["folds"][0]["epochs"]:
-            figures[f"learning-{name}"] = svg(draw.learning_curves, member["folds"])
+    wide = {
+        f"learning-{name}": partial(draw.learning_curves, member["folds"])
+        for name, member in metrics.get("members", {}).items()
+        if member["folds"][0]["epochs"]
+    }
     if "sweep" in metrics:
-        figures["sweep"] = svg(draw.sweep, metrics["sweep"])
+        wide["sweep"] = partial(draw.sweep, metrics["sweep"])
     if illustrations.views:
-        figures["views"] = svg(draw.views, classes, *illustrations.views)
+        wide["views"] = partial(draw.views, classes, *illustrations.views)
+    figures |= {name: svg(figure) for name, figure in wide.items()}
     page = _render(
         "report.html",
         verdict=verdict(metrics),
@@ -61,6 +67,7 @@ def render_report(
         notes=notes,
         recipes=[recipe.model_dump(mode="json") for recipe in recipes],
         figures=figures,
+        narrow={name: svg(partial(figure, narrow=True)) for name, figure in wide.items()},
         exhibits=illustrations.exhibits,
         galleries=illustrations.galleries,
         rerun=rerun,
@@ -69,16 +76,16 @@ def render_report(
 
 
 def render_audit(data: dict[str, Any], exhibits: dict[str, list[Exhibit]], command: str) -> str:
-    values = {"verdict": audit_verdict(data), "exhibits": exhibits, "command": command}
-    return _render("audit.html", data=data, **values)
+    values = {"findings": findings(data), "exhibits": exhibits, "command": command}
+    return _render("audit.html", data=data, size=audit_size(data), **values)
 
 
 def render_reproduction(lines: list[dict[str, Any]], data: dict[str, Any]) -> tuple[str, str]:
     """The page, and its figure as an SVG file."""
     caption = "Synthetic phantoms. " * data["synthetic"] + lines[-1]["warning"]
     draw = _import_figures()
-    figure = draw.as_svg(caption, draw.claims, lines)
-    return _render("reproduction.html", lines=lines, data=data, figure=figure), figure
+    wide, narrow = (draw.as_svg(caption, draw.claims, lines, each) for each in (False, True))
+    return _render("reproduction.html", lines=lines, data=data, wide=wide, narrow=narrow), wide
 
 
 def _render(template: str, **values: Any) -> str:
@@ -86,7 +93,8 @@ def _render(template: str, **values: Any) -> str:
         loader=PackageLoader("ad_ray.report"), autoescape=True, undefined=StrictUndefined
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.get_template(template).render(notice=NOTICE, **values)
+    environment.filters["themed"] = themed
+    return with_contents(environment.get_template(template).render(notice=NOTICE, **values))
 
 
 def _import_figures() -> ModuleType:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ad_ray.inference.predictor import MOST_FOREIGN_SHARE
+from ad_ray.report.findings import findings
 
 _NOTABLE_SHARE = 0.01
 
@@ -84,34 +85,10 @@ def _on_a_papers_split(metrics: dict[str, Any]) -> str:
     return f"{text}. {metrics['warning']}"
 
 
-def audit_verdict(data: dict[str, Any]) -> str:
+def audit_size(data: dict[str, Any]) -> str:
     people = f"{data['people']:,} people" if data["people"] else "people who cannot be told apart"
-    found, overlap, repeats = [], data["overlap"], data["duplicates"]
-    if overlap and overlap["also_in_train"]:
-        found.append(
-            f"The data's own split leaks: {overlap['also_in_train']:,} of the "
-            f"{overlap['test_people']:,} people in {overlap['folder']}/ are also in train/."
-        )
-    if neighbour := data["nearest_neighbour"]:
-        found.append(
-            "Copying the label of the closest training image, which learns nothing, scores "
-            f"{neighbour['accuracy']:.1%} on its own split; the largest class gives "
-            f"{neighbour['baseline']:.1%}."
-        )
-    if repeats["exact"] or repeats["near"]:
-        found.append(f"Duplicates: {repeats['exact']:,} exact and {repeats['near']:,} near.")
-    else:
-        found.append("There are no duplicates.")
-    if copies := data["copies"]:
-        found.append(
-            f"Of {copies['images']:,} augmented copies beside them, {copies['traced']:,} were "
-            "traced to a person."
-        )
-    clues = [clue for clue, result in data["shortcuts"].items() if result["is_shortcut"]]
-    return " ".join(
-        [
-            f"{data['images']:,} images of {people}.",
-            *found,
-            *([f"The label can be guessed from {' and from '.join(clues)}."] if clues else []),
-        ]
-    )
+    return f"{data['images']:,} images of {people}."
+
+
+def audit_verdict(data: dict[str, Any]) -> str:
+    return " ".join([audit_size(data), *(finding.text for finding in findings(data))])
