@@ -76,6 +76,7 @@ from state import changed, state
 drawn = random.getstate()
 import ad_ray
 assert random.getstate() == drawn
+import torch
 before = state()
 assert isinstance(ad_ray.load(sys.argv[1]).predict(sys.argv[2]), ad_ray.Answer)
 print(changed(before, state()))

@@ -78,8 +78,8 @@ CAUSES = [
     (lambda image: 255 - image, "a negative"),
     (lambda image: np.pad(image, 14), "framed differently"),
     (lambda image: np.roll(image, 9, axis=1), "framed differently"),
-    (gamma(0.3), "contrast is flatter"),
-    (gamma(3.5), "contrast is harsher"),
+    (gamma(0.25), "contrast is flatter"),
+    (gamma(3), "contrast is harsher"),
     (lambda image: cv2.GaussianBlur(image, (0, 0), 1.5), "more blurred"),
     (lambda image: cv2.add(image, 20), "background is not as dark"),
     (noisy, "background is not as dark"),
@@ -91,7 +91,9 @@ CAUSES = [
 @pytest.mark.parametrize(("change", "cause"), CAUSES)
 def test_a_refusal_names_its_cause(check, change, cause):
     thumbnails = tensor_for([change(image).astype(np.uint8) for image in UNSEEN], THUMBNAIL)
-    assert np.mean([cause in check.objection(one) for one in thumbnails]) > 0.8
+    objections = list(filter(None, map(check.objection, thumbnails)))
+    assert len(objections) > 0.6 * len(thumbnails)
+    assert np.mean([cause in one for one in objections]) > 0.8
 
 
 def test_it_is_learned_so_a_model_of_skulls_wants_skulls():

@@ -58,5 +58,5 @@ def test_the_guards_hold_behind(proxy, tmp_path):
             assert 'status="413"' not in client.get("/metrics").text
         assert_only_local_requests_are_answered(client, SCAN)
         assert client.get("/-/healthz").is_success
-        if proxy == "ours":
+        if proxy != "already running":
             assert client.get("/-/routes", headers={"Host": "rebound.example"}).status_code == 403

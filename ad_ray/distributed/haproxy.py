@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ad_ray.endpoint.api_key import key_from_environment
 from ad_ray.endpoint.gate import Limits
 from ad_ray.leftovers import environment_using
 
@@ -27,6 +28,15 @@ _CONFIG_CHANGES = {
     "option abortonclose": "option abortonclose\noption http-buffer-request\ntimeout queue 120s\n"
     f"default-server maxconn {Limits().requests * 3 // 2}",
 }
+
+# HAProxy answers the routes under /-/ itself, so no replica sees who asks.
+_HEALTH_RULES = "{{ healthz_rules|safe }}"
+_LOCAL_ONLY = r"""
+    acl own_route path_beg -i /-/
+    acl local_host req.hdr(host) -m reg -i ^(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?$
+    http-request deny if own_route { req.hdr(host) -m found } !local_host
+    http-request deny if own_route { req.hdr(origin) -m found }
+"""
 
 
 def haproxy_environment(host: str, scratch: Path) -> dict[str, str]:
@@ -78,7 +88,8 @@ def keep_private() -> None:
 def _configure_haproxy() -> None:
     haproxy = _internal("haproxy")
     haproxy.HAProxyConfig.frontend_host = os.environ[_PUBLIC_HOST]
-    for line, ours in _CONFIG_CHANGES.items():
+    local_only = {} if key_from_environment() else {_HEALTH_RULES: _LOCAL_ONLY + _HEALTH_RULES}
+    for line, ours in (_CONFIG_CHANGES | local_only).items():
         assert line in haproxy.HAPROXY_CONFIG_TEMPLATE
         haproxy.HAPROXY_CONFIG_TEMPLATE = haproxy.HAPROXY_CONFIG_TEMPLATE.replace(line, ours)
 

@@ -115,9 +115,9 @@ class InputCheck:
         """The cause and the way out; empty for a familiar image."""
         outline = outline_of(thumbnail)
         exceeded = list(self._exceeded(appearance_of(thumbnail, outline)))
-        if not self._lies_right(thumbnail, outline):
-            return _UNLIKE + self._cause_of_layout(thumbnail, outline, exceeded)
-        return _UNLIKE + _CAUSES[exceeded[0]] if exceeded else ""
+        if not exceeded and self._lies_right(thumbnail, outline):
+            return ""
+        return _UNLIKE + self._cause(thumbnail, outline, exceeded)
 
     def objection_to_stack(self, thumbnails: np.ndarray) -> str:
         """A misalignment too small to refuse one slice for shows in the median of many."""
@@ -144,27 +144,36 @@ class InputCheck:
         assert self.inside is not None
         return _misfit(np.stack([outline, outline[:, ::-1]]), self.inside).min()
 
-    def _cause_of_layout(self, image: np.ndarray, outline: np.ndarray, exceeded: list[str]) -> str:
+    def _cause(self, image: np.ndarray, outline: np.ndarray, exceeded: list[str]) -> str:
         """Tries to undo each likely cause; the one whose undoing makes the image pass is named."""
 
-        def passes(changed: np.ndarray) -> bool:
-            changed = np.ascontiguousarray(changed)
-            return self._lies_right(changed, outline_of(changed))
+        def passes(changed: np.ndarray, in_appearance_too: bool = False) -> bool:
+            own = outline_of(changed := np.ascontiguousarray(changed))
+            if in_appearance_too and any(self._exceeded(appearance_of(changed, own))):
+                return False
+            return self._lies_right(changed, own)
 
-        if "least_brightness" in exceeded:
-            return _CAUSES["least_brightness"]
+        if exceeded and "most_skull" not in exceeded and self._lies_right(image, outline):
+            return _CAUSES[exceeded[0]]
         if passes(image.max() - image):
             return _NEGATIVE
-        if _likeness(image, self.layouts.mean_image) < _LEAST_LIKENESS:
-            return _FRAMING if passes(self._reframed(image, outline)) else _NO_BRAIN
+        if "most_background" in exceeded:
+            return _CAUSES["most_background"] if self._resembles_a_head(image) else _NO_BRAIN
+        for cause, undo in _UNDOINGS:
+            if passes(undo(image), in_appearance_too=True):
+                return cause
         if exceeded:
             return _CAUSES[exceeded[0]]
-        for cause, undo in _UNDOINGS:
-            if passes(undo(image)):
-                return cause
         if passes(self._reframed(image, outline)):
             return _FRAMING
-        return _TISSUE if self.inside is not None and self._outline_fits(outline) else _PLANE
+        if self.inside is not None and self._outline_fits(outline):
+            return _TISSUE
+        return _PLANE if self._resembles_a_head(image) else _NO_BRAIN
+
+    def _resembles_a_head(self, image: np.ndarray) -> bool:
+        usual = self.layouts.mean_image.astype(np.float32)
+        small = cv2.resize(image, usual.shape, interpolation=cv2.INTER_AREA).astype(np.float32)
+        return cv2.matchTemplate(small, usual, cv2.TM_CCOEFF_NORMED).item() >= _LEAST_LIKENESS
 
     def _reframed(self, image: np.ndarray, outline: np.ndarray) -> np.ndarray:
         """Moved and stretched, so that its outline has the usual centre and spread."""
@@ -216,8 +225,3 @@ def _misfit(outlines: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """The area that lies where training heads hardly ever or nearly always do, over a head's."""
     odd = np.where(outlines, inside < _HARDLY_EVER, inside > 1 - _HARDLY_EVER)
     return odd.sum(axis=(1, 2)) / max(1, inside.sum())
-
-
-def _likeness(image: np.ndarray, layout: np.ndarray) -> float:
-    small = cv2.resize(image, layout.shape, interpolation=cv2.INTER_AREA).astype(np.float32)
-    return cv2.matchTemplate(small, layout.astype(np.float32), cv2.TM_CCOEFF_NORMED).item()

@@ -19,7 +19,7 @@ class Exhibit(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """A slice under its Grad-CAM map."""
+    """A slice under its evidence map."""
 
     png: bytes
     label: str

@@ -14,7 +14,14 @@ import psutil
 
 def state():
     root, matplotlib = logging.getLogger(), sys.modules.get("matplotlib")
+    torch = sys.modules.get("torch")
     return {
+        "torch": torch
+        and (
+            torch.get_rng_state().tolist(),
+            torch.get_num_threads(),
+            torch.backends.cudnn.allow_tf32,
+        ),
         "environment": dict(os.environ),
         "excepthook": sys.excepthook,
         "signals": [signal.getsignal(number) for number in signal.Signals],
