@@ -78,10 +78,16 @@ def test_a_search_that_cannot_fit_is_refused_with_the_amounts_and_a_way_out(stra
 
 
 def test_added_rows_that_cannot_fit_are_refused():
-    resident = Resident(blank_images(2, 2000), torch.device("cpu"), Team(), None)
-    copies = Synthetic.copies_of(np.zeros(10**7, int), augmented=False)
-    with pytest.raises(UserError, match=r"10,000,002 inputs needs [\d,.]+ GB .*class-weights"):
+    """So large that, without the check, the first allocation fails and does not fill memory."""
+    resident = Resident(blank_images(2, 200_000), torch.device("cpu"), Team(), None)
+    copies = Synthetic.copies_of(np.zeros(1000, int), augmented=False)
+    with pytest.raises(UserError, match=r"1,002 inputs needs [\d,.]+ GB .*class-weights"):
         resident.with_synthetic(copies, lambda _: None)
+
+
+def test_a_temporary_file_that_cannot_fit_is_refused():
+    with pytest.raises(UserError, match=r"needs 1,000,000,000\.0 GB of space in .*Set TMPDIR"):
+        memory.require_temporary_space(10**18, "Holding them", "")
 
 
 @pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs Linux")
