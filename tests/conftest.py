@@ -10,6 +10,7 @@ from hypothesis import settings
 from moto.server import ThreadedMotoServer
 
 from ad_ray.data.phantoms import write_phantoms
+from ad_ray.process.caller import in_this_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,6 +26,13 @@ for name in (
     os.environ.pop(name, None)
 # Idle threads would otherwise spin on the core that the other test process needs.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+@pytest.fixture(scope="module")
+def no_child():
+    """For a file with many library calls: each child interpreter takes seconds to start."""
+    with in_this_process():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,8 @@ from ad_ray.pipeline.console import ConsoleReporter
 from ad_ray.pipeline.intake.audit import Scope, audit_source
 from ad_ray.training.protocols import subject_split
 
+pytestmark = pytest.mark.usefixtures("no_child")
+
 PEOPLE, SLICES = 12, 6
 CLASSES = "NonDemented", "MildDemented"
 

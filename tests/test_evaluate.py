@@ -19,6 +19,8 @@ from ad_ray.data.preprocess import THUMBNAIL, preprocess
 from ad_ray.inference.predictor import Predictor
 from ad_ray.inference.roster import Roster
 
+pytestmark = pytest.mark.usefixtures("no_child")
+
 PEOPLE = {"NonDemented": 5, "VeryMildDemented": 3, "MildDemented": 3}
 
 

@@ -56,7 +56,7 @@ def test_the_twelve_strategies_are_ranked_and_the_winner_is_scored_on_others(swe
     )
     assert len(read_csv(out / "subjects.csv")) + metrics["sweep"]["ranking_people"] == 23
     for text in (printed, Page(out / "report.html").text):
-        assert f"{winner['imbalance']} ranks first" in text and "no imbalance" not in text
+        assert f"'{winner['imbalance']}' ranks first" in text and "no imbalance" not in text
         assert (": better than noise" in text) == (low > 0)
 
 

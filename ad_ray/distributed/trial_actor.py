@@ -14,6 +14,7 @@ from ad_ray.errors import LostWorkerError, StorageError, UserError, describe_os_
 from ad_ray.evaluation.arena import Arena
 from ad_ray.storage import Location, require_visible
 from ad_ray.training.cross_validation import Bench, Job
+from ad_ray.training.memory import TooLittleMemoryError
 
 RESTARTS_A_TRIAL = 4
 
@@ -55,7 +56,7 @@ class TrialActor(tune.Trainable):
             return {**ended, "ends_the_sweep": str(error)}
         except OSError as error:
             return {**ended, "ends_the_sweep": describe_os_error(error)}
-        except LostWorkerError as error:
+        except (LostWorkerError, TooLittleMemoryError) as error:
             return {**ended, "error": str(error), "may_succeed_later": True}
         except UserError as error:
             return {**ended, "error": str(error)}

@@ -17,7 +17,7 @@ def verdict(metrics: dict[str, Any]) -> str:
 def _on_a_sweep(sweep: dict[str, Any]) -> str:
     winner = sweep["trials"][sweep["winner"]]
     gain, low, high = (winner[f"balanced_accuracy_gain{end}"] for end in ("", "_low", "_high"))
-    ranked = f"Of {len(sweep['trials'])} trials, {sweep['names'][sweep['winner']]} ranks first"
+    ranked = f"Of {len(sweep['trials'])} trials, '{sweep['names'][sweep['winner']]}' ranks first"
     ranked += f" on {sweep['ranking_people']:,} people set aside for the choice"
     if not sweep["winner"]:
         return f"{ranked}: no change to the recipe is shown to be better than noise."
