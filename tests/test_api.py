@@ -124,12 +124,13 @@ def test_scores_by_age_sex_and_site(study):
     groups = study.results.metrics["groups"]
     counts = {by: {name: one["count"] for name, one in groups[by].items()} for by in groups}
     assert counts == {
-        "age": {"under 60": 1, "60–69": 3, "70–79": 3, "80 and over": 2, "unknown": 1},
+        "age": {"under 60": 1, "60–69": 3, "70–79": 3, "80 and over": 2, "unknown": 1}
+        | {"60 and over": 8},
         "sex": {"F": 6, "M": 4},
         "site": {"=north": 6, "St Mary's": 4},
     }
     scored = study.results.table("subjects").merge(PEOPLE[["subject", "sex"]])
-    right = (scored["p_NonDemented"] > 0.5) == (scored["label"] == "NonDemented")
+    right = scored["answer"] == scored["label"]
     accuracies = {sex: one["accuracy"] for sex, one in groups["sex"].items()}
     assert accuracies == pytest.approx(right.groupby(scored["sex"]).mean().to_dict())
     assert "By site" in Page(study.results.report).text

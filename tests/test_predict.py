@@ -79,19 +79,26 @@ def test_the_bundled_fold_models_give_the_logits_that_were_scored(demo, predicto
 
 def test_answers_follow_the_calibration_that_was_scored(demo, predictor):
     """The bundle saw these people, so it must do at least about as well as their scores."""
-    rows = read_csv(demo[0] / "predictions.csv")
+    rows, held_out = read_csv(demo[0] / "predictions.csv"), HeldOut.load(demo[0])
     people = {row["subject"]: row for row in read_csv(demo[0] / "subjects.csv")[::4]}
-    gaps = []
+    calibration, gaps, gains = predictor.index.calibration.person, [], []
     for subject, scored in people.items():
         files = [demo[0] / "phantoms" / row["path"] for row in rows if row["subject"] == subject]
-        answer = predictor.predict(
-            [predictor.prepare_scan([file.read_bytes()])[0] for file in files]
-        )
-        gaps += [abs(p - float(scored[f"p_{name}"])) for name, p in answer.probabilities.items()]
+        slices = [predictor.prepare_scan([file.read_bytes()])[0] for file in files]
+        answer = predictor.predict(slices)
+        logits = [
+            run(np.stack([one[member.recipe.preprocessing] for one in slices])).mean(axis=(0, 1))
+            for run, member in zip(predictor.runners, predictor.index.members, strict=True)
+        ]
+        unseen = held_out.scored.logits[:, held_out.table["subject"] == subject].mean(axis=1)
+        served, out_of_fold = calibration.probabilities(np.stack([logits, unseen], axis=1))
+        assert list(answer.probabilities.values()) == pytest.approx(served, abs=1e-4)
+        gaps += [*abs(out_of_fold - [float(scored[f"p_{name}"]) for name in answer.probabilities])]
+        gains.append(answer.probabilities[scored["label"]] - float(scored[f"p_{scored['label']}"]))
         assert answer.label in answer.plausible
         assert answer.decision.positive == (1 - answer.probabilities["NonDemented"] > 0.5)
         assert answer.decision.positive == (answer.label != "NonDemented")
-    assert np.mean(gaps) < 0.08
+    assert np.mean(gaps) < 0.04 and np.mean(gains) > 0
 
 
 def test_a_member_that_needs_a_whole_person_sits_out_for_less(predictor, slices):

@@ -1,15 +1,19 @@
-"""Real bundles on people that their runs never read: coverage, and the input check.
+"""Real bundles on people that their runs never read: coverage, the input check, and steadiness.
 
 python jobs/benchmarks/unseen_people.py DATA MANIFEST OUT SKULL_ON VOLUME
 
-Each quarter of the people in MANIFEST is put to a bundle that `ad-ray run` made from the rest.
+`ad-ray run` trains on half of the people in MANIFEST, and its bundle answers the others; twice.
+MANIFEST has `path`, `label` and `subject`, with each person's slices in their order.
 SKULL_ON is a folder of JPEG slices with the skull, and VOLUME a skull-stripped NIfTI brain.
 """
 
+import random
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +21,7 @@ import cv2
 import nibabel
 import numpy as np
 import pandas as pd
+from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_sample_images
 
 from ad_ray.data.classes import apply_task
@@ -24,9 +29,9 @@ from ad_ray.data.decode import decode
 from ad_ray.data.folds import assign_folds
 from ad_ray.errors import BadImageError
 from ad_ray.inference.bundle import load_bundle
-from ad_ray.inference.predictor import Predictor
+from ad_ray.inference.predictor import Predictor, Slice
 
-PARTS = 4
+PARTS = 2
 COPIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "PNG": lambda image: image,
     "RGB": lambda image: np.dstack([image] * 3),
@@ -35,6 +40,28 @@ COPIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "128×128": lambda image: cv2.resize(image, (128, 128)),
     "half size": lambda image: cv2.resize(image, None, None, 0.5, 0.5, cv2.INTER_AREA),
     "double size": lambda image: cv2.resize(image, None, None, 2, 2, cv2.INTER_CUBIC),
+}
+RNG = np.random.default_rng(0)
+# Of a person's slices, as floats from 0 to 255.
+ALTERATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    **{f"gamma {g}": partial(lambda g, x: 255 * (x / 255) ** g, g) for g in (0.5, 0.8, 1.25, 2)},
+    **{f"blur {s}": partial(gaussian_filter, sigma=(0, s, s)) for s in (1, 2)},
+    **{f"noise {s}": partial(lambda s, x: x + RNG.normal(0, s, x.shape), s) for s in (2, 5, 10)},
+    **{f"gain {g}": partial(np.multiply, g) for g in (0.6, 1.1, 1.5)},
+    "equalised": lambda x: np.array([cv2.equalizeHist(one.astype(np.uint8)) for one in x]),
+}
+# Of two people's slices, each from one end of the stack to the other.
+REQUESTS: dict[str, Callable[[list[Slice], list[Slice]], list[Slice]]] = {
+    "one person, all slices": lambda one, _: one,
+    **{
+        f"one person, {n} at random": partial(lambda n, one, _: random.sample(one, n), n)
+        for n in (2, 8, 16)
+    },
+    "two people, all slices": lambda one, other: one + other,
+    "two people, 16 of each at random": lambda *two: [s for p in two for s in random.sample(p, 16)],
+    "two people, 4 of each at random": lambda *two: [s for p in two for s in random.sample(p, 4)],
+    "two people, one stray slice": lambda one, other: one + random.sample(other, 1),
+    "two people, a lower and an upper half": lambda one, other: one[:16] + other[16:],
 }
 
 
@@ -82,19 +109,51 @@ def accepted(predictor: Predictor, images: Iterable[np.ndarray]) -> list[bool]:
     return list(map(passes, images))
 
 
+def risks(predictor: Predictor, slices: list[Slice]) -> np.ndarray:
+    """The person's, and the mean of every fourth slice's own."""
+    answers = predictor.predict_many([slices, *([one] for one in slices[::4])])
+    person, *each = (answer.decision.probability for answer in answers if answer.decision)
+    return np.array([person, np.mean(each)])
+
+
+def steadiness(predictor: Predictor, scans: list[np.ndarray]) -> Iterator[tuple[str, float]]:
+    """Shifts are of the people who are still answered."""
+    usual = risks(predictor, predictor.prepare_slices(scans))
+    for name, alter in ALTERATIONS.items():
+        altered = alter(np.array(scans, np.float32)).round().clip(0, 255).astype(np.uint8)
+        try:
+            slices = [predictor.prepare_slices([image])[0] for image in altered]
+        except BadImageError:
+            slices = []
+        yield f"{name}: answered", (answered := bool(slices) and is_one(predictor, slices))
+        if answered:
+            shifts = risks(predictor, slices) - usual
+            yield from zip((f"{name}: shift, person", f"{name}: shift, slice"), shifts, strict=True)
+
+
+def is_one(predictor: Predictor, slices: list[Slice]) -> bool:
+    try:
+        predictor.require_one_person([[one] for one in slices], [""] * len(slices))
+    except BadImageError:
+        return False
+    return True
+
+
 def main(data: Path, manifest: Path, out: Path, skull_on: Path, volume: Path) -> None:
     images, foreign = pd.read_csv(manifest), foreign_images(skull_on, volume)
     people = images.drop_duplicates("subject").set_index("subject")["label"]
     parts = pd.Series(assign_folds(pd.factorize(people)[0], PARTS, seed=1), people.index)
-    outcomes: dict[str, list[bool]] = defaultdict(list)
+    outcomes: dict[str, list[float]] = defaultdict(list)
+    random.seed(0)
     out.mkdir(parents=True, exist_ok=True)
     for part in range(PARTS):
         is_unseen, table = images["subject"].map(parts) == part, out / f"{part}.csv"
-        images[~is_unseen].to_csv(table, index=False)
+        images.loc[~is_unseen, ["path", "label", "subject"]].to_csv(table, index=False)
         run = "run", data, "--labels", table, "--out", out / str(part)
         subprocess.run([sys.executable, "-m", "ad_ray", *map(str, run)], check=True)
         predictor = Predictor(load_bundle(out / str(part)))
         images["truth"] = apply_task(images["label"].tolist(), predictor.index.card["task"])
+        stacks = []
         for (_, truth), rows in images[is_unseen].groupby(["subject", "truth"]):
             scans = [decode((data / path).read_bytes()) for path in rows["path"]]
             for name, copy in COPIES.items():
@@ -104,12 +163,17 @@ def main(data: Path, manifest: Path, out: Path, skull_on: Path, volume: Path) ->
             )
             passed = zip(scans, outcomes["accepted: PNG"][-len(scans) :], strict=True)
             slices = [predictor.prepare_scan([as_png(s)])[0] for s, passes in passed if passes]
+            stacks.append(slices)
+            for name, value in steadiness(predictor, scans):
+                outcomes[name].append(value)
             for level, questions in (("person", [slices]), ("slice", [[one] for one in slices])):
                 for answer in predictor.predict_many(questions):
                     for group in ("all", truth):
                         outcomes[f"covered: {level}, {group}"].append(
                             truth in (answer.plausible or ())
                         )
+        for (name, mix), pair in product(REQUESTS.items(), pairwise(stacks)):
+            outcomes[f"refused: {name}"].append(not is_one(predictor, mix(*pair)))
         for name, strangers in foreign.items():
             outcomes[f"foreign, accepted: {name}"] += accepted(predictor, strangers)
     for name, verdicts in sorted(outcomes.items()):
