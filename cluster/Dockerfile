@@ -1,4 +1,4 @@
-# From the repository root: docker build -f cluster/Dockerfile -t REGISTRY/ad-ray:0.2.0 .
+# From the repository root: docker build -f cluster/Dockerfile -t REGISTRY/ad-ray:0.3.0 .
 # No CUDA base image: torch's wheels bring CUDA 13, and the host brings the driver.
 FROM python:3.11-slim-bookworm
 

@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: FILL_IN_REGISTRY/ad-ray:0.2.0
+  image: FILL_IN_REGISTRY/ad-ray:0.3.0
   container_name: ad-ray
   disable_automatic_runtime_detection: true
   run_options:

@@ -27,6 +27,23 @@ for name in (
 # Idle threads would otherwise spin on the core that the other test process needs.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+# The files whose tests call the parts directly. The others run commands, servers or clusters.
+QUICK_FILES = {
+    *("audit", "backbones", "cache", "calibration", "containers", "decode", "folds", "grad_cam"),
+    *("imbalance", "input_check", "layouts", "papers", "people", "recipes", "scores", "sources"),
+    *("step", "stored", "tables", "tracing", "training", "volumes"),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_long = item.get_closest_marker("slow") or {"run_once", "real_data"} & {
+            *item.fixturenames
+        }
+        if item.path.stem.removeprefix("test_") in QUICK_FILES and not is_long:
+            item.add_marker("quick")
+
 
 @pytest.fixture(scope="module")
 def no_child():

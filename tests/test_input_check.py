@@ -8,6 +8,7 @@ from ad_ray.data.decode import decode
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.inference.input_check import InputCheck
+from ad_ray.inference.one_person import typical_count
 
 KNOWN, COHORT = phantom_cohort(people=40, slices=8)
 UNSEEN, _ = phantom_cohort(people=20, slices=8, seed=5)
@@ -94,6 +95,11 @@ def test_a_refusal_names_its_cause(check, change, cause):
     objections = list(filter(None, map(check.objection, thumbnails)))
     assert len(objections) > 0.6 * len(thumbnails)
     assert np.mean([cause in one for one in objections]) > 0.8
+
+
+def test_repeat_scans_do_not_raise_what_counts_as_a_whole_person():
+    repeats = np.concatenate([KNOWN, KNOWN // 2 * 2])
+    assert typical_count(tensor_for(repeats, THUMBNAIL), np.tile(COHORT.person, 2)) == 8
 
 
 def test_it_is_learned_so_a_model_of_skulls_wants_skulls():

@@ -207,6 +207,7 @@ def test_the_card_says_what_it_was_trained_on(predictor):
         "960 slices of 60 synthetic phantoms: 30 NonDemented, 18 VeryMildDemented, "
         "12 MildOrModerateDemented. The slices show no skull."
     )
+    assert predictor.bundle.card["two_people_refused"] > 0.9
 
 
 def test_the_command_refuses_bad_and_foreign_files_and_answers_the_rest(demo, person, tmp_path):

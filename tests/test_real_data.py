@@ -177,21 +177,31 @@ def test_two_people_are_told_from_one_however_few_of_their_slices_come(halves):
     assert {count_different(own) for own in people} == {32}
 
 
-def test_gamma_hardly_moves_the_risk_of_unseen_people(truth, halves, tmp_path):
+@pytest.mark.parametrize("name", ["tissue-linear", "small-cnn"])
+def test_gamma_hardly_moves_the_risk_of_unseen_people(name, truth, halves, tmp_path):
     rows = truth[truth["number"] % 2 == 0]
-    chosen, cohort = recipe("tissue-linear"), Study().make_cohort(rows, Task.BINARY)
+    chosen, cohort = recipe(name), Study().make_cohort(rows, Task.BINARY)
     (result,) = train(chosen, tmp_path, list(rows["image"]), cohort)
     member = TorchMember(chosen, 2, [serialize(result.weights)])
 
     def risk_and_share_answered(gamma):
         table = (255 * (np.arange(256) / 255) ** gamma).round().astype(np.uint8)
         people = [table[slices[::4]] for slices in halves[1]]
-        risks = [softmax(member(slices).mean(axis=(0, 1)))[1] for slices in people]
+        tensors = (tensor_for(slices, chosen.preprocessing) for slices in people)
+        risks = [softmax(member(slices).mean(axis=(0, 1)))[1] for slices in tensors]
         return np.mean(risks), np.mean([share_accepted(halves[0], one) == 1 for one in people])
 
     usual, _ = risk_and_share_answered(1)
     for risk, answered in map(risk_and_share_answered, (0.8, 1.25)):
         assert abs(risk - usual) <= 0.04 and answered >= 0.95
+
+
+def test_a_cohort_of_unaligned_heads_is_known_for_that(real_data):
+    files = sorted((real_data / "oasis-jpeg-sample").rglob("*.jpg"))
+    thumbnails = tensor_for(pictures_in(real_data / "oasis-jpeg-sample"), THUMBNAIL)
+    person = pd.factorize(pd.Series([file.name[:9] for file in files]))[0]
+    check = InputCheck.fit(thumbnails, person)
+    assert check.expects_skull and check.one_person.share_caught(thumbnails, person) < 0.5
 
 
 def test_pictures_in_three_planes_are_refused(real_data, tmp_path):

@@ -11,10 +11,13 @@ from helpers import ad_ray as command
 from helpers import read_csv
 
 import ad_ray
+from ad_ray.commands.run import CPU_RECIPES
 from ad_ray.data.decode import decode
 from ad_ray.inference import bundle
 from ad_ray.inference.roster import Roster
 from ad_ray.pipeline import run_folder
+from ad_ray.pipeline.plan import describe_recipes
+from ad_ray.recipes.loading import load_recipes
 
 STORED = Path(__file__).parent / "stored"
 BUNDLES = {1: STORED / "run-1/model", 2: STORED / "bundle-2", 3: STORED / "bundle-3"}
@@ -61,6 +64,14 @@ def test_a_run_of_the_first_release_resumes_without_training(tmp_path):
         assert_holds(*rows)
     assert bundle.load_bundle(run).roster
     assert not bundle.load_bundle(run).index.members[0].recipe.altered_copies
+
+
+def test_an_unfinished_default_run_of_the_last_release_keeps_its_recipes(tmp_path):
+    (tmp_path / "run.json").write_bytes((STORED / "default-run-1.json").read_bytes())
+    folder, today = run_folder.RunFolder(tmp_path), load_recipes(CPU_RECIPES)
+    with pytest.raises(ad_ray.UserError, match="other settings"):
+        folder.require_same(describe_recipes(today))
+    folder.require_same(describe_recipes(folder.as_recorded(today, [])))
 
 
 def test_a_rerun_moves_the_roster_out_of_the_model(tmp_path):

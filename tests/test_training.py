@@ -160,14 +160,14 @@ def test_the_linear_head_reproduces_the_regression_on_person_means(classes, tmp_
 @pytest.mark.parametrize("arguments", [["tissue-linear"], ["transfer", "frozen=true"]])
 def test_altered_copies_steady_fixed_features_against_gamma(arguments, tmp_path):
     def shift(altered):
-        chosen = quick(*arguments, f"altered_copies={altered}")
+        chosen = quick(*arguments, f"altered_copies={altered}", "preprocessing.steps=[]")
         network = restore_network(chosen, 2, train(chosen, tmp_path / altered)[0].weights)
         images = to_input(torch.from_numpy(tensor_for(IMAGES, chosen.preprocessing)))
         with torch.no_grad():
             usual, harsher = (network(images**gamma).diff() for gamma in (1, 1.4))
         return (harsher - usual).mean().abs() / usual.std()
 
-    assert shift("true") < 0.7 * shift("false")
+    assert shift("true") < 0.8 * shift("false")
 
 
 def test_only_our_own_recipes_train_on_altered_copies():

@@ -46,8 +46,9 @@ def run_ensemble(
     paths: Sequence[Location], out: Location, command: str, reporter: Reporter
 ) -> None:
     runs = [_read_run(path) for path in paths]
-    first = runs[0]
-    for run in runs[1:]:
+    # It gives the input check, of which a later format has more.
+    first = max(runs, key=lambda run: run.bundle.index.format_version)
+    for run in runs:
         _require_comparable(first, run)
     members, logits = _distinct_members(runs, reporter)
     held_out = replace(first.held_out, scored=replace(first.held_out.scored, logits=logits))

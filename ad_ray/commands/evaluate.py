@@ -71,12 +71,12 @@ def run_evaluation(
             known, thumbnails = Roster.from_bytes(roster), tensors[THUMBNAIL][rows]
             compared = require_strangers(known, table, thumbnails, waivers.ids_coincide, out)
         slices = [{one: tensor[row] for one, tensor in tensors.items()} for row in rows]
-        foreign_share = _foreign_share(predictor, slices, waivers.ignore_input_check)
+        person = pd.factorize(table["subject"], sort=True)[0]
+        foreign_share = _foreign_share(predictor, slices, person, waivers.ignore_input_check)
         folder.claim(own)
         (out / "report.html").unlink(missing_ok=True)
         audit.write(out)
 
-        person = pd.factorize(table["subject"], sort=True)[0]
         label = table["label"].map(relation.of_label).to_numpy()
         answers = _answer(predictor, slices, person, reporter)
         scored = _score(bundle, relation.classes, relation.of_answer, label, person, answers)
@@ -111,8 +111,13 @@ def run_evaluation(
     reporter.say(f"Report: {out / 'report.html'}")
 
 
-def _foreign_share(predictor: Predictor, slices: Sequence[Slice], is_allowed: bool) -> float:
-    objections = list(filter(None, map(predictor.objection, slices)))
+def _foreign_share(
+    predictor: Predictor, slices: Sequence[Slice], person: np.ndarray, is_allowed: bool
+) -> float:
+    objections: list[str] = []
+    for rows in pd.Series(person).groupby(person).indices.values():
+        to_all = predictor.objection_to_stack(own := [slices[row] for row in rows])
+        objections += filter(None, (predictor.objection(one) or to_all for one in own))
     if (share := len(objections) / len(slices)) > MOST_FOREIGN_SHARE and not is_allowed:
         raise UserError(
             f"The model refuses {share:.0%} of these slices, so a score would not describe it in "

@@ -14,6 +14,7 @@ from ad_ray.commands.reproduction_table import COLUMNS, Row, Table, control_row
 from ad_ray.commands.reproduction_time import describe_time
 from ad_ray.distributed.capacity import Cluster, Crew
 from ad_ray.errors import LostWorkerError, StorageError, UserError, name_some
+from ad_ray.inference.bundle import ROSTER_FILE
 from ad_ray.pipeline.intake.audit import Scope
 from ad_ray.pipeline.outputs.held_out import LOGITS_FILE
 from ad_ray.pipeline.outputs.portrait import portray
@@ -109,7 +110,7 @@ def _train_paper(
 
 
 def _is_published(plan: Plan) -> bool:
-    wanted = ["report.html", *[LOGITS_FILE] * plan.by_people]
+    wanted = ["report.html", ROSTER_FILE, *[LOGITS_FILE] * plan.by_people]
     return all((plan.folder.path / name).is_file() for name in wanted)
 
 

@@ -14,6 +14,8 @@ THUMBNAIL = Preprocessing(height=64, width=64)  # For finding people, and for th
 
 # Filter widths are in pixels of the papers' 176-wide scans, and scale with the image.
 _REFERENCE_WIDTH = 176
+_BACKGROUND = 0.04  # Of the highest grey level.
+_MIDDLE, _BRIGHT = 155, 225  # About those of the papers' scans.
 _RESIZE = "resize"  # It comes last, unless a recipe lists it earlier.
 
 
@@ -44,11 +46,25 @@ def _circular_crop(image: np.ndarray) -> np.ndarray:
     return image * mask
 
 
+def _standard_contrast(image: np.ndarray) -> np.ndarray:
+    """Undoes any gain and gamma, by moving two quantiles of the tissue to fixed grey levels."""
+    counts = np.bincount(image.ravel(), minlength=256)
+    counts[: 1 + int(_BACKGROUND * image.max())] = 0
+    if not counts.any():
+        return image
+    # Between grey levels, since one whole level would move the gamma by several percent.
+    middle, bright = np.interp([0.5, 0.95], np.cumsum(counts) / counts.sum(), np.arange(256) + 0.5)
+    gamma = np.clip(np.log(_MIDDLE / _BRIGHT) / min(np.log(middle / bright), -1e-3), 1 / 3, 3)
+    levels = _BRIGHT * (np.arange(256) / bright) ** gamma
+    return cv2.LUT(image, levels.clip(0, 255).round().astype(np.uint8))
+
+
 _STEPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "denoise": lambda image: cv2.medianBlur(image, 3),
     "segment": _segment,
     "k-means-mask": _k_means_mask,
     "blur": lambda image: _gaussian(image, 1),
+    "standard-contrast": _standard_contrast,
     "circular-crop": _circular_crop,
     "ben-graham": lambda image: cv2.addWeighted(image, 4, _gaussian(image, 10), -4, 128),
 }

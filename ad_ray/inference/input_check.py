@@ -100,6 +100,7 @@ class InputCheck:
         of_people = [np.median(misfit[person[rows] == one]) for one in np.unique(person[rows])]
         limits = {
             "farthest": farthest,
+            "median_skull": np.median([one.skull for one in looks]),
             "most_misfit": 2 * np.quantile(misfit[usual], 1 - _ODDEST) + 0.015,
             "most_median_misfit": 2 * np.quantile(of_people, 1 - _ODDEST) + 0.004,
             **_limits(*(Appearance(*one) for one in np.quantile(looks, [_ODDEST, 1 - _ODDEST], 0))),
@@ -109,7 +110,7 @@ class InputCheck:
 
     @property
     def expects_skull(self) -> bool:
-        return bool(self.limits["least_skull"] > 0)
+        return bool(self.limits["median_skull"] > 2 * _THINNEST_SKULL)
 
     def objection(self, thumbnail: np.ndarray) -> str:
         """The cause and the way out; empty for a familiar image."""

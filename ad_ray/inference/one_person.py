@@ -5,18 +5,21 @@ as strangers' do, though they lie at the same levels of the brain, are two peopl
 """
 
 from collections.abc import Iterator
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree, shortest_path
 from scipy.spatial.distance import cdist
 
+from ad_ray.data.decode import MAX_FILES_A_REQUEST
 from ad_ray.inference.appearance import detail_of, unit_rows
 from ad_ray.inference.layout import layouts_of
 
 # Real neighbours at 1 mm reach 0.97, and copies with noise or another contrast exceed 0.99.
 _COPY = 0.985
 _MOST_SLICES, _MOST_OF_A_PERSON, _MOST_COMPARED = 8000, 256, 2000
+_MOST_PEOPLE, _PAIRS_TRIED = 200, 40
 _GROUPS = 5
 _RIDGE = 0.1
 _EDGE = (0.05, 0.25)  # From background to tissue, as shares of the root mean square.
@@ -27,16 +30,21 @@ _ODDEST, _GAP_MARGIN = 0.02, 0.005
 
 
 def count_different(thumbnails: np.ndarray) -> int:
-    """Copies of a slice count once, though they differ in noise, size, sharpness or contrast."""
+    """Copies count once, whatever their noise, size or contrast. It stops at a request's limit."""
     if len(thumbnails) == 1:
         return 1
-    detail = detail_of(thumbnails)
-    is_copy, left, count = detail @ detail.T > _COPY, np.ones(len(detail), bool), 0
-    for row in range(len(detail)):
-        if left[row]:
-            left &= ~is_copy[row]
-            count += 1
+    detail, left, count = detail_of(thumbnails), np.ones(len(thumbnails), bool), 0
+    while left.any() and count < MAX_FILES_A_REQUEST:
+        left[first := left.argmax()] = False
+        left &= detail @ detail[first] <= _COPY
+        count += 1
     return count
+
+
+def typical_count(thumbnails: np.ndarray, person: np.ndarray) -> float:
+    """The median of the people's different slices."""
+    people = np.random.default_rng(0).permutation(person.max() + 1)[:_MOST_PEOPLE]
+    return float(np.median([count_different(thumbnails[person == one]) for one in people]))
 
 
 class OnePerson(NamedTuple):
@@ -72,7 +80,8 @@ class OnePerson(NamedTuple):
 
     def strangers(self, thumbnails: np.ndarray) -> tuple[int, int] | None:
         """Two of the slices that are different people's, if there are any."""
-        detail = unit_rows(detail_of(thumbnails) - self.mean_detail)
+        rows = np.unique(np.linspace(0, len(thumbnails) - 1, _MOST_COMPARED).round().astype(int))
+        detail = unit_rows(detail_of(thumbnails := thumbnails[rows]) - self.mean_detail)
         similarity = detail @ detail.T
         runs, run = connected_components(similarity > self.linked_from, directed=False)
         if runs == 1:
@@ -86,7 +95,12 @@ class OnePerson(NamedTuple):
         if not clash.any():
             return None
         closest = np.where(clash & (one < other), np.abs(rise), np.inf).argmin()
-        return int(one[closest]), int(other[closest])
+        return int(rows[one[closest]]), int(rows[other[closest]])
+
+    def share_caught(self, thumbnails: np.ndarray, person: np.ndarray) -> float:
+        """Of pairs of these people. It is low for unaligned slices, whose level is unknown."""
+        pairs = pairwise(islice(_sample_people(person), _PAIRS_TRIED + 1))
+        return float(np.mean([bool(self.strangers(thumbnails[np.r_[pair]])) for pair in pairs]))
 
 
 def _sample_people(person: np.ndarray) -> Iterator[np.ndarray]:

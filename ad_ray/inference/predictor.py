@@ -73,7 +73,7 @@ class Predictor:
         # A volume's outermost slices may lie beyond the levels that were trained on.
         if len(objections) > MOST_FOREIGN_SHARE * len(slices):
             raise ForeignImageError(mode(objections))
-        if self._check and (objection := self._check.objection_to_stack(_thumbnails(slices))):
+        if objection := self.objection_to_stack(slices):
             raise ForeignImageError(objection)
         return slices
 
@@ -81,8 +81,8 @@ class Predictor:
         """For several scans that are to get one answer. Raises ForeignImageError."""
         if len(scans) < 2 or not self._check:
             return
-        thumbnails = _thumbnails([one for scan in scans for one in scan])
-        if objection := self._check.objection_to_stack(thumbnails):
+        thumbnails = _thumbnails(slices := [one for scan in scans for one in scan])
+        if objection := self.objection_to_stack(slices):
             raise ForeignImageError(f"Taking the files together, {objection}.")
         if self._check.one_person and (pair := self._check.one_person.strangers(thumbnails)):
             scan_of = np.repeat(range(len(scans)), list(map(len, scans)))
@@ -98,6 +98,9 @@ class Predictor:
     def objection(self, tensors: Slice) -> str:
         """Why the slice is unlike the training slices, or else empty."""
         return self._check.objection(tensors[THUMBNAIL]) if self._check else ""
+
+    def objection_to_stack(self, slices: Sequence[Slice]) -> str:
+        return self._check.objection_to_stack(_thumbnails(slices)) if self._check else ""
 
     def level_of(self, slices: Sequence[Slice]) -> Level | None:
         return self.jury.calibration_level(count_different(_thumbnails(slices)))

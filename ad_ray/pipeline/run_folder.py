@@ -27,6 +27,7 @@ _RESULTS = (
 )
 # Recipe keys that format 1 did not record, with the values that its runs trained under.
 _KEYS_SINCE_FORMAT_1 = {"altered_copies": False}
+_STEPS_SINCE_FORMAT_1 = ("resize", "standard-contrast")  # In recipes that had none.
 _LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
 
 
@@ -60,7 +61,8 @@ class RunFolder:
             return list(recipes)
         asked = {change.partition("=")[0].strip() for change in overrides}
         kept = {key: old for key, old in _KEYS_SINCE_FORMAT_1.items() if key not in asked}
-        return [recipe.model_copy(update=kept) for recipe in recipes]
+        recipes = [recipe.model_copy(update=kept) for recipe in recipes]
+        return list(recipes if "preprocessing.steps" in asked else map(_without_new_steps, recipes))
 
     def require_same(self, settings: dict[str, Any]) -> None:
         """Compares only the given keys, so that those known early are refused early."""
@@ -81,6 +83,13 @@ class RunFolder:
     def _write_record(self, settings: dict[str, Any] | None) -> None:
         record = {"format_version": FORMAT_VERSION, "settings": settings, "versions": versions()}
         write_json(self.record, record)
+
+
+def _without_new_steps(recipe: Recipe) -> Recipe:
+    if recipe.preprocessing.steps != _STEPS_SINCE_FORMAT_1:
+        return recipe
+    plain = recipe.preprocessing.model_copy(update={"steps": ()})
+    return recipe.model_copy(update={"preprocessing": plain})
 
 
 def versions() -> dict[str, str]:

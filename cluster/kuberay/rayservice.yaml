@@ -62,7 +62,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: ray-head
-              image: &image FILL_IN_REGISTRY/ad-ray:0.2.0
+              image: &image FILL_IN_REGISTRY/ad-ray:0.3.0
               securityContext: *unprivileged
               envFrom: &s3
                 - secretRef: {name: ad-ray-s3}

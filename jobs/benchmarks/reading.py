@@ -21,10 +21,10 @@ from ad_ray.data.preprocess import preprocess
 from ad_ray.distributed.runtime import ray_session
 from ad_ray.pipeline.console import ConsoleReporter
 from ad_ray.pipeline.intake.pixels import cached_pixels, decode_into_cache
-from ad_ray.recipes.loading import load_recipes
+from ad_ray.recipes.schema import Preprocessing
 
 REPEATS = 3
-SETTINGS = load_recipes(["small-cnn"])[0].preprocessing
+SETTINGS = Preprocessing(height=104, width=88)
 
 
 def ours(data: Path) -> np.ndarray:

@@ -11,6 +11,7 @@ from ad_ray.data.layouts import study_of
 from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.evaluation.embedding import embed, sample_people
 from ad_ray.inference.input_check import InputCheck
+from ad_ray.inference.one_person import typical_count
 from ad_ray.inference.roster import Roster
 from ad_ray.pipeline.intake.audit import PIECE, PIXEL_NAME, Audit
 from ad_ray.pipeline.outputs.exhibits import data_exhibits
@@ -25,7 +26,7 @@ class Portrait(NamedTuple):
     input_check: bytes
     roster: bytes
     illustrations: Illustrations
-    training_data: dict[str, Any]
+    facts: dict[str, Any]  # For the scores' file and the model's card.
 
 
 def portray(plan: Plan, workshop: Workshop) -> Portrait:
@@ -35,12 +36,17 @@ def portray(plan: Plan, workshop: Workshop) -> Portrait:
 
 def _portray(plan: Plan, workshop: Workshop) -> Portrait:
     cohort, rows = plan.cohort, sample_people(plan.cohort)
-    check = InputCheck.fit(workshop.tensor(THUMBNAIL), cohort.person)
+    people = workshop.tensor(THUMBNAIL), cohort.person
+    check = InputCheck.fit(*people)
     points = embed(workshop.tensor(plan.recipes[0].preprocessing)[rows])
     views = Views(points, cohort.label[rows], cohort.person[rows])
     shown = Illustrations(data_exhibits(workshop.source, workshop.audit), views=views)
     data = {**_describe_people(plan, workshop.audit.usable), "skull": check.expects_skull}
-    return Portrait(check.to_bytes(), _roster(workshop.audit), shown, data)
+    facts = {
+        "training_data": {**data, "slices_a_person": typical_count(*people)},
+        "two_people_refused": check.one_person.share_caught(*people) if check.one_person else 0.0,
+    }
+    return Portrait(check.to_bytes(), _roster(workshop.audit), shown, facts)
 
 
 def _describe_people(plan: Plan, images: pd.DataFrame) -> dict[str, Any]:

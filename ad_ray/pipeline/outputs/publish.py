@@ -88,7 +88,7 @@ def publish(
         scored.classes,
         {member.recipe: member.weights for member in members},
         _card({**facts, **served, "answers_by": "verdict"}, recipes),
-        _calibrations(ensemble) if ensemble else None,
+        _calibrations(ensemble, facts) if ensemble else None,
         background.input_check,
         background.roster,
         {member.recipe: member.typical_maps for member in members},
@@ -111,8 +111,10 @@ def small_class_notes(people: dict[str, int]) -> list[str]:
     ]
 
 
-def _calibrations(ensemble: Ensemble) -> Calibrations:
+def _calibrations(ensemble: Ensemble, facts: dict[str, Any]) -> Calibrations:
     typical = np.median(np.bincount(ensemble.person))
+    if data := facts.get("training_data"):  # An ensemble of earlier releases' runs has none.
+        typical = data["slices_a_person"]
     of_slice, of_person = (ensemble.answers[level].of_everyone for level in ("slice", "subject"))
     assert of_slice and of_person
     return Calibrations(

@@ -44,7 +44,7 @@ def write_results(
         for r, folds in results.items()
     ]
     audit = workshop.audit.summary
-    facts = {**_describe(plan, audit["synthetic"]), "training_data": portrait.training_data}
+    facts = {**_describe(plan, audit["synthetic"]), **portrait.facts}
     background = Background(facts, audit, portrait.input_check, portrait.roster, sweep)
     gallery = Gallery(plan, workshop, held_out.table, results, typical)
     presentation = Presentation(workshop.command, workshop.source, portrait.illustrations, gallery)
