@@ -2,12 +2,10 @@ import logging
 import os
 from pathlib import Path
 
-import boto3
 import pytest
 from filelock import FileLock
 from helpers import EXACT_TRAINING, SHORT_SWEEP, ad_ray, read_csv, write_table
 from hypothesis import settings
-from moto.server import ThreadedMotoServer
 
 from ad_ray.data.phantoms import write_phantoms
 from ad_ray.process.caller import in_this_process
@@ -122,6 +120,9 @@ def other_person(demo):
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     """An S3 server on loopback, which this process and its children use; gives a client."""
+    import boto3  # Only now, so that the GPU tests run on a host without them.
+    from moto.server import ThreadedMotoServer
+
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     logging.getLogger("werkzeug").setLevel(logging.ERROR)

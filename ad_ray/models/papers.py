@@ -19,15 +19,17 @@ def _dense_head(features: int, units: int, classes: int, dropout: float) -> list
     return [Flatten(), *hidden, nn.Linear(units, classes)]
 
 
-def cnn32(classes: int, height: int, width: int, dropout: float, map_dropout: float) -> nn.Module:
+def cnn32(
+    classes: int, height: int, width: int, dropout: float, map_dropout: float, last_stride: int = 1
+) -> nn.Module:
     layers: list[nn.Module] = []
-    for inputs, outputs in ((1, 16), (16, 32), (32, 64)):
+    for inputs, outputs, stride in ((1, 16, 1), (16, 32, 1), (32, 64, last_stride)):
         # The third block's map has too few cells to point at anything.
         marker = [FeatureMap(first=4.5, stride=4)] * (outputs == 32)
         # Pooling before the ReLU gives the same values for a quarter of the work.
-        layers += [nn.Conv2d(inputs, outputs, 3), nn.MaxPool2d(2), nn.ReLU(), *marker]
+        layers += [nn.Conv2d(inputs, outputs, 3, stride), nn.MaxPool2d(2), nn.ReLU(), *marker]
         layers += [MapDropout(map_dropout)]
-        height, width = max(0, height - 2) // 2, max(0, width - 2) // 2
+        height, width = (max(0, (side - 3) // stride + 1) // 2 for side in (height, width))
     return _keras_initialised(*layers, *_dense_head(64 * height * width, 130, classes, dropout))
 
 

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from ad_ray.recipes.schema import GradientRecipe, Recipe
 # Each is called with classes, height, width, dropout and map_dropout.
 NETWORKS: dict[str, Callable[[int, int, int, float, float], nn.Module]] = {
     "cnn32": papers.cnn32,
+    "cnn32-strided": partial(papers.cnn32, last_stride=2),
     "light-cnn": papers.light_cnn,
     "small-cnn": small_cnn,
     "tinynet": papers.tinynet,

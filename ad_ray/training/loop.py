@@ -26,10 +26,10 @@ _BATCH_NORM_ROWS = 512
 
 
 def logits_for(network: nn.Module, images: Tensor, rows: np.ndarray, team: Team) -> Tensor:
-    """Every row once, in order and in fp32, whichever worker computed it."""
+    """Every row once and in order, whichever worker computed it."""
     mine = team.share(torch.as_tensor(rows))
     logits = apply_in_batches(network.eval(), images, mine, device_of(network))
-    return team.gather(logits, len(rows))
+    return team.gather(logits.float(), len(rows))
 
 
 def seed_torch(*keys: int) -> None:
@@ -92,7 +92,8 @@ def train_network(
             sample = images[order[:_BATCH_NORM_ROWS]].to(device)
             _refresh_batch_norm(network, sample, recipe.batch_size)
         team.average_buffers(network)
-        logits, truth = logits_for(network, images, validation, team), labels[validation]
+        with step.precision():
+            logits, truth = logits_for(network, images, validation, team), labels[validation]
         epoch = {
             "training_loss": team.add_up(step.loss_sum).item() / len(training),
             "validation_loss": loss(logits, truth).mean().item(),

@@ -1,6 +1,7 @@
 """One optimiser step on resident data. On a GPU, a CUDA graph replays all of it."""
 
 import warnings
+from functools import cache
 
 import torch
 from torch import Tensor, nn, optim
@@ -51,9 +52,7 @@ class Step:
                 inputs = augment(inputs)
             if self.recipe.altered_copies and not self.images.is_floating_point():
                 inputs = alter_randomly(inputs)
-            with torch.autocast(
-                inputs.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False
-            ):
+            with self.precision():
                 logits = self.network(inputs) if len(mine) > 1 else self._forward_lone(inputs)
             loss = self.loss(logits.float(), self.labels[mine]).sum()
             # Dividing by the global count keeps unequal shares exact, which averaging would not.
@@ -62,6 +61,11 @@ class Step:
         if self.gradients is not None:
             self.team.add_up(self.gradients)
         self.optimizer.step()
+
+    def precision(self) -> torch.autocast:
+        """For steps and each epoch's validation. The logits that are scored stay in fp32."""
+        device = self.images.device.type
+        return torch.autocast(device, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
 
     def _forward_lone(self, inputs: Tensor) -> Tensor:
         """One row has no batch statistics, so batch norm uses its running ones."""
@@ -91,13 +95,19 @@ def _flat_gradients(network: nn.Module) -> Tensor:
     return flat
 
 
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all folds, since cuBLAS keeps a workspace for each stream that it has met."""
+    return torch.cuda.Stream(device)
+
+
 class GraphedStep:
     """Replays full batches as a CUDA graph. Warm-up steps are real steps, so none is undone."""
 
     def __init__(self, step: Step) -> None:
         self.step = step
         self.rows = torch.zeros(step.recipe.batch_size, dtype=torch.long, device=step.images.device)
-        self.stream = torch.cuda.Stream()
+        self.stream = _capture_stream(step.images.device)
         self.graph: torch.cuda.CUDAGraph | None = None
         self.warm_steps = 0
         self.waits_for_the_host = False

@@ -24,7 +24,10 @@ HERE = Path(__file__).parent
 BASELINES = {"loader": HERE / "loader_train.py", "stock": HERE / "stock_train.py"}
 GPU_NETWORKS = ("cnn32", "light-cnn", "mobilenetv2_100", "resnet50", "densenet121", "vgg16")
 # Nothing that would change the number of steps, or that the baselines do not do.
-PLAIN = ("patience=0", "imbalance=none", "refresh_batch_norm=false", "schedule=constant")
+PLAIN = (
+    *("patience=0", "imbalance=none", "refresh_batch_norm=false", "schedule=constant"),
+    "altered_copies=false",
+)
 
 
 def contest(data: Path, manifest: Path, name: str, epochs: int) -> Iterator[dict[str, Any]]:
