@@ -298,6 +298,10 @@ def serve(
     replicas: Annotated[
         int | None, Option(min=1, help="Default: one for each GPU, or for each core up to eight.")
     ] = None,
+    gpu: Annotated[
+        bool | None,
+        Option("--gpu/--no-gpu", help="Default: if the cluster has one.", show_default=False),
+    ] = None,
     address: options.Address = None,
     logs: Annotated[
         Path | None, Option(help="Keep Ray's logs after it stops, in a new folder inside this one.")
@@ -306,7 +310,7 @@ def serve(
     """Serve the model and its upload page until interrupted, following changes to MODEL."""
     from ad_ray.commands.serve import run_server
 
-    run_server(model, host, port, replicas, address, logs, ConsoleReporter())
+    run_server(model, host, port, replicas, gpu, address, logs, ConsoleReporter())
 
 
 def main(*command: str) -> None:

@@ -30,6 +30,7 @@ def run_server(
     host: str,
     port: int,
     replicas: int | None,
+    gpu: bool | None,
     address: str | None,
     logs: Path | None,
     reporter: Reporter,
@@ -48,8 +49,13 @@ def run_server(
             address, logs or scratch, haproxy_environment(host, scratch) if use_haproxy else {}
         ) as cluster,
     ):
+        from ad_ray.distributed.hiring import unless_too_old
         from ad_ray.distributed.serve import deploy, serve_running
 
+        if gpu and not cluster.gpus:
+            raise UserError(f"Leave out --gpu: {cluster}.")
+        if unless_too_old(cluster, gpu, reporter.say) is False:
+            cluster = cluster.without_gpus()
         reporter.say(f"While it runs, Ray's logs are in {live_logs()}.")
 
         def roll_out(bundle: Bundle) -> None:

@@ -1,7 +1,7 @@
 """What a cluster has, and the workers that a job gets from it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 # More threads than this do not speed up batches as small as the recipes'.
@@ -57,6 +57,9 @@ class Cluster:
     @property
     def gpus(self) -> int:
         return sum(node.gpus for node in self.nodes)
+
+    def without_gpus(self) -> "Cluster":
+        return replace(self, nodes=tuple(node._replace(gpus=0) for node in self.nodes))
 
     def room_for(self, crew: Crew) -> int:
         """How many of these crews fit on the nodes that are running."""

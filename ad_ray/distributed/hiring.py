@@ -11,6 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ad_ray.distributed.capacity import Cluster, Crew, autoscaler_status
 from ad_ray.errors import StorageError, UserError
 from ad_ray.storage import Location, require_visible
+from ad_ray.training.gpus import missing_kernels
 
 MOST_MINUTES_TO_WAIT = 30
 _QUIET_SECONDS = 15
@@ -23,6 +24,7 @@ def hire(
     cluster: Cluster, workers: int | None, gpu: bool | None, needed: Sequence[Location], say: Say
 ) -> Crew:
     """By default on GPUs, if there are or can be any: a worker for each that is running."""
+    gpu = unless_too_old(cluster, gpu, say)
     # Only the second autoscaler says when it cannot start a GPU.
     if gpu is None and (cluster.gpus or cluster.autoscaler != 2):
         gpu = cluster.gpus > 0
@@ -37,6 +39,16 @@ def hire(
         f"{f', and {limit}' * (not cluster.embedded)}. "
         + (f"{advice}, or use a larger cluster." if advice else "Add a worker node.")
     )
+
+
+def unless_too_old(cluster: Cluster, gpu: bool | None, say: Say) -> bool | None:
+    """The choice of `gpu`, or False where this machine's own GPU cannot be used."""
+    if gpu is False or not (cluster.embedded and cluster.gpus and (problem := missing_kernels())):
+        return gpu
+    if gpu:
+        raise UserError(problem)
+    say(f"{problem} Going on with the CPU.")
+    return False
 
 
 def replace_lost(embedded: bool, crew: Crew, say: Say) -> None:

@@ -35,7 +35,8 @@ class TrialActor(tune.Trainable):
     def setup(self, config: dict[str, Any], setting: Setting) -> None:  # type: ignore[override]
         self.setting, self.fold_scores = setting, list[float]()
         self.is_suspect = False
-        self.bench = Bench(torch.device("cuda" if setting.crew.gpus else "cpu"), setting.crew.cpus)
+        crew = setting.crew
+        self.bench = Bench(torch.device("cuda" if crew.gpus else "cpu"), crew.cpus, crew.gpus)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.fold_scores = []

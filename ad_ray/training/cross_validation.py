@@ -43,13 +43,15 @@ class Job:
 class Bench:
     """Trains folds on a device, and keeps their inputs there for the next job."""
 
-    def __init__(self, device: torch.device, threads: int | None = None) -> None:
+    def __init__(
+        self, device: torch.device, threads: int | None = None, gpu_share: float = 1
+    ) -> None:
         if threads:
             threadpool_limits(threads)
             torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False  # Scores must be those that serving would give.
-        self._device, self._team = device, Team.current()
+        self._device, self._team, self._gpu_share = device, Team.current(), gpu_share
         self._resident: Resident | None = None
         self._altered: Resident | None = None
         self._images: np.ndarray | None = None
@@ -64,14 +66,13 @@ class Bench:
         seed_torch(job.seed, fold)  # The same start on every worker.
         network = build_network(job.recipe, job.classes, job.pretrained).to(self._device)
         encode = network.get_submodule("features") if features else None
-        self._resident = self._resident or Resident(job.images, self._device, self._team, encode)
+        hold = partial(Resident, job.images, self._device, self._team, gpu_share=self._gpu_share)
+        self._resident = self._resident or hold(encode)
         synthetic = job.splits[fold].synthetic
         inputs = self._resident.with_synthetic(synthetic, partial(on_progress, "inputs"))
         altered = None
         if encode and job.recipe.altered_copies:
-            self._altered = self._altered or Resident(
-                job.images, self._device, self._team, lambda batch: encode(alter_by_kind(batch))
-            )
+            self._altered = self._altered or hold(lambda batch: encode(alter_by_kind(batch)))
             altered = self._altered.with_synthetic(synthetic, partial(on_progress, "inputs"))
         on_training = partial(on_progress, "training")
         _train_fold(job, fold, network, inputs, altered, self._team, on_training)

@@ -15,7 +15,7 @@ from ad_ray.training.memory import require_temporary_space, room_for
 from ad_ray.training.team import Team
 
 _ROWS_AT_ONCE = 512
-_SHARE_OF_FREE_GPU = 0.3  # The rest is for the network, and for trials that share the GPU.
+_SHARE_OF_FREE_GPU = 0.3  # The rest is for the network.
 # Bytes a pixel while a block of synthetic rows is made.
 _TO_BLEND, _TO_AUGMENT = 16, 24
 _WAY_OUT = (
@@ -30,13 +30,20 @@ class Resident:
     """Holds uint8 images or, given `encode`, their fixed features, each computed once."""
 
     def __init__(
-        self, images: np.ndarray, device: torch.device, team: Team, encode: Encode | None
+        self,
+        images: np.ndarray,
+        device: torch.device,
+        team: Team,
+        encode: Encode | None,
+        gpu_share: float = 1,
     ) -> None:
+        """`gpu_share` is under 1 where trials share the GPU."""
         with warnings.catch_warnings(action="ignore"):  # Read-only shared memory; we never write.
             self._images = torch.from_numpy(images)
-        if _fits_gpu(images.nbytes, device):
+        if _fits_gpu(images.nbytes, device, gpu_share):
             self._images = self._images.to(device)
         self._device, self._team, self._encode = device, team, encode
+        self._gpu_share = gpu_share
         self._rows = self._images[:0] if encode else self._images
         self._ready = len(self._rows)
 
@@ -68,7 +75,7 @@ class Resident:
             return
         if not self._encode:
             self._rows = self._images  # Frees the last fold's rows first.
-        grown = _allocate(total, like[0], self._device, spare)
+        grown = _allocate(total, like[0], self._device, self._gpu_share, spare)
         if self._ready:
             grown[: self._ready] = self._rows[: self._ready]
         self._rows = grown
@@ -80,14 +87,20 @@ def making_bytes(images: Tensor, synthetic: Synthetic) -> int:
     return pixels * (_TO_AUGMENT if synthetic.augmented.any() else _TO_BLEND)
 
 
-def _fits_gpu(size: int, device: torch.device) -> bool:
-    return device.type == "cuda" and size <= _SHARE_OF_FREE_GPU * torch.cuda.mem_get_info(device)[0]
+def _fits_gpu(size: int, device: torch.device, share: float) -> bool:
+    if device.type != "cuda":
+        return False
+    # Trials start together, so each would otherwise count the same free memory as its own.
+    free, total = torch.cuda.mem_get_info(device)
+    return size <= _SHARE_OF_FREE_GPU * min(free, share * total)
 
 
-def _allocate(count: int, row: Tensor, device: torch.device, spare: int) -> Tensor:
+def _allocate(
+    count: int, row: Tensor, device: torch.device, gpu_share: float, spare: int
+) -> Tensor:
     """Room for `count` such rows, if `spare` bytes of memory are then still free."""
     shape, size = (count, *row.shape), count * row.nbytes
-    if _fits_gpu(size, device):
+    if _fits_gpu(size, device, gpu_share):
         return row.new_empty(shape, device=device)
     purpose, in_memory = f"Holding {count:,} inputs", size <= arrays.MOST_BYTES_IN_MEMORY
     with room_for(size * in_memory + spare, purpose, _WAY_OUT):
