@@ -2,9 +2,10 @@
 # No CUDA base image: torch's wheels bring CUDA 13, and the host brings the driver.
 FROM python:3.11-slim-bookworm
 
-# `ray up` needs ssh and rsync, `ray stop` ps, and KubeRay's probes wget.
+# `ray up` needs ssh and rsync, `ray stop` ps, and KubeRay's probes wget. On a GPU, PyTorch compiles
+# kernels for some networks as they run, with a C compiler.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client procps rsync wget \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/*
 
 ENV PIP_NO_CACHE_DIR=1

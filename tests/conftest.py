@@ -29,7 +29,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 QUICK_FILES = {
     *("audit", "backbones", "cache", "calibration", "containers", "decode", "folds", "grad_cam"),
     *("imbalance", "input_check", "layouts", "papers", "people", "recipes", "scores", "sources"),
-    *("gpu_choice", "step", "stored", "tables", "tracing", "training", "volumes"),
+    *("gpu_choice", "simulated_gpu", "step", "stored", "tables", "tracing", "training", "volumes"),
 }
 
 
