@@ -14,7 +14,7 @@ from enum import StrEnum
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from ad_ray.errors import UserError
 from ad_ray.pipeline.console import ConsoleReporter
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from ad_ray.pipeline.plan import Study
 
 Place = str | Path | S3Path
-Choice = TypeVar("Choice", bound=StrEnum)
 
 _FLAGS = {"overrides": "set", "recipes": "recipe"}
 _TEXT_COLUMNS = (
@@ -276,7 +275,7 @@ def _listed(items: Any) -> list[Any]:
     return [items] if isinstance(items, Place) else list(items)
 
 
-def _choose(kind: type[Choice], name: str) -> Choice:
+def _choose[Choice: StrEnum](kind: type[Choice], name: str) -> Choice:
     if name not in list(kind):
         raise UserError(f"{kind.__name__.lower()} must be one of {', '.join(kind)}, not '{name}'.")
     return kind(name)

@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 from ad_ray.errors import StorageError, UserError
 from ad_ray.s3 import CONNECTIONS, SCHEME, S3Path
@@ -17,7 +16,6 @@ from ad_ray.s3 import CONNECTIONS, SCHEME, S3Path
 HUB_SCHEME = "hf://"
 
 Location = Path | S3Path
-Result = TypeVar("Result")
 
 # Spreadsheets run a cell that starts with one of these; a leading apostrophe keeps it text.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -55,7 +53,7 @@ def read_within(path: Location, limit: int) -> bytes | None:
     return path.read_bytes() if path.stat().st_size <= limit else None
 
 
-def for_each(paths: Sequence[Location], use: Callable[[Location], Result]) -> list[Result]:
+def for_each[Result](paths: Sequence[Location], use: Callable[[Location], Result]) -> list[Result]:
     """On S3 several at a time, since each request is mostly waiting."""
     if not any(isinstance(path, S3Path) for path in paths):
         return list(map(use, paths))

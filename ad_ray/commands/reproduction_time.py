@@ -35,7 +35,7 @@ def _workload(plan: Plan, workshop: Workshop) -> Workload:
     assert isinstance(recipe, GradientRecipe)
     resample, paper = STRATEGIES[recipe.imbalance].resample, recipe.paper
     evened_to = counts.min() if resample is samplers.random_under else counts.max()
-    rows = counts.sum() if resample is samplers.keep else evened_to * len(counts)
+    rows = float(counts.sum() if resample is samplers.keep else evened_to * len(counts))
     if plan.by_people:
         rows *= (1 - 1 / plan.folds) * (1 - recipe.validation_share)
     elif paper.split == "originals":

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from starlette.exceptions import HTTPException
@@ -27,7 +26,6 @@ from ad_ray.inference.predictor import Predictor, Slice
 
 # Takes one request's slices, and runs them together with other requests'.
 Batched = Callable[[Sequence[Slice]], Awaitable[Answer]]
-Result = TypeVar("Result")
 
 _STATUS: dict[type, int] = {TooLargeError: 413, UnsupportedFormatError: 415}
 
@@ -148,7 +146,7 @@ class Work:
         return request.slices * self._bytes_a_slice + shown * BYTES_A_PICTURE + pixels
 
     @asynccontextmanager
-    async def _computed(
+    async def _computed[Result](
         self, pool: ThreadPoolExecutor, uploads: list[bytes], compute: Callable[[_Request], Result]
     ) -> AsyncIterator[Result]:
         """The request keeps its memory and its time limit until the block ends."""

@@ -43,7 +43,7 @@ def appearance_of(thumbnail: np.ndarray, outline: np.ndarray) -> Appearance:
         sharpness=cv2.norm(image, fine) / max(cv2.norm(fine, coarse), 1e-3),
         contrast=median / bright,
         clipping=np.mean(head >= head[-1] - 1),
-        background=darkest.mean() / bright,
+        background=float(darkest.mean() / bright),
         skull=_dip(image, outline) / bright,
     )
 

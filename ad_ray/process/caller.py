@@ -15,13 +15,10 @@ from contextvars import ContextVar
 from functools import partial, wraps
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import IO, Any, NamedTuple, ParamSpec, TypeVar
+from typing import IO, Any, NamedTuple
 
 from ad_ray.distributed.callers_ray import CallersRay
 from ad_ray.errors import LostWorkerError
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 SECONDS_TO_STOP = 30
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -47,7 +44,9 @@ def in_this_process() -> Iterator[None]:
         _stays.reset(token)
 
 
-def isolated(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def isolated[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if _stays.get():

@@ -35,7 +35,7 @@ def _search_indexes(
     """Where too few are found, the similarity is -1."""
     rows = np.sort(np.hstack([_candidates(queries, known, count, n) for n in range(_INDEXES)]))
     rows[np.diff(rows, prepend=-1) == 0] = -1
-    similarity = np.full(rows.shape, -1, np.float32)
+    similarity: np.ndarray = np.full(rows.shape, -1, np.float32)
     for query, found, values in zip(queries, rows, similarity, strict=True):
         values[found >= 0] = known[found[found >= 0]] @ query
     values, columns = _highest(similarity, count)

@@ -119,7 +119,7 @@ def best_of_other_groups(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def nearest(vectors: np.ndarray, groups: np.ndarray, count: int) -> coo_array:
     """Each row's `count` most similar rows of other groups, with -1 where there are too few."""
     rows, count = np.arange(len(vectors)), min(count, len(vectors) - 1)
-    own = min(np.bincount(groups).max(), _MOST_OWN_ROWS)
+    own = min(int(np.bincount(groups).max()), _MOST_OWN_ROWS)
     values, columns = search(vectors, vectors, count + own)
     values[groups[columns] == groups[:, None]] = -1
     best = np.argsort(-values, axis=1, kind="stable")[:, :count]
