@@ -10,6 +10,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from training_helpers import IMAGES, PRETRAINED, job_for, quick, size, train
 
+from ad_ray.data.containers.hub import configure_hub
 from ad_ray.errors import UserError
 from ad_ray.inference.torch_member import restore_network
 from ad_ray.models.backbones import Branch
@@ -23,6 +24,7 @@ MOBILENET = "mobilenetv2_100.ra_in1k"
 
 @pytest.fixture(scope="module")
 def hub_file():
+    configure_hub()
     return hf_hub_download(f"timm/{MOBILENET}", "model.safetensors")
 
 

@@ -437,6 +437,7 @@ def hub(tmp_path, monkeypatch):
             "HF_HUB_OFFLINE": False,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
             "HF_HUB_DISABLE_TELEMETRY": False,
+            "HF_HUB_ETAG_TIMEOUT": 1_500_000_000,  # As some mirrors are set up.
         }.items():
             monkeypatch.setattr(hub_settings, name, value)
         for name in ("NO_PROXY", "no_proxy"):

@@ -7,9 +7,9 @@ from typing import Any
 
 import timm
 import torch
-from huggingface_hub import constants as hub_settings
 from torch import Tensor, nn
 
+from ad_ray.data.containers.hub import configure_hub
 from ad_ray.errors import UserError
 from ad_ray.models.layers import FeatureMap, Flatten
 
@@ -19,7 +19,7 @@ _ENOUGH_CELLS = 5
 
 def create_backbone(name: str, height: int, width: int, weights: Path | bool = False) -> Any:
     """`weights` is a file, True for the hub's, or False for a shell to load a bundle into."""
-    hub_settings.HF_HUB_DISABLE_TELEMETRY = True  # It would describe this machine to the hub.
+    configure_hub()
     if not timm.is_model(name):
         raise UserError(f"timm has no network '{name}'.")
     options: dict[str, Any] = {"pretrained": bool(weights), "num_classes": 0}

@@ -11,18 +11,28 @@ _URL = re.compile(
     r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)"
     r"(?:@(?P<revision>refs/(?:convert|pr)/[\w.-]+|[^/]+))?(?:/(?P<inside>.*))?"
 )
+_DAY_SECONDS = 86_400
+
+
+def configure_hub() -> None:
+    """Before any request, for data or for weights."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # It would describe this machine to the hub.
+    # Some mirrors are set up with a timeout of decades, which overflows in the hub's client.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _DAY_SECONDS)
 
 
 def download(url: str) -> Path:
     """The local file or folder that `url` names."""
-    from huggingface_hub import constants, errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download
 
     malformed = UserError(f"{url} is not of the form hf://datasets/OWNER/NAME[@revision][/folder].")
     if not (match := _URL.fullmatch(url)) or ".." in unquote(url).replace("@", "/").split("/"):
         raise malformed
     inside = (match["inside"] or "").strip("/")
     wanted = [glob.escape(inside), f"{glob.escape(inside)}/*", "README.md", "dataset_infos.json"]
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # It would describe this machine to the hub.
+    configure_hub()
     try:
         snapshot = snapshot_download(
             match["repo"],
