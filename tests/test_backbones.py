@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import ad_ray, recipe
+from helpers import ad_ray, recipe, refusal
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from training_helpers import IMAGES, PRETRAINED, job_for, quick, size, train
@@ -96,3 +96,8 @@ def test_other_timm_names_are_recipes(name):
     chosen = recipe(name, *size(64, 96))
     check_recipe(chosen)
     assert build_network(chosen, 3)(torch.rand(2, 1, 64, 96)).shape == (2, 3)
+
+
+def test_a_command_that_loaded_timm_ends_with_its_own_message(tmp_path):
+    error = refusal("train", tmp_path, "--recipe=no-such-network", "--out", tmp_path / "out")
+    assert error.startswith("Error: There is no recipe") and len(error.splitlines()) == 1

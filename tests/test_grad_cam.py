@@ -57,13 +57,14 @@ def test_it_points_at_a_planted_lesion_and_depends_on_the_weights(name, planted,
     peak = gaussian_filter(heat, len(heat) / 20).argmax()
     assert distance_from_lesion(heat.shape).flat[peak] < 0.17
 
+    def change_after_a_shuffle():
+        for weights in network.parameters():
+            weights.data = weights.flatten()[torch.randperm(weights.numel())].view(weights.shape)
+        return np.abs(positive_part(evidence_for_disease(network, slices)) - heat).sum()
+
+    # Even random filters respond to the lesion, so one shuffle may get its sign right by chance.
     torch.manual_seed(0)
-    for parameter in network.parameters():
-        parameter.data = parameter.flatten()[torch.randperm(parameter.numel())].view(
-            parameter.shape
-        )
-    randomised = positive_part(evidence_for_disease(network, slices))
-    assert np.abs(randomised - heat).sum() > 0.4 * heat.sum()
+    assert np.mean([change_after_a_shuffle() for _ in range(5)]) > 0.4 * heat.sum()
     assert not any(m._forward_hooks for m in network.modules() if isinstance(m, FeatureMap))
 
 

@@ -46,7 +46,7 @@ def fits_its_window(page):
 def test_a_dropped_slice_and_then_a_whole_person(browser, demo, person, tmp_path, width):
     with visit(browser, demo[0], width=width) as (page, client):
         expect(page.get_by_text("Research use only")).to_be_visible()
-        expect(page.locator("#card")).to_contain_text("60 phantoms")
+        expect(page.locator("#card")).to_contain_text("60 synthetic phantoms")
         scan = person[0].read_bytes()
         page.evaluate(DROP, ["scan.jpg", list(scan)])
         answer = client.post("/v1/predict", content=scan).json()
@@ -209,7 +209,7 @@ def test_the_page_asks_for_the_key(browser, demo, person, monkeypatch):
         assert fits_its_window(page)
         page.locator("#files").set_input_files(person[1])
         expect(page.get_by_role("alert")).to_have_text("Enter the API key first.")
-        for key, sign in (("wrong", "not this server"), ("open sesame", "60 phantoms")):
+        for key, sign in (("wrong", "not this server"), ("open sesame", "60 synthetic phantoms")):
             assert page.locator("#card").is_hidden() and page.locator("#answer").is_hidden()
             page.get_by_label("API key").fill(key)
             page.get_by_role("button", name="Unlock").click()

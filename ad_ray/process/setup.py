@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 import tempfile
@@ -19,7 +20,7 @@ def own_process() -> Iterator[None]:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # The libraries make a million lasting objects, which each collection and the exit would walk.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_exit_without_collecting)
     remove_abandoned(parent_for_sockets())
     with ExitStack() as stack:
         with suppress(OSError):  # Some commands need none, and the disk may be read-only.
@@ -28,3 +29,11 @@ def own_process() -> Iterator[None]:
             stack.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
             tempfile.tempdir = str(folder)
         yield
+
+
+def _exit_without_collecting() -> None:
+    gc.freeze()
+    with suppress(OSError, ValueError):
+        sys.stderr.flush()
+    # Some libraries, such as Triton, would go on to list every uncollected object as a leak.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
