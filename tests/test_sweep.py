@@ -1,6 +1,5 @@
 """`ad-ray sweep` on this machine, and the search behind it."""
 
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,7 +23,6 @@ from ad_ray.commands.sweep import Places, Study, run_sweep
 from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.errors import UserError
 from ad_ray.inference.bundle import load_bundle
-from ad_ray.pipeline.run_folder import open_run_folder
 from ad_ray.recipes.loading import with_changes
 from ad_ray.recipes.search_space import parse_search_space
 from ad_ray.storage import write_bytes
@@ -111,10 +109,6 @@ def test_a_trial_can_be_data_parallel(sweep, phantoms, tmp_path):
     (tmp_path / "space.toml").write_text('space.imbalance = ["none"]')
     data = phantoms[0], "--labels", phantoms[1], "--cache", sweep[0] / "cache"
     search = "--space", tmp_path / "space.toml", "--workers=2", "--no-gpu"
-    # Ray Train starts for each fold, so the first comes from the sweep with one worker.
-    first = Path(read_csv(sweep[0] / "trials.csv")[0]["folder"], "fold-0.safetensors")
-    with open_run_folder(tmp_path / "out"):
-        write_bytes(tmp_path / "out" / first, (sweep[0] / first).read_bytes())
     ad_ray("sweep", *data, *SHORT_SWEEP, *search, "--out", tmp_path / "out")
     (two,), one = read_csv(tmp_path / "out" / "trials.csv"), read_csv(sweep[0] / "trials.csv")[0]
     assert two["folder"] == one["folder"]
