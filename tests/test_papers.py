@@ -44,6 +44,16 @@ def test_each_paper_is_cited_and_its_variants_are_valid():
             assert changed != each and changed.imbalance in STRATEGIES
 
 
+@pytest.mark.parametrize(("name", "last"), [("cnn32", [4, 2]), ("cnn32-strided", [2, 1])])
+def test_only_a_stride_gives_cnn32_its_papers_last_map_sizes(name, last):
+    maps, sides = torch.zeros(1, 1, 32, 32), []
+    for layer in build_network(recipe("cnn32", f"network={name}"), 2):
+        maps = layer(maps)
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.MaxPool2d):
+            sides.append(maps.shape[-1])
+    assert sides == [30, 15, 13, 6, *last] and maps.shape == (1, 2)
+
+
 def test_bio_ad_has_the_papers_trainable_parameters():
     assert count(build_network(recipe("bio-ad"), 4)) == 5_380_584
 
