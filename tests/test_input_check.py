@@ -89,6 +89,19 @@ CAUSES = [
 ]
 
 
+def test_equalised_slices_are_refused_unless_the_training_slices_were_too():
+    def fitted(images):
+        return InputCheck.fit(tensor_for(images, THUMBNAIL), COHORT.person, images[::20])
+
+    def equalised(images):
+        return [cv2.equalizeHist(image * (image > 10)) for image in images]
+
+    plain, flat = fitted(KNOWN), fitted(equalised(KNOWN))
+    assert "equalised" in plain.objection_to_originals(equalised(UNSEEN))
+    assert not any(plain.objection_to_originals([image]) for image in UNSEEN)
+    assert not any(flat.objection_to_originals([image]) for image in equalised(UNSEEN))
+
+
 @pytest.mark.parametrize(("change", "cause"), CAUSES)
 def test_a_refusal_names_its_cause(check, change, cause):
     thumbnails = tensor_for([change(image).astype(np.uint8) for image in UNSEEN], THUMBNAIL)

@@ -1,6 +1,5 @@
 """`ad-ray sweep` on this machine, and the search behind it."""
 
-
 import numpy as np
 import pytest
 import torch

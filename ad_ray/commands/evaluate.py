@@ -20,7 +20,7 @@ from ad_ray.inference.bundle import ROSTER_FILE, Bundle
 from ad_ray.inference.predictor import MOST_FOREIGN_SHARE, Predictor, Slice
 from ad_ray.inference.roster import Roster
 from ad_ray.pipeline.intake.audit import Scope, audit_source
-from ad_ray.pipeline.intake.pixels import cached_pixels, decoders
+from ad_ray.pipeline.intake.pixels import cached_pixels, decoders, sample_originals
 from ad_ray.pipeline.outputs.exhibits import data_exhibits
 from ad_ray.pipeline.outputs.held_out import BOTH_LEVELS, HeldOut
 from ad_ray.pipeline.outputs.presentation import Presentation
@@ -72,7 +72,10 @@ def run_evaluation(
             compared = require_strangers(known, table, thumbnails, waivers.ids_coincide, out)
         slices = [{one: tensor[row] for one, tensor in tensors.items()} for row in rows]
         person = pd.factorize(table["subject"], sort=True)[0]
-        foreign_share = _foreign_share(predictor, slices, person, waivers.ignore_input_check)
+        to_everyone = predictor.objection_to_originals(sample_originals(source, table))
+        foreign_share = _foreign_share(
+            predictor, slices, person, to_everyone, waivers.ignore_input_check
+        )
         folder.claim(own)
         (out / "report.html").unlink(missing_ok=True)
         audit.write(out)
@@ -112,11 +115,16 @@ def run_evaluation(
 
 
 def _foreign_share(
-    predictor: Predictor, slices: Sequence[Slice], person: np.ndarray, is_allowed: bool
+    predictor: Predictor,
+    slices: Sequence[Slice],
+    person: np.ndarray,
+    to_everyone: str,
+    is_allowed: bool,
 ) -> float:
     objections: list[str] = []
     for rows in pd.Series(person).groupby(person).indices.values():
-        to_all = predictor.objection_to_stack(own := [slices[row] for row in rows])
+        own = [slices[row] for row in rows]
+        to_all = predictor.objection_to_stack(own) or to_everyone
         objections += filter(None, (predictor.objection(one) or to_all for one in own))
     if (share := len(objections) / len(slices)) > MOST_FOREIGN_SHARE and not is_allowed:
         raise UserError(

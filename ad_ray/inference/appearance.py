@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 
 _FOREGROUND = 0.2  # Of the thumbnail's root mean square.
+_BLACK = 0.04  # Of the highest grey level.
+_FEWEST_LEVELS = 16  # Any few lie on a line.
 _RIM = 4  # In pixels: deep enough to hold the scalp and the skull, but few sulci.
 
 
@@ -46,6 +48,21 @@ def appearance_of(thumbnail: np.ndarray, outline: np.ndarray) -> Appearance:
         background=float(darkest.mean() / bright),
         skull=_dip(image, outline) / bright,
     )
+
+
+def unevenness_of(image: np.ndarray) -> float:
+    """How far the tissue's histogram is from flat. Of a whole slice, as shrinking reshapes it."""
+    counts = cv2.calcHist([image], [0], None, [256], [0, 256]).ravel()
+    counts[: 1 + int(_BLACK * image.max())] = 0
+    if not counts.any():
+        return 1
+    shares = np.cumsum(counts) / counts.sum()
+    # Equalisation leaves gaps, and makes the shares linear only at the levels that are used.
+    levels = np.flatnonzero((counts > 0) & (shares > 0.1) & (shares < 0.99))
+    if len(levels) < _FEWEST_LEVELS:
+        return 1
+    ends = levels[[0, -1]]
+    return float(np.abs(shares[levels] - np.interp(levels, ends, shares[ends])).max())
 
 
 def detail_of(thumbnails: np.ndarray) -> np.ndarray:

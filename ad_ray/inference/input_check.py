@@ -3,7 +3,7 @@
 The layout, outline and appearance of its thumbnail are held to limits that the training people set.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from ad_ray.errors import UserError
-from ad_ray.inference.appearance import Appearance, appearance_of, outline_of
+from ad_ray.inference.appearance import Appearance, appearance_of, outline_of, unevenness_of
 from ad_ray.inference.layout import Layouts, layouts_of
 from ad_ray.inference.one_person import OnePerson
 
@@ -25,6 +25,7 @@ _GAMMA_MARGIN = 1.45  # A little beyond the altered copies that the default reci
 _HARDLY_EVER = 0.01
 _FEWEST_IN_A_STACK = 8
 _THINNEST_SKULL = 0.04
+_FLAT_HISTOGRAM = 0.011  # Equalised slices are at about 0.005, and others at about 0.1.
 _LEAST_LIKENESS = 0.4  # A correlation with the mean layout, which heads in any plane reach.
 # Format 2 limited only these. Each has its name there.
 _FORMAT_2_LIMITS = {
@@ -53,6 +54,7 @@ _CAUSES = {
     "most_sharpness": f"it is far sharper or noisier. {_ORIGINAL}, with no sharpening",
     "most_roughness": f"it is far noisier. {_ORIGINAL}, or use a cleaner one",
 }
+_EQUALISED = f"its histogram was equalised. {_ORIGINAL}, with no equalisation"
 _NEGATIVE = "it is a negative. Invert it, so that the background is black"
 _NO_BRAIN = "it does not look like a brain on a black background. Give a slice of a T1 scan"
 _FRAMING = "the brain is framed differently. Align, crop and scale it as theirs were"
@@ -84,8 +86,13 @@ class InputCheck:
     one_person: OnePerson | None
 
     @classmethod
-    def fit(cls, thumbnails: np.ndarray, person: np.ndarray) -> "InputCheck":
-        """The limits of the layout and the outline are set on people whom those did not see."""
+    def fit(
+        cls, thumbnails: np.ndarray, person: np.ndarray, originals: Sequence[np.ndarray] = ()
+    ) -> "InputCheck":
+        """The limits of the layout and the outline are set on people whom those did not see.
+
+        `originals` are some of the slices at full size.
+        """
         rows = np.random.default_rng(0).permutation(len(person))[:_MOST_SLICES]
         sample = thumbnails[rows]
         layouts, outlines = layouts_of(sample), np.array(list(map(outline_of, sample)))
@@ -105,6 +112,8 @@ class InputCheck:
             "most_median_misfit": 2 * np.quantile(of_people, 1 - _ODDEST) + 0.004,
             **_limits(*(Appearance(*one) for one in np.quantile(looks, [_ODDEST, 1 - _ODDEST], 0))),
         }
+        if len(originals):  # Lower where they are themselves equalised.
+            limits["least_unevenness"] = min(_FLAT_HISTOGRAM, _unevenness(originals) / 2.5)
         inside = outlines[usual].mean(axis=0)
         return cls(Layouts.fit(layouts[usual]), limits, inside, OnePerson.fit(thumbnails, person))
 
@@ -126,6 +135,11 @@ class InputCheck:
             return ""
         misfit = np.median([self._misfit_either_way(outline_of(one)) for one in thumbnails])
         return _UNALIGNED if misfit > self.limits["most_median_misfit"] else ""
+
+    def objection_to_originals(self, images: Sequence[np.ndarray]) -> str:
+        """For slices at full size: equalisation moves an answer, and hardly shows in thumbnails."""
+        is_flat = _unevenness(images) < self.limits.get("least_unevenness", 0)
+        return _UNLIKE + _EQUALISED if is_flat else ""
 
     def _exceeded(self, appearance: Appearance) -> Iterator[str]:
         for name in filter(self.limits.__contains__, _CAUSES):
@@ -220,6 +234,11 @@ def _limits(low: Appearance, high: Appearance) -> dict[str, float]:
         "least_skull": low.skull / 2 - _THINNEST_SKULL,
         "most_skull": high.skull * 1.25 + _THINNEST_SKULL,
     }
+
+
+def _unevenness(images: Sequence[np.ndarray]) -> float:
+    spaced = images[:: max(1, len(images) // _FEWEST_IN_A_STACK)]
+    return float(np.median(list(map(unevenness_of, spaced))))
 
 
 def _misfit(outlines: np.ndarray, inside: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ class Predictor:
         # A volume's outermost slices may lie beyond the levels that were trained on.
         if len(objections) > MOST_FOREIGN_SHARE * len(slices):
             raise ForeignImageError(mode(objections))
-        if objection := self.objection_to_stack(slices):
+        if objection := self.objection_to_stack(slices) or self.objection_to_originals(images):
             raise ForeignImageError(objection)
         return slices
 
@@ -101,6 +101,9 @@ class Predictor:
 
     def objection_to_stack(self, slices: Sequence[Slice]) -> str:
         return self._check.objection_to_stack(_thumbnails(slices)) if self._check else ""
+
+    def objection_to_originals(self, images: Sequence[np.ndarray]) -> str:
+        return self._check.objection_to_originals(images) if self._check else ""
 
     def level_of(self, slices: Sequence[Slice]) -> Level | None:
         return self.jury.calibration_level(count_different(_thumbnails(slices)))

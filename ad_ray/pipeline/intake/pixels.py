@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from ad_ray.data.cache import Cache, Shard, ShardResult, make_shards, preprocess_shard
 from ad_ray.data.manifest import Source
@@ -18,6 +19,7 @@ from ad_ray.storage import Location
 
 # This much is decoded in a few seconds, which is what Ray Data takes to start.
 _MOST_BYTES_WITHOUT_RAY = 48 * 2**20
+_SAMPLED_SLICES = 16
 _THREADS = 2  # More would only wait for each other's Python.
 
 
@@ -79,3 +81,9 @@ def _preprocess(
 
 def cached_pixels(source: Source, cache: Cache, settings: Preprocessing) -> np.ndarray:
     return cache.tensor(make_shards(source), settings, source.images["digest"])
+
+
+def sample_originals(source: Source, images: pd.DataFrame) -> list[np.ndarray]:
+    """A few of these slices at full size. Each may cost the decoding of a volume."""
+    sample = images.sample(min(len(images), _SAMPLED_SLICES), random_state=0)
+    return list(source.read_slices(sample))

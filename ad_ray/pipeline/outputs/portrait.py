@@ -14,6 +14,7 @@ from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_person import typical_count
 from ad_ray.inference.roster import Roster
 from ad_ray.pipeline.intake.audit import PIECE, PIXEL_NAME, Audit
+from ad_ray.pipeline.intake.pixels import sample_originals
 from ad_ray.pipeline.outputs.exhibits import data_exhibits
 from ad_ray.pipeline.plan import Plan
 from ad_ray.pipeline.workshop import Workshop
@@ -37,7 +38,7 @@ def portray(plan: Plan, workshop: Workshop) -> Portrait:
 def _portray(plan: Plan, workshop: Workshop) -> Portrait:
     cohort, rows = plan.cohort, sample_people(plan.cohort)
     people = workshop.tensor(THUMBNAIL), cohort.person
-    check = InputCheck.fit(*people)
+    check = InputCheck.fit(*people, sample_originals(workshop.source, workshop.audit.usable))
     points = embed(workshop.tensor(plan.recipes[0].preprocessing)[rows])
     views = Views(points, cohort.label[rows], cohort.person[rows])
     shown = Illustrations(data_exhibits(workshop.source, workshop.audit), views=views)
