@@ -48,6 +48,9 @@ def planted():
 def test_it_points_at_a_planted_lesion_and_depends_on_the_weights(name, planted, tmp_path):
     images, cohort = planted
     chosen = quick(name, "augment=false")
+    if "standard-contrast" in chosen.preprocessing.steps:
+        # So large a lesion would set the whole slice's contrast, and so be a signal everywhere.
+        chosen = quick(name, "augment=false", "preprocessing.steps=[]")
     results = train(chosen, tmp_path, *planted)
     assert held_out_auc(results, cohort) > 0.9
     network = restore_network(chosen, 2, results[0].weights)

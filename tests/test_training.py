@@ -157,7 +157,8 @@ def test_the_linear_head_reproduces_the_regression_on_person_means(classes, tmp_
     )
 
 
-@pytest.mark.parametrize("arguments", [["tissue-linear"], ["transfer", "frozen=true"]])
+# After a few epochs, a head is still mostly its random start.
+@pytest.mark.parametrize("arguments", [["tissue-linear"], ["transfer", "frozen=true", "epochs=40"]])
 def test_altered_copies_steady_fixed_features_against_gamma(arguments, tmp_path):
     def shift(altered):
         chosen = quick(*arguments, f"altered_copies={altered}", "preprocessing.steps=[]")
