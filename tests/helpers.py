@@ -32,6 +32,8 @@ from ad_ray.errors import UserError
 from ad_ray.inference.integrity import with_checksum
 from ad_ray.recipes.loading import load_recipes
 
+ROOT = Path(__file__).parent.parent
+STORED = ROOT / "tests" / "stored"
 AD_RAY = [sys.executable, "-m", "ad_ray"]
 _NO_DROPOUT = "--set=dropout=0", "--set=map_dropout=0", "--set=learning_rate=1e-3"
 SHORT_SWEEP = "--recipe=cnn32", "--task=three-stage", "--folds=2", "--set=epochs=12", *_NO_DROPOUT
