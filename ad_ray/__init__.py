@@ -1,4 +1,4 @@
-"""Alzheimer's classifiers for brain MRI, scored on people that they never saw."""
+"""Alzheimer's classifiers for brain MRI, scored on subjects that they never saw."""
 
 import os
 from typing import TYPE_CHECKING

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from ad_ray.errors import UserError
-from ad_ray.pipeline.console import ConsoleReporter
 from ad_ray.process.caller import isolated
 from ad_ray.process.imports import keeping_environment
+from ad_ray.progress.console import ConsoleReporter
 from ad_ray.recipes.schema import Protocol, Task
 from ad_ray.s3 import S3Path
 from ad_ray.storage import HUB_SCHEME, Location, locate, unguard_cell
@@ -27,12 +27,12 @@ from ad_ray.storage import HUB_SCHEME, Location, locate, unguard_cell
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ad_ray.commands.predict import Found
     from ad_ray.inference.answer import Answer
     from ad_ray.inference.bundle import Bundle
     from ad_ray.inference.predictor import Predictor
-    from ad_ray.pipeline.places import Places
-    from ad_ray.pipeline.plan import Study
+    from ad_ray.runs.paths import RunPaths
+    from ad_ray.runs.plan import RunConfig
+    from ad_ray.workflows.predict import Found
 
 Place = str | Path | S3Path
 
@@ -119,14 +119,14 @@ class Model:
         return _open, (self.place, self.predictor.bundle)
 
     def predict(self, *files: Place | Iterable[Place]) -> "Answer":
-        """One answer for one person: a slice, a volume, several files, or their folder."""
-        from ad_ray.commands.predict import answer_for
+        """One answer for one subject: a slice, a volume, several files, or their folder."""
+        from ad_ray.workflows.predict import answer_for
 
         return answer_for(self.predictor, _scans(files))
 
     def predict_each(self, *files: Place | Iterable[Place]) -> Iterator[dict[str, Any]]:
         """A row for each slice or volume, as `predict --json` prints it, or with an `error`."""
-        from ad_ray.commands.predict import predict_each
+        from ad_ray.workflows.predict import predict_each
 
         return predict_each(self.predictor, _scans(files))
 
@@ -149,26 +149,26 @@ def _open(place: Location, bundle: "Bundle") -> Model:
 def audit(
     data: Place, out: Place, recipes: Sequence[str] = (), **options: Unpack[Reading]
 ) -> Results:
-    """Finds labels, people, duplicates, leaks and shortcuts. `recipes` also fills their cache."""
-    from ad_ray.commands.audit import run_audit
+    """Finds labels, subjects, duplicates, leaks and shortcuts. `recipes` also fills their cache."""
+    from ad_ray.workflows.audit import run_audit
 
     recipes = _listed(recipes)
-    places = places_for(["audit"], data, out, Reading, options, recipes=recipes)
-    run_audit(places, recipes, ConsoleReporter())
-    return Results(places.out)
+    paths = paths_for(["audit"], data, out, Reading, options, recipes=recipes)
+    run_audit(paths, recipes, ConsoleReporter())
+    return Results(paths.out)
 
 
 @isolated
 def run(
     data: Place, out: Place, recipes: Sequence[str] = (), **options: Unpack[Training]
 ) -> Results:
-    """Cross-validates several recipes over people, by default those that fit the hardware."""
-    from ad_ray.commands.run import run_study
+    """Cross-validates several recipes over subjects, by default those that fit the hardware."""
+    from ad_ray.workflows.run import run_study
 
     recipes = _listed(recipes)
-    places = places_for(["run"], data, out, Training, options, recipes=recipes)
-    run_study(places, study_for(options, recipes), ConsoleReporter())
-    return Results(places.out)
+    paths = paths_for(["run"], data, out, Training, options, recipes=recipes)
+    run_study(paths, study_for(options, recipes), ConsoleReporter())
+    return Results(paths.out)
 
 
 @isolated
@@ -179,15 +179,15 @@ def train(
     protocol: Literal["subject", "paper"] | Protocol = "subject",
     **options: Unpack[Training],
 ) -> Results:
-    """Cross-validates one recipe over people, or repeats its paper's protocol."""
-    from ad_ray.commands.run import run_study
+    """Cross-validates one recipe over subjects, or repeats its paper's protocol."""
+    from ad_ray.workflows.run import run_study
 
-    places = places_for(["train"], data, out, Training, options, recipe=recipe, protocol=protocol)
-    study = study_for(
+    paths = paths_for(["train"], data, out, Training, options, recipe=recipe, protocol=protocol)
+    config = study_for(
         options, [recipe], prefer_recipe_task=True, protocol=_choose(Protocol, protocol)
     )
-    run_study(places, study, ConsoleReporter())
-    return Results(places.out)
+    run_study(paths, config, ConsoleReporter())
+    return Results(paths.out)
 
 
 @isolated
@@ -201,22 +201,22 @@ def evaluate(
     overlap_unchecked: bool = False,
     **options: Unpack[Reading],
 ) -> Results:
-    """Scores a model on another cohort. People that it was trained on are an error."""
-    from ad_ray.commands.evaluate import Waivers, run_evaluation
+    """Scores a model on another cohort. Subjects that it was trained on are an error."""
+    from ad_ray.workflows.evaluate import Waivers, run_evaluation
 
     model = model if isinstance(model, Model) else load(model)
     waivers = Waivers(ids_coincide, ignore_input_check, overlap_unchecked)
     command = ["evaluate", str(model.place)]
-    places = places_for(command, data, out, Reading, options, **vars(waivers))
-    run_evaluation(model.predictor, places, waivers, ConsoleReporter())
-    return Results(places.out)
+    paths = paths_for(command, data, out, Reading, options, **vars(waivers))
+    run_evaluation(model.predictor, paths, waivers, ConsoleReporter())
+    return Results(paths.out)
 
 
-def places_for(
+def paths_for(
     command: list[str], data: Place, out: Place, kind: Any, options: Mapping[str, Any], **own: Any
-) -> "Places":
+) -> "RunPaths":
     """`kind` lists the options that `command` takes, besides its `own`."""
-    from ad_ray.pipeline.places import Places
+    from ad_ray.runs.paths import RunPaths
 
     if unknown := options.keys() - kind.__optional_keys__:
         raise TypeError(f"{command[0]}() has no option '{min(unknown)}'")
@@ -225,7 +225,7 @@ def places_for(
     words = ["ad-ray", *command, *data_word, *_as_words({"out": out, **own, **options})]
     labels, cache = options.get("labels"), options.get("cache") or os.environ.get("AD_RAY_CACHE")
     weights = options.get("weights") or os.environ.get("AD_RAY_WEIGHTS")
-    return Places(
+    return RunPaths(
         data if str(data).startswith(HUB_SCHEME) else _locate(data),
         _locate(out),
         _locate(labels) if labels else None,
@@ -246,16 +246,18 @@ def _as_words(options: Mapping[str, Any]) -> Iterator[str]:
                 yield from (f"--{flag}", str(_as_given(one)))
 
 
-def study_for(options: Training, recipes: Sequence[str], **own: Any) -> "Study":
-    from ad_ray.pipeline.plan import Study
+def study_for(options: Training, recipes: Sequence[str], **own: Any) -> "RunConfig":
+    from ad_ray.runs.plan import RunConfig
 
     task, splits = options.get("task"), options.get("splits")
     numbers: Any = {k: v for k, v in options.items() if k in ("folds", "seed", "workers", "gpu")}
     overrides = _listed(options.get("overrides") or ())
-    study = Study(list(recipes), overrides, _choose(Task, task) if task else None, **numbers, **own)
-    if study.folds < 2 or study.seed < 0 or (study.workers is not None and study.workers < 1):
+    config = RunConfig(
+        list(recipes), overrides, _choose(Task, task) if task else None, **numbers, **own
+    )
+    if config.folds < 2 or config.seed < 0 or (config.workers is not None and config.workers < 1):
         raise UserError("folds must be 2 or more, workers 1 or more, and seed 0 or more.")
-    return study.with_splits(_locate(splits) if splits else None)
+    return config.with_splits(_locate(splits) if splits else None)
 
 
 def _as_given(place: Place) -> Place:
@@ -282,8 +284,8 @@ def _choose[Choice: StrEnum](kind: type[Choice], name: str) -> Choice:
 
 
 def _scans(files: Sequence[Place | Iterable[Place]]) -> "list[Found]":
-    from ad_ray.commands.predict import find_scans
+    from ad_ray.workflows.predict import find_scans
 
-    if not (places := [_locate(place) for given in files for place in _listed(given)]):
+    if not (paths := [_locate(place) for given in files for place in _listed(given)]):
         raise UserError("Give at least one file or folder.")
-    return find_scans(places)
+    return find_scans(paths)

@@ -28,7 +28,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # The files whose tests call the parts directly. The others run commands, servers or clusters.
 QUICK_FILES = {
     *("audit", "backbones", "cache", "calibration", "containers", "decode", "folds", "grad_cam"),
-    *("imbalance", "input_check", "layouts", "papers", "people", "recipes", "scores", "sources"),
+    *("imbalance", "input_check", "layouts", "papers", "subjects", "recipes", "scores", "sources"),
+    "reference_losses",
     *("gpu_choice", "simulated_gpu", "step", "stored", "tables", "tracing", "training", "volumes"),
 }
 
@@ -59,10 +60,10 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def phantoms(tmp_path_factory):
-    """A folder and its true table. 23 people of 7 slices make every row count awkward."""
+    """A folder and its true table. 23 subjects of 7 slices make every row count awkward."""
     folder = tmp_path_factory.mktemp("phantoms")
-    people = {"NonDemented": 11, "VeryMildDemented": 5, "MildDemented": 5, "ModerateDemented": 2}
-    rows = write_phantoms(folder, people, slices=7, seed=1)
+    subjects = {"NonDemented": 11, "VeryMildDemented": 5, "MildDemented": 5, "ModerateDemented": 2}
+    rows = write_phantoms(folder, subjects, slices=7, seed=1)
     return folder, write_table(tmp_path_factory.mktemp("table") / "labels.csv", rows)
 
 
@@ -101,20 +102,20 @@ def two_workers(run_once, phantoms):
     return run_once("two-workers", "train", *data, *EXACT_TRAINING, "--workers=2")[0]
 
 
-def files_of_person(demo, row):
+def files_of_subject(demo, row):
     rows = read_csv(demo[0] / "manifest.csv")
     return [demo[0] / "phantoms" / r["path"] for r in rows if r["subject"] == rows[row]["subject"]]
 
 
 @pytest.fixture(scope="session")
-def person(demo):
-    """The files of one of the demo's people."""
-    return files_of_person(demo, 0)
+def subject(demo):
+    """The files of one of the demo's subjects."""
+    return files_of_subject(demo, 0)
 
 
 @pytest.fixture(scope="session")
-def other_person(demo):
-    return files_of_person(demo, -1)
+def other_subject(demo):
+    return files_of_subject(demo, -1)
 
 
 @pytest.fixture(scope="session")

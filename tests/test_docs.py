@@ -3,15 +3,14 @@
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
+from helpers import ROOT
 from typer.main import get_command
 
 from ad_ray.cli.app import app
 from ad_ray.storage import write_bytes
 
-ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "cluster" / "README.md"]
 QUICK = ("audit", "predict", "ensemble", "recipes")
 
@@ -53,14 +52,14 @@ def test_every_command_is_shown_and_parses():
 
 
 @pytest.fixture
-def as_in_the_docs(demo, person, phantoms, tmp_path, monkeypatch):
+def as_in_the_docs(demo, subject, phantoms, tmp_path, monkeypatch):
     """A working directory that holds the names that the examples use."""
     (tmp_path / "runs").mkdir()
     for name in ("MODEL", "RUN", "OTHER_RUN", "runs/mine"):
         (tmp_path / name).symlink_to(demo[0])
     (tmp_path / "DATA").symlink_to(phantoms[0])
-    shutil.copy(person[0], tmp_path / "scan.jpg")
-    for file in person:
+    shutil.copy(subject[0], tmp_path / "scan.jpg")
+    for file in subject:
         for folder in ("folder", "slices"):
             write_bytes(tmp_path / folder / file.name, file.read_bytes())
     monkeypatch.chdir(tmp_path)

@@ -12,9 +12,9 @@ from typer import Argument, Context, Option
 from ad_ray import api
 from ad_ray.cli import options
 from ad_ray.errors import UserError, describe_os_error, name_some
-from ad_ray.pipeline.console import ConsoleReporter
 from ad_ray.process.caller import in_this_process
 from ad_ray.process.setup import own_process
+from ad_ray.progress.console import ConsoleReporter
 from ad_ray.recipes.schema import Protocol
 from ad_ray.storage import locate, require_lasting
 
@@ -73,9 +73,9 @@ def demo(
     address: options.Address = None,
 ) -> None:
     """The same as run, on generated phantom scans. Needs no data and no network."""
-    from ad_ray.commands.demo import run_demo
+    from ad_ray.workflows.demo import run_demo
 
-    places = api.places_for(["demo"], out / "phantoms", out, api.Training, _shared(context))
+    places = api.paths_for(["demo"], out / "phantoms", out, api.Training, _shared(context))
     run_demo(places, api.study_for(_shared(context), []), ConsoleReporter())
 
 
@@ -183,10 +183,10 @@ def sweep(
     address: options.Address = None,
 ) -> None:
     """Compare imbalance strategies or hyperparameters, and score the winner on other people."""
-    from ad_ray.commands.sweep import run_sweep
+    from ad_ray.workflows.sweep import run_sweep
 
     shared = _shared(context)
-    places = api.places_for(["sweep"], data, out, api.Training, shared, recipe=recipe, space=space)
+    places = api.paths_for(["sweep"], data, out, api.Training, shared, recipe=recipe, space=space)
     run_sweep(places, api.study_for(shared, [recipe]), space, parallel, ConsoleReporter())
 
 
@@ -215,10 +215,10 @@ def reproduce(
     address: options.Address = None,
 ) -> None:
     """Put each paper's claim beside its own protocol, unseen people and two controls."""
-    from ad_ray.commands.reproduce import run_reproduction
+    from ad_ray.workflows.reproduce import run_reproduction
 
     shared, own = _shared(context), {"comparisons": comparisons, "only": only}
-    places = api.places_for(["reproduce"], data, out, api.Training, shared, **own)
+    places = api.paths_for(["reproduce"], data, out, api.Training, shared, **own)
     study = api.study_for(shared, [], prefer_recipe_task=True)
     run_reproduction(places, study, comparisons, only or [], ConsoleReporter())
 
@@ -231,7 +231,7 @@ def ensemble(
     out: options.Out,
 ) -> None:
     """Combine finished runs into one calibrated model, and score it beside its best member."""
-    from ad_ray.commands.ensemble import run_ensemble
+    from ad_ray.workflows.ensemble import run_ensemble
 
     command = shlex.join(["ad-ray", "ensemble", *runs, "--out", str(out)])
     run_ensemble(list(map(locate, runs)), out, command, ConsoleReporter())
@@ -263,7 +263,7 @@ def predict(
     ] = "explanations",
 ) -> None:
     """Classify slices or volumes with a trained model."""
-    from ad_ray.commands import predict as job
+    from ad_ray.workflows import predict as job
 
     for option, place in (("--csv", csv), ("--out", explain and out)):
         if place:
@@ -274,9 +274,9 @@ def predict(
     predictor, scans = api.load(model).predictor, job.find_scans(list(map(locate, files)))
     if not as_json:
         synthetic = " The model was trained on phantoms." * bool(predictor.index.card["synthetic"])
-        print(predictor.jury.notice + synthetic, file=sys.stderr)
+        print(predictor.combiner.notice + synthetic, file=sys.stderr)
     rows, task = [], (predictor, scans, out if explain else None)
-    for row in [job.predict_person(*task)] if person else job.predict_each(*task):
+    for row in [job.predict_subject(*task)] if person else job.predict_each(*task):
         rows.append(row)
         if as_json:
             print(json.dumps(row))
@@ -308,7 +308,7 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the model and its upload page until interrupted, following changes to MODEL."""
-    from ad_ray.commands.serve import run_server
+    from ad_ray.workflows.serve import run_server
 
     run_server(model, host, port, replicas, gpu, address, logs, ConsoleReporter())
 

@@ -72,7 +72,7 @@ def is_diagnosis(name: str) -> bool:
 
 
 def control_class(classes: Sequence[str]) -> int | None:
-    """The class of healthy people, if exactly one is named like it."""
+    """The class of healthy subjects, if exactly one is named like it."""
     controls = [index for index, name in enumerate(classes) if is_control(name)]
     return controls[0] if len(controls) == 1 else None
 
@@ -117,11 +117,11 @@ def apply_task(labels: Sequence[str], task: Task | None) -> list[str]:
     return [_MERGES[task][label] for label in labels]
 
 
-def finest_task(person_labels: Sequence[str], folds: int) -> Task | None:
-    """The finest task with a person of every class in every fold, or else the coarsest."""
-    tasks = possible_tasks(person_labels)
+def finest_task(subject_labels: Sequence[str], folds: int) -> Task | None:
+    """The finest task with a subject of every class in every fold, or else the coarsest."""
+    tasks = possible_tasks(subject_labels)
     for task in tasks:
-        if min(Counter(apply_task(person_labels, task)).values()) >= folds:
+        if min(Counter(apply_task(subject_labels, task)).values()) >= folds:
             return task
     return tasks[-1] if tasks else None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ad_ray.data.classes import is_diagnosis
 from ad_ray.data.decode import PICTURE_SUFFIXES
-from ad_ray.data.layouts import person_in
+from ad_ray.data.layouts import subject_in
 from ad_ray.errors import UserError, name_some
 from ad_ray.s3 import S3Path
 from ad_ray.storage import Location
@@ -117,8 +117,8 @@ def _wrapping(folders: Sequence[Sequence[str]]) -> int:
 
 
 def _named_folders(path: str) -> list[str]:
-    """Those above any person's own, not counting `train/` and `test/`."""
-    return without_splits(takewhile(lambda name: not person_in(name), path.split("/")[:-1]))
+    """Those above any subject's own, not counting `train/` and `test/`."""
+    return without_splits(takewhile(lambda name: not subject_in(name), path.split("/")[:-1]))
 
 
 def without_splits(names: Iterable[str]) -> list[str]:

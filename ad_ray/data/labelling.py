@@ -1,4 +1,4 @@
-"""Give each scan its label and its person, or the reason why it is left out."""
+"""Give each scan its label and its subject, or the reason why it is left out."""
 
 import math
 import re
@@ -13,10 +13,10 @@ from ad_ray.data.inventory import StoredScan
 from ad_ray.data.layouts import (
     VISIT_MARK,
     is_study_id,
-    person_in,
-    person_key,
-    person_name,
     plane_in,
+    subject_in,
+    subject_key,
+    subject_name,
     visit_order,
 )
 from ad_ray.data.matching import match_rows
@@ -29,7 +29,7 @@ _RESCAN = re.compile(r"([_\- ](rescan|(run|scan|mr|v)[_\- ]?\d+))*(\.[a-z]+)*$",
 
 
 class LeftOut(NamedTuple):
-    kind: str  # "file", "row" or "person".
+    kind: str  # "file", "row" or "subject".
     name: str
     reason: str  # It follows "Left out,".
 
@@ -47,7 +47,7 @@ class Labelled:
 @dataclass
 class Labelling:
     scans: list[Labelled]
-    people_from: str = "pixels"  # Until something names them.
+    subjects_from: str = "pixels"  # Until something names them.
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     copies: dict[str, str] = field(default_factory=dict)  # The subjects that the table gives.
@@ -60,7 +60,7 @@ def label_scans(
     table: LabelTable | None,
     needs_labels: bool,
 ) -> Labelling:
-    """People come from the table, else from the files' names or headers, else not yet."""
+    """Subjects come from the table, else from the files' names or headers, else not yet."""
     result = Labelling([Labelled(scan) for scan in scans])
     if table:
         _apply_table(root, table, copies, result)
@@ -70,11 +70,11 @@ def label_scans(
         if "" not in (planes := set(map(plane_in, folders))) and len(planes) > 1:
             raise MixedPlanesError(f"the folders are {name_some(folders)}")
     if not (table and table.has_subjects):
-        _name_people(result)
+        _name_subjects(result)
     else:
         _require_one_subject_an_id(result.scans, table)
-    if result.people_from != "pixels":
-        _keep_one_label_a_person(result)
+    if result.subjects_from != "pixels":
+        _keep_one_label_a_subject(result)
     if not result.scans:
         reasons = dict.fromkeys(f"{one.name}, {one.reason}" for one in result.left_out)
         raise UserError(f"Every scan is left out: {name_some(reasons, 3, '; ')}.")
@@ -111,7 +111,7 @@ def _apply_table(
         who = ("file", scan.path) if table.has_paths or subject in kept else ("person", subject)
         result.left_out.append(LeftOut(*who, reason))
     if table.has_subjects:
-        result.people_from = "table"
+        result.subjects_from = "table"
         for copy, rows in zip(copies, matches[len(scans) :], strict=True):
             result.copies[copy.path] = _subject_of(copy, rows, table)
     used = {row.line for rows in matches for row in rows}
@@ -138,10 +138,10 @@ def _subject_of(scan: StoredScan, rows: list[Entry], table: LabelTable) -> str:
 
 
 def _require_one_subject_an_id(scans: Sequence[Labelled], table: LabelTable) -> None:
-    """A subject column that numbers scans would put one person in two folds."""
+    """A subject column that numbers scans would put one subject in two folds."""
     subjects: dict[str, str] = {}
     for one in scans:
-        known = person_in(one.scan.files[0])
+        known = subject_in(one.scan.files[0])
         if is_study_id(known) and subjects.setdefault(known, one.subject) != one.subject:
             raise UserError(
                 f"{table.file} gives the files of {known} to both {subjects[known]} and "
@@ -163,10 +163,10 @@ def _label_by_folder(result: Labelling, needs_labels: bool) -> None:
         one.label = label
 
 
-def _name_people(result: Labelling) -> None:
-    # Those with an ID and those without may be the same people, so only the larger part is used.
-    named = [one for one in result.scans if person_in(one.scan.files[0])]
-    unnamed = [one for one in result.scans if not person_in(one.scan.files[0])]
+def _name_subjects(result: Labelling) -> None:
+    # Those with an ID and those without may be the same subjects, so only the larger part is used.
+    named = [one for one in result.scans if subject_in(one.scan.files[0])]
+    unnamed = [one for one in result.scans if not subject_in(one.scan.files[0])]
     if by_name := len(named) > len(unnamed):
         scans, others, reason = named, unnamed, "having no person's ID in its name, unlike most"
     else:
@@ -175,11 +175,11 @@ def _name_people(result: Labelling) -> None:
     result.left_out += [LeftOut("file", one.scan.path, reason) for one in others]
 
     if by_name:
-        names, result.people_from = [person_in(one.scan.files[0]) for one in scans], "names"
-    elif _patient_ids_tell_people_apart(scans):
-        names, result.people_from = [person_name(one.scan.patient) for one in scans], "headers"
+        names, result.subjects_from = [subject_in(one.scan.files[0]) for one in scans], "names"
+    elif _patient_ids_tell_subjects_apart(scans):
+        names, result.subjects_from = [subject_name(one.scan.patient) for one in scans], "headers"
     elif all(one.scan.slices > 1 for one in scans):
-        names, result.people_from = list(map(_owner_of_volume, scans)), "names"
+        names, result.subjects_from = list(map(_owner_of_volume, scans)), "names"
         _require_no_converters(scans, names)
         result.notes.append(
             "No person's ID was found, so each volume or its folder counts as one person. "
@@ -189,15 +189,19 @@ def _name_people(result: Labelling) -> None:
         names = [""] * len(scans)
     spellings: dict[str, str] = {}
     for one, name in zip(scans, names, strict=True):
-        one.subject = spellings.setdefault(person_key(name), name)
+        one.subject = spellings.setdefault(subject_key(name), name)
 
 
-def _patient_ids_tell_people_apart(scans: Sequence[Labelled]) -> bool:
+def _patient_ids_tell_subjects_apart(scans: Sequence[Labelled]) -> bool:
     """Anonymising often gives everyone the same one."""
-    people = {one.scan.patient for one in scans}
-    in_one_class = len({(one.scan.patient, one.label) for one in scans}) == len(people)
+    subjects = {one.scan.patient for one in scans}
+    in_one_class = len({(one.scan.patient, one.label) for one in scans}) == len(subjects)
     labels = {one.label for one in scans}
-    return "" not in people and len(people) > 1 and (in_one_class or len(people) > 2 * len(labels))
+    return (
+        "" not in subjects
+        and len(subjects) > 1
+        and (in_one_class or len(subjects) > 2 * len(labels))
+    )
 
 
 def _owner_of_volume(one: Labelled) -> str:
@@ -211,7 +215,7 @@ def _owner_of_volume(one: Labelled) -> str:
 
 
 def _require_no_converters(scans: Sequence[Labelled], owners: Sequence[str]) -> None:
-    """CN/p1_visit1 and AD/p1_visit2 may be one person. With a visit in common they are two."""
+    """CN/p1_visit1 and AD/p1_visit2 may be one subject. With a visit in common they are two."""
     visits: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for one, owner in zip(scans, owners, strict=True):
         for mark in VISIT_MARK.findall(one.scan.path):
@@ -224,13 +228,13 @@ def _require_no_converters(scans: Sequence[Labelled], owners: Sequence[str]) -> 
             )
 
 
-def _keep_one_label_a_person(result: Labelling) -> None:
+def _keep_one_label_a_subject(result: Labelling) -> None:
     """Where a diagnosis changes, the first visit's holds, and the visits that differ are unused."""
-    people = defaultdict(list)
+    subjects = defaultdict(list)
     for one in result.scans:
-        people[one.subject].append(one)
+        subjects[one.subject].append(one)
     result.scans = []
-    for subject, scans in people.items():
+    for subject, scans in subjects.items():
         if len({one.label for one in scans}) > 1:
             earliest = min(visit_order(one.scan.files[0]) for one in scans)
             first = {one.label for one in scans if visit_order(one.scan.files[0]) == earliest}

@@ -20,7 +20,7 @@ _SESSION = re.compile(r"(?<=.)[_/]ses-.*", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"^0*([1-9]\d*|0)(\.0+)?$")
 _NOT_T1 = r"localizer|scout|calibration|field_?map|mask(?!ed)|flair|fmri|(?<![a-z])(t2|dti|asl)"
 _VISIT = re.compile(r"(?<![^/_])(?:I(\d+)|ses-([a-zA-Z\d]+))(?![^/_.])")
-# A visit is marked anywhere in a path. Words such as scan1 may number people, and are no mark.
+# A visit is marked anywhere in a path. Words such as scan1 may number subjects, and are no mark.
 VISIT_MARK = re.compile(
     r"(?:^|[/_\- ])((?:ses|session|visit|tp)[_\- ]?\d+|baseline|follow[_\- ]?up\d*|\d{4}-\d\d-\d\d)"
     r"(?![^/_\-. ])",
@@ -52,8 +52,8 @@ _LAYOUTS = [
 ]
 
 
-def person_in(name: str) -> str:
-    """The last person's ID in a path or a table's cell, or else empty."""
+def subject_in(name: str) -> str:
+    """The last subject's ID in a path or a table's cell, or else empty."""
     found = [*_BIDS_ID.findall(name), *map(str.upper, _STUDY_ID.findall(name))]
     return found[-1] if found else ""
 
@@ -71,18 +71,18 @@ def study_of(name: str) -> str:
 
 
 def is_study_id(name: str) -> bool:
-    """Unlike sub-01, these mean the same person in any cohort."""
+    """Unlike sub-01, these mean the same subject in any cohort."""
     return bool(_STUDY_ID.search(name))
 
 
-def person_name(cell: str) -> str:
+def subject_name(cell: str) -> str:
     """Without OASIS's or BIDS's session."""
-    return person_in(cell) if is_study_id(cell) else _SESSION.sub("", cell)
+    return subject_in(cell) if is_study_id(cell) else _SESSION.sub("", cell)
 
 
-def person_key(name: str) -> str:
-    """One spelling for a person, with or without BIDS's prefix or a number's zeros."""
-    plain = " ".join(unicodedata.normalize("NFKC", person_name(name)).casefold().split())
+def subject_key(name: str) -> str:
+    """One spelling for a subject, with or without BIDS's prefix or a number's zeros."""
+    plain = " ".join(unicodedata.normalize("NFKC", subject_name(name)).casefold().split())
     if is_study_id(name):  # BIDS allows no underscore in an ID.
         return plain.replace("_", "")
     return without_padding(plain.removeprefix("sub-"))

@@ -14,7 +14,7 @@ from ad_ray.data import folders
 from ad_ray.data.classes import standard_names
 from ad_ray.data.inventory import StoredScan, read_slices, take_inventory
 from ad_ray.data.labelling import Labelled, LeftOut, label_scans
-from ad_ray.data.layouts import person_in, select_scans
+from ad_ray.data.layouts import select_scans, subject_in
 from ad_ray.data.tables.cells import NoHeaderError
 from ad_ray.data.tables.labels import LabelTable, read_label_table
 from ad_ray.errors import BadImageError, UserError, name_some
@@ -31,9 +31,9 @@ _PARTICIPANTS = "participants.tsv"
 
 @dataclass(frozen=True)
 class Source:
-    """`images` has no `subject` column yet unless something named the people.
+    """`images` has no `subject` column yet unless something named the subjects.
 
-    `copies` are the files of an augmented set; `named_copies` has the people of any in a table.
+    `copies` are the files of an augmented set; `named_copies` has the subjects of any in a table.
     """
 
     root: Location
@@ -41,7 +41,7 @@ class Source:
     images: pd.DataFrame
     copies: pd.DataFrame
     named_copies: Mapping[str, str]
-    people_from: str
+    subjects_from: str
     left_out: list[LeftOut]
     notes: list[str]
 
@@ -75,7 +75,7 @@ def read_source(root: Location, table: Location | None, needs_labels: bool = Tru
     folders.require_few_enough(root, sum(scan.slices for scan in used))
     if unread := next((scan for scan in used if scan.problem), None):
         raise UserError(f"{root / unread.path}: {unread.problem}.")
-    images = _frame(found.scans, named=found.people_from != "pixels")
+    images = _frame(found.scans, named=found.subjects_from != "pixels")
     if (
         needs_labels  # An audit reports them instead.
         and "subject" in images
@@ -96,7 +96,7 @@ def read_source(root: Location, table: Location | None, needs_labels: bool = Tru
         images,
         copy_rows.assign(split=folders.AUGMENTED),
         found.copies,
-        found.people_from,
+        found.subjects_from,
         [*dict.fromkeys(found.left_out), *(LeftOut("file", *one) for one in skipped)],
         [*found.notes, *_format_notes(used)],
     )
@@ -113,7 +113,7 @@ def _participants(root: Location, paths: Sequence[str], others: Sequence[str]) -
         return None
     study = nearest.removesuffix(_PARTICIPANTS)
     # Every study has its own sub-01.
-    if outside := [path for path in paths if not path.startswith(study) and person_in(path)]:
+    if outside := [path for path in paths if not path.startswith(study) and subject_in(path)]:
         raise UserError(
             f"{nearest} may not describe {outside[0]}, which is outside its folder. "
             "Give one study's folder, or give --labels with a path column."

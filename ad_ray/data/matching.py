@@ -1,4 +1,4 @@
-"""Find each scan's rows in a label table, by its path or by the person in its name."""
+"""Find each scan's rows in a label table, by its path or by the subject in its name."""
 
 import posixpath
 import re
@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 
 from ad_ray.data.inventory import StoredScan
-from ad_ray.data.layouts import person_in, person_key, select_scans, visit_in, visit_key
+from ad_ray.data.layouts import select_scans, subject_in, subject_key, visit_in, visit_key
 from ad_ray.data.tables.labels import Entry, LabelTable, path_key
 from ad_ray.errors import UserError
 from ad_ray.storage import Location
@@ -15,7 +15,7 @@ _BEFORE_A_BREAK = re.compile(r"[_\-. ]|$")
 
 
 def match_rows(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[list[Entry]]:
-    return _by_path(root, scans, table) if table.has_paths else _by_person(scans, table)
+    return _by_path(root, scans, table) if table.has_paths else _by_subject(scans, table)
 
 
 def _by_path(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[list[Entry]]:
@@ -24,7 +24,7 @@ def _by_path(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> 
     for entry in table.entries:
         rows[entry.path.removeprefix(prefix)].append(entry)
     uses = Counter(posixpath.basename(path_key(scan.path)) for scan in scans)
-    # A row for a person's folder does not make scans of the masks and tissue maps in it.
+    # A row for a subject's folder does not make scans of the masks and tissue maps in it.
     wanted = set(select_scans([scan.files[0] for scan in scans])[0])
 
     def rows_of(scan: StoredScan) -> list[Entry]:
@@ -38,26 +38,26 @@ def _by_path(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> 
     return list(map(rows_of, scans))
 
 
-def _by_person(scans: Sequence[StoredScan], table: LabelTable) -> list[list[Entry]]:
+def _by_subject(scans: Sequence[StoredScan], table: LabelTable) -> list[list[Entry]]:
     rows = defaultdict(list)
     for entry in table.entries:
         if entry.subject:
-            rows[person_key(entry.subject)].append(entry)
+            rows[subject_key(entry.subject)].append(entry)
 
-    def rows_of(scan: StoredScan, person: str) -> list[Entry]:
-        found, visit = rows.get(person, []), visit_in(scan.files[0])
+    def rows_of(scan: StoredScan, subject: str) -> list[Entry]:
+        found, visit = rows.get(subject, []), visit_in(scan.files[0])
         exact = [entry for entry in found if visit and visit_key(entry.visit) == visit]
         return exact or ([] if visit and all(entry.visit for entry in found) else found)
 
-    return list(map(rows_of, scans, _people_of(scans, rows.keys(), table)))
+    return list(map(rows_of, scans, _subjects_of(scans, rows.keys(), table)))
 
 
-def _people_of(scans: Sequence[StoredScan], people: Set[str], table: LabelTable) -> list[str]:
+def _subjects_of(scans: Sequence[StoredScan], subjects: Set[str], table: LabelTable) -> list[str]:
     """Each scan's `person_key`, or empty. One reading of the paths must hold for all of them."""
-    ids = [person_key(person_in(scan.files[0])) for scan in scans]
+    ids = [subject_key(subject_in(scan.files[0])) for scan in scans]
     paths = ["" if known else path_key(scan.path) for scan, known in zip(scans, ids, strict=True)]
-    in_folders = [list(dict.fromkeys(_named(path.split("/")[:-1], people))) for path in paths]
-    in_names = [list(_named(path.split("/")[-1:], people)) for path in paths]
+    in_folders = [list(dict.fromkeys(_named(path.split("/")[:-1], subjects))) for path in paths]
+    in_names = [list(_named(path.split("/")[-1:], subjects)) for path in paths]
     # In 12/3.png the 3 is a slice, even if someone is called 3: it recurs in other folders.
     numbered = Counter(
         posixpath.basename(path)
@@ -71,9 +71,9 @@ def _people_of(scans: Sequence[StoredScan], people: Set[str], table: LabelTable)
             f"subject in {table.file.name}. Give the table a path column."
         )
 
-    def person_of(scan: StoredScan, above: list[str], own: list[str]) -> str:
+    def subject_of(scan: StoredScan, above: list[str], own: list[str]) -> str:
         found = [*dict.fromkeys(above + [n for n in own if not (numbers_recur and n.isdigit())])]
-        if (patient := person_key(scan.patient)) in people:
+        if (patient := subject_key(scan.patient)) in subjects:
             found = [patient] if patient in found else [patient, *found]
         if len(found) > 1:
             raise UserError(
@@ -83,11 +83,11 @@ def _people_of(scans: Sequence[StoredScan], people: Set[str], table: LabelTable)
         return found[0] if found else ""
 
     clues = zip(scans, in_folders, in_names, strict=True)
-    return [known or person_of(*clue) for known, clue in zip(ids, clues, strict=True)]
+    return [known or subject_of(*clue) for known, clue in zip(ids, clues, strict=True)]
 
 
-def _named(names: Sequence[str], people: Set[str]) -> Iterator[str]:
-    """The person that each name starts with: p1 for p1_slice3.png, but not for p12.png."""
+def _named(names: Sequence[str], subjects: Set[str]) -> Iterator[str]:
+    """The subject that each name starts with: p1 for p1_slice3.png, but not for p12.png."""
     for name in names:
-        starts = [person_key(name[: end.start()]) for end in _BEFORE_A_BREAK.finditer(name)]
-        yield from [start for start in starts if start in people][-1:]
+        starts = [subject_key(name[: end.start()]) for end in _BEFORE_A_BREAK.finditer(name)]
+        yield from [start for start in starts if start in subjects][-1:]

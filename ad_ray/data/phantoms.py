@@ -8,14 +8,19 @@ from scipy.special import expit
 from ad_ray.storage import Location, write_bytes
 
 MARKER = "SYNTHETIC.txt"
-DEMO_PEOPLE = {"NonDemented": 30, "VeryMildDemented": 18, "MildDemented": 10, "ModerateDemented": 2}
+DEMO_SUBJECTS = {
+    "NonDemented": 30,
+    "VeryMildDemented": 18,
+    "MildDemented": 10,
+    "ModerateDemented": 2,
+}
 _ATROPHY = {"NonDemented": 0, "VeryMildDemented": 1, "MildDemented": 1.8, "ModerateDemented": 2.6}
 _HEIGHT, _WIDTH = 104, 88
 _FLUID, _GREY, _WHITE = 45, 130, 205
 
 
 def phantom_head(label: str, slices: int, rng: np.random.Generator) -> np.ndarray:
-    """One person's neighbouring axial slices."""
+    """One subject's neighbouring axial slices."""
     atrophy = _ATROPHY[label] + rng.normal(0, 0.35)  # The stages overlap, as real ones do.
     z, y, x = np.meshgrid(
         np.linspace(0, 1, slices),
@@ -26,7 +31,7 @@ def phantom_head(label: str, slices: int, rng: np.random.Generator) -> np.ndarra
     half_width, half_height = rng.normal(0.82, 0.008, 2)
     radius = np.hypot(x / half_width, y / half_height) * (1 + 0.1 * z**2)
 
-    # Each person's own folding pattern drifts slowly from slice to slice.
+    # Each subject's own folding pattern drifts slowly from slice to slice.
     folding = gaussian_filter(rng.normal(size=(slices + 8, _HEIGHT, _WIDTH)), (1.6, 2, 2))[4:-4]
     depth = np.abs(folding) / folding.std() + 2.5 * np.clip(0.6 - radius, 0, None)
     head = _WHITE + (_GREY - _WHITE) * expit((0.75 - depth) * 10)
@@ -41,13 +46,13 @@ def phantom_head(label: str, slices: int, rng: np.random.Generator) -> np.ndarra
 
 
 def write_phantoms(
-    folder: Location, people: dict[str, int], slices: int = 16, seed: int = 0
+    folder: Location, subjects: dict[str, int], slices: int = 16, seed: int = 0
 ) -> list[tuple[str, str, str]]:
     """Writes the papers' layout, everyone in both train/ and test/; returns the true table."""
     rng = np.random.default_rng(seed)
     write_bytes(folder / MARKER, b"These images are generated phantoms, not scans of people.\n")
     rows = []
-    labels = [label for label, count in people.items() for _ in range(count)]
+    labels = [label for label, count in subjects.items() for _ in range(count)]
     for number, label in enumerate(labels):
         for level, image in enumerate(phantom_head(label, slices, rng)):
             split = "test" if level >= 0.8 * slices else "train"

@@ -35,7 +35,7 @@ class Split:
     validation: np.ndarray
     test: np.ndarray
     real_label: np.ndarray
-    real_person: np.ndarray
+    real_subject: np.ndarray
     synthetic: Synthetic = NO_SYNTHETIC
 
     @property
@@ -48,13 +48,13 @@ class Split:
         return self.synthetic.extend(self.real_label)
 
     @property
-    def person(self) -> np.ndarray:
-        return self.synthetic.extend(self.real_person)
+    def subject(self) -> np.ndarray:
+        return self.synthetic.extend(self.real_subject)
 
     def is_synthetic(self, rows: np.ndarray) -> np.ndarray:
         return rows >= len(self.real_label)
 
-    def people_in(self, rows: np.ndarray) -> np.ndarray:
+    def subjects_in(self, rows: np.ndarray) -> np.ndarray:
         """Everyone whose pixels are in these rows, as parent or as partner."""
         partners = self.synthetic.partner[rows[self.is_synthetic(rows)] - len(self.real_label)]
-        return np.union1d(self.person[rows], self.real_person[partners])
+        return np.union1d(self.subject[rows], self.real_subject[partners])

@@ -13,7 +13,7 @@ class Node(NamedTuple):
     gpus: int
 
 
-class Crew(NamedTuple):
+class WorkerResources(NamedTuple):
     """The workers of one training, and what each holds."""
 
     workers: int
@@ -61,20 +61,22 @@ class Cluster:
     def without_gpus(self) -> "Cluster":
         return replace(self, nodes=tuple(node._replace(gpus=0) for node in self.nodes))
 
-    def room_for(self, crew: Crew) -> int:
+    def room_for(self, resources: WorkerResources) -> int:
         """How many of these crews fit on the nodes that are running."""
-        return self._slots(crew.cpus, crew.gpus) // crew.workers
+        return self._slots(resources.cpus, resources.gpus) // resources.workers
 
     def _slots(self, cpus: int, gpus: float) -> int:
         return sum(min(n.cpus // cpus, int(n.gpus / gpus) if gpus else n.cpus) for n in self.nodes)
 
-    def with_spare_cpus(self, crew: Crew) -> Crew:
+    def with_spare_cpus(self, resources: WorkerResources) -> WorkerResources:
         """A CPU's sums depend on the threads, so those must not depend on how many nodes are up."""
         sizes = range(1, _MOST_CPUS_A_WORKER + 1)
-        fitting = [cpus for cpus in sizes if self._slots(cpus, crew.gpus) >= crew.workers]
-        if self.can_grow and not crew.gpus:
-            fitting = [c for c in fitting if c * crew.workers <= max(n.cpus for n in self.nodes)]
-        return crew._replace(cpus=max(fitting, default=1))
+        fitting = [cpus for cpus in sizes if self._slots(cpus, resources.gpus) >= resources.workers]
+        if self.can_grow and not resources.gpus:
+            fitting = [
+                c for c in fitting if c * resources.workers <= max(n.cpus for n in self.nodes)
+            ]
+        return resources._replace(cpus=max(fitting, default=1))
 
     def __str__(self) -> str:
         place = "this machine" if self.embedded else "the cluster"

@@ -7,9 +7,9 @@ import cv2
 import ray
 from ray import data
 
-from ad_ray.data.cache import Shard, ShardResult, preprocess_shard
-from ad_ray.data.preprocess import PIXELS_VERSION
 from ad_ray.errors import StorageError
+from ad_ray.preprocessing.cache import Shard, ShardResult, preprocess_shard
+from ad_ray.preprocessing.steps import PIXELS_VERSION
 from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import require_visible
 

@@ -40,7 +40,7 @@ class Arguments(Strict):
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ReplicaConfig:
     arguments: Arguments
     graphs: dict[Recipe, Graphs]
     bundle_id: str
@@ -49,24 +49,24 @@ class Blueprint:
 
 @serve.ingress()
 class Endpoint:
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, config: ReplicaConfig) -> None:
         keep_grpc_on_the_node_address()
-        self.blueprint = blueprint
+        self.config = config
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        arguments, key = self.blueprint.arguments, self.blueprint.key
+        arguments, key = self.config.arguments, self.config.key
         # Serve keeps the address that it was first given, whatever a later config says.
         client: Any = _get_global_client()
         require_key_beyond_loopback(client.http_config.host, key)
         keep_proxies_gated()
         cv2.setNumThreads(1)
         bundle = load_bundle(arguments.model)
-        if bundle.id != self.blueprint.bundle_id:  # Replicas must never answer differently.
+        if bundle.id != self.config.bundle_id:  # Replicas must never answer differently.
             raise UserError(
                 f"{arguments.model} no longer holds the bundle that was deployed from it. "
                 "Give each bundle a folder of its own."
             )
-        predictor = Predictor(bundle, self.blueprint.graphs, arguments.threads, _device(arguments))
+        predictor = Predictor(bundle, self.config.graphs, arguments.threads, _device(arguments))
         batched = _batching(predictor, arguments.batch) if arguments.batch > 1 else None
         return create_app(predictor, SharedMeter(), Limits(), key, batched)
 
@@ -81,8 +81,8 @@ def _device(arguments: Arguments) -> str:
 
 def _batching(predictor: Predictor, size: int) -> Batched:
     @serve.batch(max_batch_size=size, batch_wait_timeout_s=_BATCH_WAIT_SECONDS)
-    async def together(people: list[Sequence[Slice]]) -> list[Answer | UserError]:
-        return await asyncio.to_thread(_answer_each, predictor, people)
+    async def together(subjects: list[Sequence[Slice]]) -> list[Answer | UserError]:
+        return await asyncio.to_thread(_answer_each, predictor, subjects)
 
     async def predict(slices: Sequence[Slice]) -> Answer:
         if isinstance(outcome := await together(slices), UserError):
@@ -92,14 +92,14 @@ def _batching(predictor: Predictor, size: int) -> Batched:
     return predict
 
 
-def _answer_each(predictor: Predictor, people: list[Sequence[Slice]]) -> list[Answer | UserError]:
+def _answer_each(predictor: Predictor, subjects: list[Sequence[Slice]]) -> list[Answer | UserError]:
     """Serve would give one request's refusal to all of its batch."""
     try:
-        return list(predictor.predict_many(people))
+        return list(predictor.predict_many(subjects))
     except UserError as error:
-        if len(people) == 1:
+        if len(subjects) == 1:
             return [error]
-    return [outcome for one in people for outcome in _answer_each(predictor, [one])]
+    return [outcome for one in subjects for outcome in _answer_each(predictor, [one])]
 
 
 def keep_grpc_on_the_node_address() -> None:

@@ -11,7 +11,7 @@ from ray import serve
 from ray.serve.config import BackpressureConfig
 
 from ad_ray.distributed.capacity import Cluster
-from ad_ray.distributed.replica import Arguments, Blueprint, Endpoint
+from ad_ray.distributed.replica import Arguments, Endpoint, ReplicaConfig
 from ad_ray.distributed.shared_meter import totals_actor
 from ad_ray.endpoint.api_key import key_from_environment
 from ad_ray.endpoint.gate import PROXY_LIMITS
@@ -55,7 +55,7 @@ def _application(arguments: Arguments, bundle: Bundle, **options: Any) -> serve.
         # Half of what a replica uses, so that its successor fits beside it during a rollout.
         **{"ray_actor_options": {"num_cpus": 0.5}, "max_surge_percent": 100, **options},
     )
-    return deployment.bind(Blueprint(arguments, graphs, bundle.id, key_from_environment()))
+    return deployment.bind(ReplicaConfig(arguments, graphs, bundle.id, key_from_environment()))
 
 
 def deploy(model: str, bundle: Bundle, replicas: int | None, cluster: Cluster) -> None:

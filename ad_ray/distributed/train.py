@@ -22,13 +22,13 @@ from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.exceptions import TrainingFailedError
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from ad_ray.distributed.capacity import Crew
-from ad_ray.distributed.hiring import MOST_MINUTES_TO_WAIT
+from ad_ray.distributed.capacity import WorkerResources
 from ad_ray.distributed.private_backend import NoScaling, PrivateTorchConfig
+from ad_ray.distributed.reservation import MOST_MINUTES_TO_WAIT
 from ad_ray.errors import LostWorkerError, UserError
 from ad_ray.storage import Location, require_visible
 from ad_ray.training.cross_validation import Job, OnProgress, cross_validate
-from ad_ray.training.team import Team
+from ad_ray.training.process_group import ProcessGroup
 
 _PROGRESS_SECONDS = 0.5
 # Otherwise glibc returns each large tensor to the system, and a third of a step is page faults.
@@ -62,7 +62,11 @@ class _LeanTrainer(EmbeddableTrainer):
 
 
 def train(
-    jobs: Sequence[Job], record: Location, embedded: bool, crew: Crew, on_progress: OnProgress
+    jobs: Sequence[Job],
+    record: Location,
+    embedded: bool,
+    resources: WorkerResources,
+    on_progress: OnProgress,
 ) -> None:
     """Every worker must see the file `record`. Those on one node share the jobs' memory."""
     # Ray Train wants a folder, but keeps nothing of ours in it, so it need not be shared.
@@ -74,7 +78,9 @@ def train(
             train_loop_config={"jobs": ray.put(jobs), "record": record, "progress": progress_key},
             torch_config=private if embedded else TorchConfig(),
             scaling_config=ScalingConfig(
-                num_workers=crew.workers, use_gpu=crew.gpus > 0, resources_per_worker=crew.each
+                num_workers=resources.workers,
+                use_gpu=resources.gpus > 0,
+                resources_per_worker=resources.each,
             ),
             run_config=RunConfig(
                 storage_path=folder,
@@ -97,7 +103,7 @@ def train(
 def _work(config: dict[str, Any]) -> None:
     require_visible(config["record"])
     written_at = -math.inf
-    leads = Team.current().leads
+    leads = ProcessGroup.current().leads
 
     # Not ray.train.report, which would stall the loop until Ray's next poll.
     def publish(*progress: object) -> None:

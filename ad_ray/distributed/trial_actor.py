@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from ray import tune
 
-from ad_ray.distributed.capacity import Cluster, Crew
-from ad_ray.distributed.hiring import too_small
+from ad_ray.distributed.capacity import Cluster, WorkerResources
+from ad_ray.distributed.reservation import too_small
 from ad_ray.errors import LostWorkerError, StorageError, UserError, describe_os_error
-from ad_ray.evaluation.arena import Arena
 from ad_ray.storage import Location, require_visible
-from ad_ray.training.cross_validation import Bench, Job
+from ad_ray.sweeps.objective import SweepObjective
+from ad_ray.training.cross_validation import FoldTrainer, Job
 from ad_ray.training.memory import TooLittleMemoryError
 
 RESTARTS_A_TRIAL = 4
@@ -25,9 +25,9 @@ class _NoRoomError(Exception):
 
 @dataclass(frozen=True)
 class Setting:
-    arena: Arena
+    objective: SweepObjective
     record: Location
-    crew: Crew
+    resources: WorkerResources
     embedded: bool
 
 
@@ -35,8 +35,10 @@ class TrialActor(tune.Trainable):
     def setup(self, config: dict[str, Any], setting: Setting) -> None:  # type: ignore[override]
         self.setting, self.fold_scores = setting, list[float]()
         self.is_suspect = False
-        crew = setting.crew
-        self.bench = Bench(torch.device("cuda" if crew.gpus else "cpu"), crew.cpus, crew.gpus)
+        resources = setting.resources
+        self.trainer = FoldTrainer(
+            torch.device("cuda" if resources.gpus else "cpu"), resources.cpus, resources.gpus
+        )
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.fold_scores = []
@@ -46,12 +48,12 @@ class TrialActor(tune.Trainable):
         """An error is a result: raised, it would cost the actor and be tried again."""
         if self.is_suspect:  # Some CUDA errors outlast their trial. Tune starts a new actor.
             os._exit(1)
-        arena, scores = self.setting.arena, self.fold_scores
+        objective, scores = self.setting.objective, self.fold_scores
         ended = {"fold_scores": scores, "done": True}
         try:
             require_visible(self.setting.record)
             scores.append(
-                arena.score(self.config["recipe"], self.config["key"], len(scores), self._train)
+                objective.score(self.config["recipe"], self.config["key"], len(scores), self._train)
             )
         except (StorageError, _NoRoomError) as error:
             return {**ended, "ends_the_sweep": str(error)}
@@ -63,29 +65,31 @@ class TrialActor(tune.Trainable):
             return {**ended, "error": str(error)}
         except Exception as error:
             logging.getLogger(__name__).exception("A trial failed.")
-            self.is_suspect = self.setting.crew.gpus > 0
+            self.is_suspect = self.setting.resources.gpus > 0
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             return {**ended, "error": cause, "may_succeed_later": True}
         return {
             "fold_scores": list(scores),
             "folds": len(scores),
             "score": sum(scores) / len(scores),
-            "done": len(scores) == arena.cohort.folds,
+            "done": len(scores) == objective.cohort.folds,
         }
 
     def _train(self, job: Job) -> None:
         setting = self.setting
-        if setting.crew.workers == 1:
+        if setting.resources.workers == 1:
             (fold,) = job.splits
-            return self.bench.train(job, fold, lambda *_: None)
+            return self.trainer.train(job, fold, lambda *_: None)
         from ad_ray.distributed.train import train
 
         for restarts_left in reversed(range(1 + RESTARTS_A_TRIAL)):
             cluster = Cluster.current(setting.embedded)
-            if not (cluster.can_grow or cluster.room_for(setting.crew)):
-                raise _NoRoomError(too_small(cluster, setting.crew))
+            if not (cluster.can_grow or cluster.room_for(setting.resources)):
+                raise _NoRoomError(too_small(cluster, setting.resources))
             try:
-                return train([job], setting.record, setting.embedded, setting.crew, lambda *_: None)
+                return train(
+                    [job], setting.record, setting.embedded, setting.resources, lambda *_: None
+                )
             except LostWorkerError:
                 if not restarts_left:
                     raise

@@ -13,13 +13,13 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from ad_ray.distributed.capacity import Cluster, Crew
-from ad_ray.distributed.hiring import MOST_MINUTES_TO_WAIT, not_supplied
+from ad_ray.distributed.capacity import Cluster, WorkerResources
+from ad_ray.distributed.reservation import MOST_MINUTES_TO_WAIT, not_supplied
 from ad_ray.distributed.trial_actor import RESTARTS_A_TRIAL, Setting, TrialActor
 from ad_ray.errors import UserError
-from ad_ray.evaluation.arena import Arena
 from ad_ray.storage import Location
-from ad_ray.training.search import Search, Trial
+from ad_ray.sweeps.objective import SweepObjective
+from ad_ray.sweeps.search import Search, Trial
 
 _SEARCHING_AT_ONCE = 4  # On a cluster that can grow. Optuna learns only from finished trials.
 _SETTINGS = {
@@ -94,14 +94,14 @@ class _Halving(ASHAScheduler):
 class _Watch(tune.Callback):
     """Ends the sweep where going on would only fail every trial, or wait for ever."""
 
-    def __init__(self, crew: Crew) -> None:
-        self.crew, self.busy_at = crew, time.monotonic()
+    def __init__(self, resources: WorkerResources) -> None:
+        self.resources, self.busy_at = resources, time.monotonic()
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if any(trial.status == "RUNNING" for trial in trials):
             self.busy_at = time.monotonic()
         elif time.monotonic() - self.busy_at > 60 * MOST_MINUTES_TO_WAIT:
-            raise not_supplied(self.crew)
+            raise not_supplied(self.resources)
         for trial in trials:
             if trial.status == "TERMINATED" and (cause := trial.last_result.get("ends_the_sweep")):
                 raise UserError(cause)
@@ -109,31 +109,31 @@ class _Watch(tune.Callback):
 
 def run_trials(
     search: Search,
-    arena: Arena,
+    objective: SweepObjective,
     record: Location,
     cluster: Cluster,
-    crew: Crew,
+    resources: WorkerResources,
     parallel: int | None,
     on_change: Callable[[Trial], None],
 ) -> None:
-    """`crew` is one trial's. Every worker must see the file `record`."""
-    folds, is_adaptive = arena.cohort.folds, bool(search.space.trials)
+    """`resources` is one trial's. Every worker must see the file `record`."""
+    folds, is_adaptive = objective.cohort.folds, bool(search.space.trials)
     if is_adaptive and not parallel:
         # One more than fit, since Tune keeps a finished trial's actor only for one that waits.
-        parallel = max(cluster.room_for(crew) + 1, _SEARCHING_AT_ONCE * cluster.can_grow)
-    setting = Setting(arena, record, crew, cluster.embedded)
+        parallel = max(cluster.room_for(resources) + 1, _SEARCHING_AT_ONCE * cluster.can_grow)
+    setting = Setting(objective, record, resources, cluster.embedded)
     # A data-parallel trial's actor only waits for its workers, so it must not take their places.
-    resources = crew.each if crew.workers == 1 else {"node:__internal_head__": 0.001}
-    if crew.workers > 1 and not cluster.can_grow:
-        parallel = min(parallel or search.left, cluster.room_for(crew))
-    elif crew.workers > 1:
+    bundle = resources.each if resources.workers == 1 else {"node:__internal_head__": 0.001}
+    if resources.workers > 1 and not cluster.can_grow:
+        parallel = min(parallel or search.left, cluster.room_for(resources))
+    elif resources.workers > 1:
         parallel = parallel or _SEARCHING_AT_ONCE
     pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(parallel or search.left)}
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, _SETTINGS | pending):
         tune.Tuner(
             tune.with_resources(
                 tune.with_parameters(TrialActor, setting=setting),
-                tune.PlacementGroupFactory([resources]),
+                tune.PlacementGroupFactory([bundle]),
             ),
             tune_config=tune.TuneConfig(
                 search_alg=_Sweep(search, folds, on_change),
@@ -147,7 +147,7 @@ def run_trials(
                 storage_path=folder,
                 failure_config=tune.FailureConfig(max_failures=RESTARTS_A_TRIAL),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                callbacks=[_Watch(crew)],
+                callbacks=[_Watch(resources)],
                 verbose=0,
             ),
         ).fit()

@@ -85,7 +85,7 @@ def create_app(
         "/v1/predict", response_model=Answer, openapi_extra=describe_body(limits.files), **guarded
     )
     async def predict(request: Request) -> Response:
-        """One file, as the raw body or the field `file`; several are scans of one person."""
+        """One file, as the raw body or the field `file`; several are scans of one subject."""
         answer = await work.predict(await read_uploads(request, limits.files))
         return Response(answer.model_dump_json(), headers=_PRIVATE, media_type="application/json")
 
@@ -112,7 +112,7 @@ def create_app(
 
     @app.get("/v1/model", dependencies=keyed)
     async def model_card() -> dict[str, Any]:
-        """What the model holds, and how it scored on unseen people."""
+        """What the model holds, and how it scored on unseen subjects."""
         return predictor.bundle.card
 
     @app.get("/healthz")

@@ -15,7 +15,6 @@ from starlette.exceptions import HTTPException
 
 from ad_ray.data.formats.memory import decoded_pixels, decoding_bytes
 from ad_ray.data.formats.scans import Part, Scan, decode_scan, group, peek
-from ad_ray.data.preprocess import THUMBNAIL
 from ad_ray.endpoint.asgi import busy
 from ad_ray.endpoint.gate import Limits
 from ad_ray.endpoint.memory import Memory
@@ -23,6 +22,7 @@ from ad_ray.endpoint.pictures import BYTES_A_PICTURE, Picture, Pictures, as_png,
 from ad_ray.errors import TooLargeError, UnsupportedFormatError, UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
+from ad_ray.preprocessing.steps import THUMBNAIL
 
 # Takes one request's slices, and runs them together with other requests'.
 Batched = Callable[[Sequence[Slice]], Awaitable[Answer]]
@@ -132,7 +132,7 @@ class Work:
         kept = self._kept_bytes(request, len(shown), sum(image.size for image in images))
         self._memory.shrink(request, kept)
         names = [f"file {scan.files[0] + 1}" for scan in request.scans]
-        self._predictor.require_one_person(prepared, names)
+        self._predictor.require_one_subject(prepared, names)
         return [one for slices in prepared for one in slices], images
 
     def _reserve(self, request: _Request, shown: int) -> None:

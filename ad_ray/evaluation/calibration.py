@@ -12,9 +12,9 @@ from ad_ray.recipes.schema import Strict
 
 COVERAGE = 0.9
 _INNER_FOLDS = 5
-# A member that never met a class rules it out, and one such person would decide the whole fit.
+# A member that never met a class rules it out, and one such subject would decide the whole fit.
 _LEAST_LOG_PROBABILITY = -12
-# Standard deviations of the priors. A few hundred people tell similar members apart poorly, so
+# Standard deviations of the priors. A few hundred subjects tell similar members apart poorly, so
 # weights are drawn towards each other; the other two only keep a perfect fit finite.
 _WEIGHT_SPREAD, _TOTAL_WEIGHT, _BIAS = 0.25, 5.0, 3.0
 _SIGNIFICANCE = 0.01
@@ -37,7 +37,7 @@ class Pooling(Strict):
 
 
 class Calibration(Pooling):
-    """For one slice, or for one whole person."""
+    """For one slice, or for one whole subject."""
 
     voters: list[int] = Field(min_length=1)  # The members that take part, each with a weight.
     plausible_from: list[float]  # For each class, the least probability that makes it plausible.
@@ -72,21 +72,21 @@ class Calibration(Pooling):
 def fit_calibration(
     logits: np.ndarray,
     label: np.ndarray,
-    person: np.ndarray,
+    subject: np.ndarray,
     voters: list[int],
     incumbents: Sequence[int] = (),
 ) -> Calibration:
-    """From out-of-fold logits. Each person counts once, however many rows they have.
+    """From out-of-fold logits. Each subject counts once, however many rows they have.
 
     The plain mean of any `incumbents` stands, unless a fit beats it beyond noise.
     """
     logits, stands = logits[voters], np.isin(voters, incumbents)
-    _, first, person, rows = np.unique(
-        person, return_index=True, return_inverse=True, return_counts=True
+    _, first, subject, rows = np.unique(
+        subject, return_index=True, return_inverse=True, return_counts=True
     )
-    share = 1 / rows[person]
-    # The sets' limits need probabilities from a pooling that was not fitted to the same person.
-    group = assign_folds(label[first], _INNER_FOLDS, seed=0)[person]
+    share = 1 / rows[subject]
+    # The sets' limits need probabilities from a pooling that was not fitted to the same subject.
+    group = assign_folds(label[first], _INNER_FOLDS, seed=0)[subject]
     unseen = np.empty(logits.shape[1:])
     for held in (group == number for number in np.unique(group)):
         pooling = _choose_pooling(logits[:, ~held], label[~held], share[~held], stands)
@@ -151,7 +151,7 @@ def _fit_pooling(logits: np.ndarray, label: np.ndarray, share: np.ndarray) -> Po
 
 
 def _lower_limit(own_probability: np.ndarray, share: np.ndarray) -> float:
-    """The conformal quantile of one class's people. Too few of them give 0: always plausible."""
+    """The conformal quantile of one class's subjects. Too few of them give 0: always plausible."""
     order = np.argsort(-own_probability)
     covered = np.cumsum(share[order]) >= COVERAGE * (share.sum() + 1) - 1e-9
     return float(own_probability[order][covered.argmax()]) if covered.any() else 0.0

@@ -7,19 +7,19 @@ from sklearn.manifold import TSNE
 from ad_ray.data.folds import Cohort
 
 _MOST_SLICES = 640
-_MOST_SLICES_A_PERSON = 32
+_MOST_SLICES_A_SUBJECT = 32
 _COMPONENTS = 50
 
 
-def sample_people(cohort: Cohort) -> np.ndarray:
-    """Rows of whole people, the classes taking turns, so that a person's slices can cluster."""
+def sample_subjects(cohort: Cohort) -> np.ndarray:
+    """Rows of whole subjects, the classes taking turns, so that a subject's slices can cluster."""
     rng = np.random.default_rng(cohort.seed)
-    turn = np.empty(len(cohort.person_label))
+    turn = np.empty(len(cohort.subject_label))
     for label in range(len(cohort.classes)):
-        members = cohort.person_label == label
+        members = cohort.subject_label == label
         turn[members] = rng.permutation(members.sum())
-    people = np.argsort(turn, kind="stable")[:_MOST_SLICES]
-    rows = [np.flatnonzero(cohort.person == p)[:_MOST_SLICES_A_PERSON] for p in people]
+    subjects = np.argsort(turn, kind="stable")[:_MOST_SLICES]
+    rows = [np.flatnonzero(cohort.subject == p)[:_MOST_SLICES_A_SUBJECT] for p in subjects]
     return np.concatenate(rows)[:_MOST_SLICES]
 
 

@@ -1,4 +1,4 @@
-"""The ensemble, scored on other people than those that it was fitted to."""
+"""The ensemble, scored on other subjects than those that it was fitted to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from ad_ray.data.classes import control_class
 from ad_ray.evaluation.calibration import COVERAGE, Calibration, fit_calibration
 from ad_ray.evaluation.intervals import Resampled
 from ad_ray.evaluation.metrics import calibration_error
-from ad_ray.evaluation.pooling import person_logits
+from ad_ray.evaluation.pooling import subject_logits
 from ad_ray.evaluation.summary import Scored
 from ad_ray.recipes.schema import Recipe
 
@@ -20,7 +20,7 @@ class Answers:
     """One level's rows, each answered by a calibration of the other folds."""
 
     label: np.ndarray
-    person: np.ndarray
+    subject: np.ndarray
     probabilities: np.ndarray
     plausible: np.ndarray
     said: np.ndarray
@@ -34,7 +34,7 @@ class Ensemble(Scored):
 
     def at(self, level: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         answers = self.answers[level]
-        return answers.label, answers.person, answers.probabilities
+        return answers.label, answers.subject, answers.probabilities
 
     def said(self, level: str) -> np.ndarray:
         return self.answers[level].said
@@ -74,7 +74,7 @@ class Ensemble(Scored):
         return facts
 
     def beside(self, member: int, seed: int) -> dict[str, Any]:
-        """The ensemble's gain in AUC per person over one member, with a paired interval."""
+        """The ensemble's gain in AUC per subject over one member, with a paired interval."""
         ours, theirs = (
             Resampled.of(self.classes, *one.at("subject"), seed)
             for one in (self, self.member(member))
@@ -87,26 +87,26 @@ def fit_ensemble(scored: Scored, fold: np.ndarray, recipes: Sequence[Recipe]) ->
     """`scored` has each member's out-of-fold logits, and `fold` each row's fold."""
     everyone = list(range(len(recipes)))
     # Where no member reads lone slices, all do, and the slice calibration allows for it.
-    slice_voters = [m for m in everyone if not recipes[m].needs_whole_person] or everyone
-    # A regression on people is nearly calibrated as it is, and a fit to a few hundred adds noise.
-    of_people = [m for m in everyone if recipes[m].needs_whole_person]
-    people, first, person = np.unique(scored.person, return_index=True, return_inverse=True)
+    slice_voters = [m for m in everyone if not recipes[m].needs_whole_subject] or everyone
+    # A regression on subjects is nearly calibrated as it is, and a fit to a few hundred adds noise.
+    of_subjects = [m for m in everyone if recipes[m].needs_whole_subject]
+    subjects, first, subject = np.unique(scored.subject, return_index=True, return_inverse=True)
     pooled = Scored(
-        scored.classes, scored.label[first], people, person_logits(scored.logits, person)
+        scored.classes, scored.label[first], subjects, subject_logits(scored.logits, subject)
     )
     answers = {
-        "subject": _cross_fit(pooled, fold[first], everyone, of_people),
+        "subject": _cross_fit(pooled, fold[first], everyone, of_subjects),
         "slice": _cross_fit(scored, fold, slice_voters, []),
     }
     names = [recipe.name for recipe in recipes]
-    return Ensemble(scored.classes, scored.label, scored.person, scored.logits, names, answers)
+    return Ensemble(scored.classes, scored.label, scored.subject, scored.logits, names, answers)
 
 
 def _cross_fit(
     scored: Scored, fold: np.ndarray, voters: list[int], incumbents: list[int]
 ) -> Answers:
     def fit(rows: Scored) -> Calibration:
-        return fit_calibration(rows.logits, rows.label, rows.person, voters, incumbents)
+        return fit_calibration(rows.logits, rows.label, rows.subject, voters, incumbents)
 
     probabilities = np.empty(scored.logits.shape[1:])
     plausible, said = np.empty(probabilities.shape, bool), np.empty(len(fold), int)
@@ -116,4 +116,4 @@ def _cross_fit(
         probabilities[held] = calibration.probabilities(scored.logits[voters][:, held])
         plausible[held] = calibration.plausible(probabilities[held], control)
         said[held] = calibration.verdict(probabilities[held], control)
-    return Answers(scored.label, scored.person, probabilities, plausible, said, fit(scored))
+    return Answers(scored.label, scored.subject, probabilities, plausible, said, fit(scored))

@@ -1,4 +1,4 @@
-"""Confidence intervals, from resamples of the people.
+"""Confidence intervals, from resamples of the subjects.
 
 A resample only changes the rows' weights, so ranks are found once, and many resamples are scored
 at a time. That is far quicker than calling scikit-learn, against which these formulas are tested.
@@ -29,7 +29,7 @@ class Resampled:
         cls,
         classes: list[str],
         labels: np.ndarray,
-        person: np.ndarray,
+        subject: np.ndarray,
         probabilities: np.ndarray,
         seed: int,
         said: np.ndarray | None = None,
@@ -38,7 +38,7 @@ class Resampled:
         said = probabilities.argmax(axis=1) if said is None else said
         scorer = WeightedScorer(classes, labels, probabilities, said)
         plain = scorer.scores(np.ones((len(labels), 1), np.int32))
-        drawn = list(map(scorer.scores, _resamples(labels, person, seed)))
+        drawn = list(map(scorer.scores, _resamples(labels, subject, seed)))
         return cls(
             {key: round(value.item(), 12) for key, value in plain.items()},
             {key: np.concatenate([some[key] for some in drawn]) for key in plain},
@@ -53,9 +53,9 @@ class Resampled:
         return self.scores[key] - other.scores[key], _bounds(gains)
 
 
-def _resamples(labels: np.ndarray, person: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    """A column of weights each. Drawing people within their class keeps every score defined."""
-    _, first_row, person = np.unique(person, return_index=True, return_inverse=True)
+def _resamples(labels: np.ndarray, subject: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """A column of weights each. Drawing subjects within their class keeps every score defined."""
+    _, first_row, subject = np.unique(subject, return_index=True, return_inverse=True)
     groups = [np.flatnonzero(labels[first_row] == label) for label in np.unique(labels)]
     rng = np.random.default_rng(seed)
     for _ in range(RESAMPLES // _AT_ONCE):
@@ -63,7 +63,7 @@ def _resamples(labels: np.ndarray, person: np.ndarray, seed: int) -> Iterator[np
         for column in times_drawn.T:
             drawn = np.concatenate([g[rng.integers(len(g), size=len(g))] for g in groups])
             column[:] = np.bincount(drawn, minlength=len(first_row))
-        yield times_drawn[person]
+        yield times_drawn[subject]
 
 
 def _bounds(values: np.ndarray) -> list[float]:

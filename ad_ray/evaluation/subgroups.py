@@ -1,4 +1,4 @@
-"""Scores per person by age, sex and site."""
+"""Scores per subject by age, sex and site."""
 
 from typing import Any
 
@@ -20,8 +20,8 @@ def subgroup_scores(
     scored: Scored, covariates: pd.DataFrame, seed: int
 ) -> dict[str, dict[str, Any]]:
     """`covariates` has a row for each slice. A group of one class has an accuracy only."""
-    by_age = covariates.assign(person=scored.person).sort_values("age")
-    people = by_age.groupby("person").first()  # At their first scan.
+    by_age = covariates.assign(subject=scored.subject).sort_values("age")
+    subjects = by_age.groupby("subject").first()  # At their first scan.
     (label, _, probabilities), said = scored.at("subject"), scored.said("subject")
 
     def scores(rows: np.ndarray) -> dict[str, Any]:
@@ -35,14 +35,14 @@ def subgroup_scores(
             found["intervals"] = {k: v for k, v in drawn.intervals().items() if k in _SCORES}
         return {**found, **{key: drawn.scores[key] for key in _SCORES}}
 
-    ages = pd.cut(people["age"].astype(float), [0, *_AGES.values()], False, list(_AGES))
-    by = {"age": ages, **{key: people[key].replace("", None) for key in ("sex", "site")}}
+    ages = pd.cut(subjects["age"].astype(float), [0, *_AGES.values()], False, list(_AGES))
+    by = {"age": ages, **{key: subjects[key].replace("", None) for key in ("sex", "site")}}
     tables = {}
     for key, values in by.items():
         if 0 < len(names := [*values.dropna().sort_values().unique()]) <= _MOST_GROUPS:
             groups = {name: values == name for name in names}
             if key == "age":  # Young controls are easy to tell from patients by age alone.
-                groups[AGED_60_OR_MORE] = people["age"].astype(float) >= 60
+                groups[AGED_60_OR_MORE] = subjects["age"].astype(float) >= 60
             groups[_UNKNOWN] = values.isna() | groups.get(_UNKNOWN, False)
             tables[key] = {k: scores(rows.to_numpy()) for k, rows in groups.items() if rows.any()}
     return tables

@@ -1,4 +1,4 @@
-"""Held-out scores per slice and per person, with intervals resampled over people."""
+"""Held-out scores per slice and per subject, with intervals resampled over subjects."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from sklearn.metrics import confusion_matrix
 
 from ad_ray.evaluation.intervals import CONFIDENCE, RESAMPLES, Resampled
 from ad_ray.evaluation.metrics import auc_classes, score
-from ad_ray.evaluation.pooling import person_probabilities, slice_probabilities
+from ad_ray.evaluation.pooling import slice_probabilities, subject_probabilities
 
 
 @dataclass(frozen=True)
@@ -17,21 +17,21 @@ class Scored:
 
     classes: list[str]
     label: np.ndarray
-    person: np.ndarray
+    subject: np.ndarray
     logits: np.ndarray
 
     def only(self, rows: np.ndarray) -> "Scored":
-        return Scored(self.classes, self.label[rows], self.person[rows], self.logits[:, rows])
+        return Scored(self.classes, self.label[rows], self.subject[rows], self.logits[:, rows])
 
     def member(self, index: int) -> "Scored":
-        return Scored(self.classes, self.label, self.person, self.logits[[index]])
+        return Scored(self.classes, self.label, self.subject, self.logits[[index]])
 
     def at(self, level: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Labels, people and probabilities: a row a "slice", or a row a "subject"."""
+        """Labels, subjects and probabilities: a row a "slice", or a row a "subject"."""
         if level == "slice":
-            return self.label, self.person, slice_probabilities(self.logits)
-        people, first, person = np.unique(self.person, return_index=True, return_inverse=True)
-        return self.label[first], people, person_probabilities(self.logits, person)
+            return self.label, self.subject, slice_probabilities(self.logits)
+        subjects, first, subject = np.unique(self.subject, return_index=True, return_inverse=True)
+        return self.label[first], subjects, subject_probabilities(self.logits, subject)
 
     def said(self, level: str) -> np.ndarray:
         """The class given for each row of `at`. Without a calibration, it is the likeliest."""
@@ -45,23 +45,23 @@ class Scored:
         largest = int(np.bincount(self.at(levels[0])[0]).argmax())
         scores: dict[str, Any] = {"class": self.classes[largest]}
         for level in levels:
-            label, person, _ = self.at(level)
+            label, subject, _ = self.at(level)
             shares = np.bincount(label, minlength=len(self.classes)) / len(label)
             said = np.full(len(label), largest)
             scores[level] = self._summarize(
-                label, person, np.tile(shares, (len(label), 1)), said, seed
+                label, subject, np.tile(shares, (len(label), 1)), said, seed
             )
         return scores
 
     def _summarize(
         self,
         label: np.ndarray,
-        person: np.ndarray,
+        subject: np.ndarray,
         probabilities: np.ndarray,
         said: np.ndarray,
         seed: int,
     ) -> dict[str, Any]:
-        resampled = Resampled.of(self.classes, label, person, probabilities, seed, said)
+        resampled = Resampled.of(self.classes, label, subject, probabilities, seed, said)
         return {
             **score(self.classes, label, probabilities, said),
             "intervals": resampled.intervals(),

@@ -56,7 +56,7 @@ class Answer(BaseModel):
         return self
 
 
-class Jury:
+class EnsembleCombiner:
     """Knows who votes on which question, and adds up their votes."""
 
     def __init__(self, bundle: Bundle) -> None:
@@ -66,7 +66,7 @@ class Jury:
         self.notice = str(bundle.index.card.get("notice", NOTICE))
 
     def calibration_level(self, different_slices: int) -> Level | None:
-        """Part of a person is calibrated as one slice: a person's sets would cover too seldom."""
+        """Part of a subject is calibrated as one slice: a subject's sets would cover too seldom."""
         if calibrations := self._index.calibration:
             return "person" if different_slices >= calibrations.whole_person else "slice"
         return None
@@ -74,17 +74,19 @@ class Jury:
     def _calibration(self, level: Level | None) -> Calibration | None:
         return getattr(self._index.calibration, level) if level else None
 
-    def voters(self, level: Level | None) -> list[int]:
+    def members_for(self, level: Level | None) -> list[int]:
         calibration = self._calibration(level)
         return calibration.voters if calibration else list(range(len(self._names)))
 
     def weights(self, level: Level | None) -> dict[int, float]:
         calibration = self._calibration(level)
-        return calibration.carrying_weight if calibration else dict.fromkeys(self.voters(None), 1)
+        return (
+            calibration.carrying_weight if calibration else dict.fromkeys(self.members_for(None), 1)
+        )
 
     def answer(self, level: Level | None, logits: Mapping[int, np.ndarray]) -> Answer:
         """`logits` has each voter's (slices, folds, classes)."""
-        voters, calibration = self.voters(level), self._calibration(level)
+        voters, calibration = self.members_for(level), self._calibration(level)
         by_fold = np.stack([logits[voter].mean(axis=0, dtype=np.float64) for voter in voters])
         votes = softmax(by_fold, axis=2).mean(axis=1)
         probabilities, shares = votes.mean(axis=0), [1 / len(voters)] * len(voters)

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from ad_ray.data.preprocess import check_steps
 from ad_ray.errors import UserError, describe_invalid
 from ad_ray.evaluation.calibration import Calibration
 from ad_ray.inference.integrity import require_consistent, with_checksum, without_checksum
 from ad_ray.inference.provenance import describe_training
+from ad_ray.preprocessing.steps import check_steps
 from ad_ray.recipes.schema import Protocol, Recipe, Strict
 from ad_ray.storage import Location, encode_json, locate, require_format, write_bytes
 

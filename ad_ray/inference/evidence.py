@@ -9,10 +9,10 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from ad_ray.data.classes import control_class
-from ad_ray.data.preprocess import preprocess
 from ad_ray.inference.grad_cam import grad_cam, mean_maps
 from ad_ray.inference.overlay import overlays
 from ad_ray.inference.torch_member import restore_network
+from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.schema import Preprocessing, Recipe
 
 _TYPICAL_SLICES = 1024
@@ -22,7 +22,7 @@ def typical_maps(
     recipe: Recipe, classes: int, weights: dict[str, Tensor], images: np.ndarray
 ) -> bytes | None:
     """A linear member's mean features. From zero, its map would mostly show its weights."""
-    if not recipe.needs_whole_person:
+    if not recipe.needs_whole_subject:
         return None
     rows = np.random.default_rng(0).permutation(len(images))[:_TYPICAL_SLICES]
     maps = mean_maps(restore_network(recipe, classes, weights), images[rows])
@@ -34,7 +34,7 @@ class Explainer:
 
     def __init__(self, recipe: Recipe, networks: list[nn.Module], typical: bytes | None) -> None:
         self._recipe = recipe
-        self._networks = [_with_mean_head(networks)] if recipe.needs_whole_person else networks
+        self._networks = [_with_mean_head(networks)] if recipe.needs_whole_subject else networks
         maps = load(typical) if typical else {}
         self._typical = [maps[str(number)].float() for number in range(len(maps))]
 
@@ -45,7 +45,7 @@ class Explainer:
         contrast: np.ndarray,
     ) -> np.ndarray | None:
         """A map for each image. A linear member reads the mean of all `slices`, and has one map."""
-        settings, is_linear = self._recipe.preprocessing, self._recipe.needs_whole_person
+        settings, is_linear = self._recipe.preprocessing, self._recipe.needs_whole_subject
         if is_linear:
             tensors = np.stack([one[settings] for one in slices])
         else:

@@ -1,6 +1,6 @@
 """Is this image like the slices that the model was trained on, and if not, in what way?
 
-The layout, outline and appearance of its thumbnail are held to limits that the training people set.
+The layout, outline and appearance of its thumbnail have limits that the training subjects set.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +15,7 @@ from safetensors.numpy import load, save
 from ad_ray.errors import UserError
 from ad_ray.inference.appearance import Appearance, appearance_of, outline_of, unevenness_of
 from ad_ray.inference.layout import Layouts, layouts_of
-from ad_ray.inference.one_person import OnePerson
+from ad_ray.inference.one_subject import OneSubject
 
 _MOST_SLICES = 8000
 _GROUPS = 5
@@ -83,20 +83,20 @@ class InputCheck:
     layouts: Layouts
     limits: dict[str, float]
     inside: np.ndarray | None  # For each pixel, the share of the slices whose outline holds it.
-    one_person: OnePerson | None
+    one_subject: OneSubject | None
 
     @classmethod
     def fit(
-        cls, thumbnails: np.ndarray, person: np.ndarray, originals: Sequence[np.ndarray] = ()
+        cls, thumbnails: np.ndarray, subject: np.ndarray, originals: Sequence[np.ndarray] = ()
     ) -> "InputCheck":
-        """The limits of the layout and the outline are set on people whom those did not see.
+        """The limits of the layout and the outline are set on subjects whom those did not see.
 
         `originals` are some of the slices at full size.
         """
-        rows = np.random.default_rng(0).permutation(len(person))[:_MOST_SLICES]
+        rows = np.random.default_rng(0).permutation(len(subject))[:_MOST_SLICES]
         sample = thumbnails[rows]
         layouts, outlines = layouts_of(sample), np.array(list(map(outline_of, sample)))
-        group = np.unique(person[rows], return_inverse=True)[1] % _GROUPS
+        group = np.unique(subject[rows], return_inverse=True)[1] % _GROUPS
         distance, misfit = np.empty((2, len(rows)))
         for held in (group == number for number in np.unique(group)):
             distance[held] = Layouts.fit(layouts[~held]).distance(layouts[held])
@@ -104,18 +104,18 @@ class InputCheck:
         farthest = float(np.quantile(distance, 1 - _ODDEST)) * _DISTANCE_MARGIN
         usual = distance <= farthest
         looks = list(map(appearance_of, sample[usual], outlines[usual]))
-        of_people = [np.median(misfit[person[rows] == one]) for one in np.unique(person[rows])]
+        of_subjects = [np.median(misfit[subject[rows] == one]) for one in np.unique(subject[rows])]
         limits = {
             "farthest": farthest,
             "median_skull": np.median([one.skull for one in looks]),
             "most_misfit": 2 * np.quantile(misfit[usual], 1 - _ODDEST) + 0.015,
-            "most_median_misfit": 2 * np.quantile(of_people, 1 - _ODDEST) + 0.004,
+            "most_median_misfit": 2 * np.quantile(of_subjects, 1 - _ODDEST) + 0.004,
             **_limits(*(Appearance(*one) for one in np.quantile(looks, [_ODDEST, 1 - _ODDEST], 0))),
         }
         if len(originals):  # Lower where they are themselves equalised.
             limits["least_unevenness"] = min(_FLAT_HISTOGRAM, _unevenness(originals) / 2.5)
         inside = outlines[usual].mean(axis=0)
-        return cls(Layouts.fit(layouts[usual]), limits, inside, OnePerson.fit(thumbnails, person))
+        return cls(Layouts.fit(layouts[usual]), limits, inside, OneSubject.fit(thumbnails, subject))
 
     @property
     def expects_skull(self) -> bool:
@@ -202,7 +202,7 @@ class InputCheck:
 
     def to_bytes(self) -> bytes:
         arrays = {**self.layouts._asdict(), **self.limits, "inside": self.inside}
-        arrays |= self.one_person._asdict() if self.one_person else {}
+        arrays |= self.one_subject._asdict() if self.one_subject else {}
         return save({name: np.array(a, np.float32, order="C") for name, a in arrays.items()})
 
     @classmethod
@@ -210,12 +210,12 @@ class InputCheck:
         try:
             arrays: dict[str, Any] = load(content)
             layouts = Layouts(*map(arrays.pop, Layouts._fields))
-            inside, has_person = arrays.pop("inside", None), "least_gap" in arrays
-            one_person = OnePerson(*map(arrays.pop, OnePerson._fields)) if has_person else None
+            inside, has_subject = arrays.pop("inside", None), "least_gap" in arrays
+            one_subject = OneSubject(*map(arrays.pop, OneSubject._fields)) if has_subject else None
             limits = {_FORMAT_2_LIMITS.get(k, k): float(limit) for k, limit in arrays.items()}
         except (SafetensorError, KeyError, TypeError) as error:
             raise UserError("The model's input check is damaged.") from error
-        return cls(layouts, limits, inside, one_person)
+        return cls(layouts, limits, inside, one_subject)
 
 
 def _limits(low: Appearance, high: Appearance) -> dict[str, float]:

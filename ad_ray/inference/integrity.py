@@ -54,5 +54,5 @@ def _agreements(index: dict[str, Any], card: dict[str, Any]) -> Iterator[tuple[s
         yield "weights", min(weights) >= 0 and np.allclose(weights / (weights.sum() or 1), shares)
         yield "bias", abs(sum(fitted["bias"])) < 0.01
         yield "sets", all(0 <= limit <= 1 for limit in fitted["plausible_from"])
-        people = np.sum(card["subject"]["confusion"], axis=1)
-        yield "threshold", np.allclose(fitted["prevalence"], people / people.sum())
+        subjects = np.sum(card["subject"]["confusion"], axis=1)
+        yield "threshold", np.allclose(fitted["prevalence"], subjects / subjects.sum())

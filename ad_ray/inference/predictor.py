@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ad_ray.data.formats.scans import decode_scan
-from ad_ray.data.preprocess import THUMBNAIL, preprocess
 from ad_ray.errors import ForeignImageError, UserError
-from ad_ray.inference.answer import Answer, Jury, Level
+from ad_ray.inference.answer import Answer, EnsembleCombiner, Level
 from ad_ray.inference.bundle import Bundle, Member
 from ad_ray.inference.input_check import InputCheck
-from ad_ray.inference.one_person import count_different
+from ad_ray.inference.one_subject import count_different
 from ad_ray.inference.onnx_member import Graphs, OnnxMember
+from ad_ray.preprocessing.steps import THUMBNAIL, preprocess
 from ad_ray.recipes.schema import Preprocessing, Recipe
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Predictor:
         device: str = "cpu",
     ) -> None:
         """ONNX Runtime runs the members in `graphs`; PyTorch runs the rest, on `device`."""
-        self.bundle, self.index, self.jury = bundle, bundle.index, Jury(bundle)
+        self.bundle, self.index, self.combiner = bundle, bundle.index, EnsembleCombiner(bundle)
         self._threads = threads
         self._check = InputCheck.from_bytes(bundle.input_check) if bundle.input_check else None
         self._settings = [member.recipe.preprocessing for member in self.index.members]
@@ -77,14 +77,14 @@ class Predictor:
             raise ForeignImageError(objection)
         return slices
 
-    def require_one_person(self, scans: Sequence[Sequence[Slice]], names: Sequence[str]) -> None:
+    def require_one_subject(self, scans: Sequence[Sequence[Slice]], names: Sequence[str]) -> None:
         """For several scans that are to get one answer. Raises ForeignImageError."""
         if len(scans) < 2 or not self._check:
             return
         thumbnails = _thumbnails(slices := [one for scan in scans for one in scan])
         if objection := self.objection_to_stack(slices):
             raise ForeignImageError(f"Taking the files together, {objection}.")
-        if self._check.one_person and (pair := self._check.one_person.strangers(thumbnails)):
+        if self._check.one_subject and (pair := self._check.one_subject.strangers(thumbnails)):
             scan_of = np.repeat(range(len(scans)), list(map(len, scans)))
             named = " and ".join(dict.fromkeys(names[scan_of[row]] for row in pair))
             raise ForeignImageError(
@@ -106,25 +106,27 @@ class Predictor:
         return self._check.objection_to_originals(images) if self._check else ""
 
     def level_of(self, slices: Sequence[Slice]) -> Level | None:
-        return self.jury.calibration_level(count_different(_thumbnails(slices)))
+        return self.combiner.calibration_level(count_different(_thumbnails(slices)))
 
     def predict(self, slices: Sequence[Slice]) -> Answer:
-        """One answer for all the slices, which are taken as one person's."""
+        """One answer for all the slices, which are taken as one subject's."""
         return self.predict_many([slices])[0]
 
-    def predict_many(self, people: Sequence[Sequence[Slice]]) -> list[Answer]:
+    def predict_many(self, subjects: Sequence[Sequence[Slice]]) -> list[Answer]:
         """Each member runs once, on the slices of everyone that it votes on."""
-        levels = list(map(self.level_of, people))
-        logits: list[dict[int, np.ndarray]] = [{} for _ in people]
+        levels = list(map(self.level_of, subjects))
+        logits: list[dict[int, np.ndarray]] = [{} for _ in subjects]
         for member, (run, settings) in enumerate(zip(self.runners, self._settings, strict=True)):
-            if asking := [n for n, level in enumerate(levels) if member in self.jury.voters(level)]:
-                rows = run(np.stack([one[settings] for n in asking for one in people[n]]))
+            if asking := [
+                n for n, level in enumerate(levels) if member in self.combiner.members_for(level)
+            ]:
+                rows = run(np.stack([one[settings] for n in asking for one in subjects[n]]))
                 for n in asking:
-                    logits[n][member], rows = rows[: len(people[n])], rows[len(people[n]) :]
-        return list(map(self.jury.answer, levels, logits))
+                    logits[n][member], rows = rows[: len(subjects[n])], rows[len(subjects[n]) :]
+        return list(map(self.combiner.answer, levels, logits))
 
     def predict_whole_and_each(self, slices: Sequence[Slice]) -> tuple[Answer, list[Answer]]:
-        """The person's answer, and each slice's own, from one pass."""
+        """The subject's answer, and each slice's own, from one pass."""
         logits = [
             run(np.stack([one[settings] for one in slices]))
             for run, settings in zip(self.runners, self._settings, strict=True)
@@ -132,7 +134,9 @@ class Predictor:
 
         def answer(rows: slice) -> Answer:
             level = self.level_of(slices[rows])
-            return self.jury.answer(level, {member: own[rows] for member, own in enumerate(logits)})
+            return self.combiner.answer(
+                level, {member: own[rows] for member, own in enumerate(logits)}
+            )
 
         return answer(slice(None)), [answer(slice(n, n + 1)) for n in range(len(slices))]
 
@@ -144,7 +148,7 @@ class Predictor:
 
         if label not in (classes := self.index.classes):
             raise UserError(f"The label must be one of {', '.join(classes)}.")
-        weights = self.jury.weights(self.level_of(slices))
+        weights = self.combiner.weights(self.level_of(slices))
         with self._explaining:
             for number in weights.keys() - self._explainers.keys():
                 member = self.index.members[number]

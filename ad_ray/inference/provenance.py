@@ -1,10 +1,10 @@
-"""What a model was trained on, as its card says it. It names no person and no folder."""
+"""What a model was trained on, as its card says it. It names no subject and no folder."""
 
 from typing import Any
 
 
 def describe_training(card: dict[str, Any]) -> str:
-    """Cards from before `training_data` say only how many people and slices were scored."""
+    """Cards from before `training_data` say only how many subjects and slices were scored."""
     who = "synthetic phantoms" if card.get("synthetic") else "people"
     if not (data := card.get("training_data")):
         if "subject" not in card:

@@ -1,4 +1,4 @@
-"""Our small CNN. Global pooling leaves it little room to memorise a person's folds."""
+"""Our small CNN. Global pooling leaves it little room to memorise a subject's folds."""
 
 from torch import nn
 

@@ -43,6 +43,6 @@ def count_tissue_features(height: int, width: int) -> int:
 def tissue_linear(
     classes: int, height: int, width: int, dropout: float, map_dropout: float
 ) -> nn.Module:
-    """Being linear, its mean logits over a person's slices are its logits for their mean maps."""
+    """Being linear, its mean logits over a subject's slices are its logits for their mean maps."""
     head = nn.Linear(count_tissue_features(height, width), classes)
     return nn.Sequential(OrderedDict(features=TissueMaps(), dropout=nn.Dropout(dropout), head=head))

@@ -13,9 +13,9 @@ from typing import Any
 
 from ad_ray.distributed.callers_ray import CALLERS_RAY
 from ad_ray.errors import UserError
-from ad_ray.pipeline.console import TERMINAL_WIDTH
 from ad_ray.process.caller import SECONDS_TO_STOP, Request, in_this_process
 from ad_ray.process.setup import own_process
+from ad_ray.progress.console import TERMINAL_WIDTH
 
 
 def main(descriptor: int, caller: int) -> None:

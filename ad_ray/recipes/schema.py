@@ -63,7 +63,7 @@ class _Recipe(Strict):
     paper: Paper = Paper()
     altered_copies: bool = False
 
-    needs_whole_person: ClassVar[bool] = False
+    needs_whole_subject: ClassVar[bool] = False
 
 
 class GradientRecipe(_Recipe):
@@ -91,16 +91,24 @@ class GradientRecipe(_Recipe):
     monitor: Literal["loss", "accuracy"] = "loss"
     patience: int = Field(default=0, ge=0)
 
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether pretrained backbones are trained further."""
+        return bool(self.backbones) and not self.frozen
+
 
 class LogisticRecipe(_Recipe):
-    """Logistic regression on the mean of each person's fixed features."""
+    """Logistic regression on the mean of each subject's fixed features."""
 
     method: Literal["logistic"] = "logistic"
     # Unwritten while empty, so that run folders from before this key still match.
     backbones: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
     inverse_regularization: float = Field(gt=0)
 
-    needs_whole_person: ClassVar[bool] = True
+    needs_whole_subject: ClassVar[bool] = True
+    fine_tunes: ClassVar[bool] = False
+    imbalance: ClassVar[str] = "none"
+    validation_share: ClassVar[float] = 0
 
 
 Recipe = GradientRecipe | LogisticRecipe

@@ -146,19 +146,19 @@ def views(
     classes: list[str],
     points: dict[str, np.ndarray],
     label: np.ndarray,
-    person: np.ndarray,
+    subject: np.ndarray,
     narrow: bool = False,
 ) -> Figure:
     figure = Figure(figsize=(_NARROW, 5.6) if narrow else (_WIDE, 7))
     dots: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 3 if narrow else 5}
     panels = figure.subplots(len(points), 2, subplot_kw={"xticks": [], "yticks": []})
-    for (by_class, by_person), (method, xy) in zip(panels, points.items(), strict=True):
+    for (by_class, by_subject), (method, xy) in zip(panels, points.items(), strict=True):
         for index, name in enumerate(classes):
             by_class.plot(*xy[label == index].T, label=f" {_short(name)}", **dots)
-        by_person.set_prop_cycle(color=matplotlib.color_sequences["tab20"])
-        for one in np.unique(person):
-            by_person.plot(*xy[person == one].T, **dots)
-        for axes, key in ((by_class, "class"), (by_person, "person")):
+        by_subject.set_prop_cycle(color=matplotlib.color_sequences["tab20"])
+        for one in np.unique(subject):
+            by_subject.plot(*xy[subject == one].T, **dots)
+        for axes, key in ((by_class, "class"), (by_subject, "person")):
             axes.set(title=f"Coloured by {key}", xlabel=f"{method} 1", ylabel=f"{method} 2")
     legend = panels[0, 0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside upper center", ncols=2 if narrow else 4, markerscale=3)

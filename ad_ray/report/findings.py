@@ -21,11 +21,11 @@ class Finding(NamedTuple):
 
 
 def findings(data: dict[str, Any]) -> list[Finding]:
-    checks = _people, _overlap, _neighbour, _duplicates, _copies, _shortcuts, _left_out
+    checks = _subjects, _overlap, _neighbour, _duplicates, _copies, _shortcuts, _left_out
     return [finding for check in checks for finding in check(data)]
 
 
-def _people(data: dict[str, Any]) -> Iterator[Finding]:
+def _subjects(data: dict[str, Any]) -> Iterator[Finding]:
     if not data["people"]:
         yield Finding(
             "No split of these images is known to be safe.",

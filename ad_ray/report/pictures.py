@@ -30,7 +30,7 @@ class Picture(NamedTuple):
 class Views(NamedTuple):
     points: dict[str, np.ndarray]  # By method.
     label: np.ndarray
-    person: np.ndarray
+    subject: np.ndarray
 
 
 class Illustrations(NamedTuple):

@@ -10,8 +10,8 @@ _NOTABLE_SHARE = 0.01
 
 def verdict(metrics: dict[str, Any]) -> str:
     if "sweep" in metrics:
-        return f"{_on_a_sweep(metrics['sweep'])} {_on_unseen_people(metrics)}"
-    return _on_unseen_people(metrics) if "subject" in metrics else _on_a_papers_split(metrics)
+        return f"{_on_a_sweep(metrics['sweep'])} {_on_unseen_subjects(metrics)}"
+    return _on_unseen_subjects(metrics) if "subject" in metrics else _on_a_papers_split(metrics)
 
 
 def _on_a_sweep(sweep: dict[str, Any]) -> str:
@@ -33,9 +33,9 @@ def _on_a_sweep(sweep: dict[str, Any]) -> str:
     )
 
 
-def _on_unseen_people(metrics: dict[str, Any]) -> str:
-    people, baseline = metrics["subject"], metrics["baseline"]
-    low, high = people["intervals"]["auc"]
+def _on_unseen_subjects(metrics: dict[str, Any]) -> str:
+    subjects, baseline = metrics["subject"], metrics["baseline"]
+    low, high = subjects["intervals"]["auc"]
     judgement = "better than chance" if low > 0.5 else "not shown to be better than chance"
     if metrics.get("foreign_share", 0) > MOST_FOREIGN_SHARE:
         judgement = "not to be relied on"
@@ -47,10 +47,10 @@ def _on_unseen_people(metrics: dict[str, Any]) -> str:
     else:
         who += " that the model may have trained on"
     return (
-        f"On {people['count']:,} {who}, the AUC "
-        f"({metrics['auc_of']}) is {people['auc']:.2f}, with a "
+        f"On {subjects['count']:,} {who}, the AUC "
+        f"({metrics['auc_of']}) is {subjects['auc']:.2f}, with a "
         f"{metrics['intervals']['confidence']:.0%} interval of {low:.2f}–{high:.2f}: {judgement}. "
-        f"Accuracy is {people['accuracy']:.0%}; always answering {baseline['class']} "
+        f"Accuracy is {subjects['accuracy']:.0%}; always answering {baseline['class']} "
         f"gives {baseline['subject']['accuracy']:.0%}.{_beside_the_best_member(metrics)}"
         f"{_on_foreign_slices(metrics)}"
     )
@@ -92,8 +92,8 @@ def _on_a_papers_split(metrics: dict[str, Any]) -> str:
 
 
 def audit_size(data: dict[str, Any]) -> str:
-    people = f"{data['people']:,} people" if data["people"] else "people who cannot be told apart"
-    return f"{data['images']:,} images of {people}."
+    subjects = f"{data['people']:,} people" if data["people"] else "people who cannot be told apart"
+    return f"{data['images']:,} images of {subjects}."
 
 
 def audit_verdict(data: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
@@ -17,11 +18,11 @@ from ad_ray.recipes.schema import GradientRecipe, Recipe
 from ad_ray.storage import Location
 from ad_ray.training.alterations import alter_by_kind, kinds_of
 from ad_ray.training.checkpoints import FoldFiles, FoldResult
+from ad_ray.training.device_dataset import DeviceDataset
 from ad_ray.training.feature_selection import select_features
 from ad_ray.training.logistic import Copies, fit_logistic
 from ad_ray.training.loop import logits_for, seed_torch, train_network
-from ad_ray.training.resident import Resident
-from ad_ray.training.team import Team
+from ad_ray.training.process_group import ProcessGroup
 
 # Gets a job's position, a fold, its stage ("inputs" or "training"), and that stage's share done.
 OnProgress = Callable[[int, int, str, float], None]
@@ -38,9 +39,10 @@ class Job:
     splits: Mapping[int, Split]
     checkpoints: Location
     pretrained: Mapping[str, Arrays] = field(default_factory=dict)
+    covariates: pd.DataFrame | None = None  # Such as age; a row for each original in `images`.
 
 
-class Bench:
+class FoldTrainer:
     """Trains folds on a device, and keeps their inputs there for the next job."""
 
     def __init__(
@@ -51,9 +53,13 @@ class Bench:
             torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False  # Scores must be those that serving would give.
-        self._device, self._team, self._gpu_share = device, Team.current(), gpu_share
-        self._resident: Resident | None = None
-        self._altered: Resident | None = None
+        self._device, self._process_group, self._gpu_share = (
+            device,
+            ProcessGroup.current(),
+            gpu_share,
+        )
+        self._dataset: DeviceDataset | None = None
+        self._altered: DeviceDataset | None = None
         self._images: np.ndarray | None = None
         self._features: Hashable = None
 
@@ -62,29 +68,31 @@ class Bench:
         # Neighbouring jobs with the same images and frozen backbone share its one pass.
         if job.images is not self._images or features != self._features:
             self._images, self._features = job.images, features
-            self._resident = self._altered = None
+            self._dataset = self._altered = None
         seed_torch(job.seed, fold)  # The same start on every worker.
         network = build_network(job.recipe, job.classes, job.pretrained).to(self._device)
         encode = network.get_submodule("features") if features else None
-        hold = partial(Resident, job.images, self._device, self._team, gpu_share=self._gpu_share)
-        self._resident = self._resident or hold(encode)
+        hold = partial(
+            DeviceDataset, job.images, self._device, self._process_group, gpu_share=self._gpu_share
+        )
+        self._dataset = self._dataset or hold(encode)
         synthetic = job.splits[fold].synthetic
-        inputs = self._resident.with_synthetic(synthetic, partial(on_progress, "inputs"))
+        inputs = self._dataset.with_synthetic(synthetic, partial(on_progress, "inputs"))
         altered = None
         if encode and job.recipe.altered_copies:
             self._altered = self._altered or hold(lambda batch: encode(alter_by_kind(batch)))
             altered = self._altered.with_synthetic(synthetic, partial(on_progress, "inputs"))
         on_training = partial(on_progress, "training")
-        _train_fold(job, fold, network, inputs, altered, self._team, on_training)
+        _train_fold(job, fold, network, inputs, altered, self._process_group, on_training)
 
 
 def cross_validate(
     jobs: Sequence[Job], device: torch.device, on_progress: OnProgress, threads: int | None = None
 ) -> None:
-    bench = Bench(device, threads)
+    trainer = FoldTrainer(device, threads)
     for position, job in enumerate(jobs):
         for fold in job.splits:
-            bench.train(job, fold, partial(on_progress, position, fold))
+            trainer.train(job, fold, partial(on_progress, position, fold))
 
 
 def _train_fold(
@@ -93,7 +101,7 @@ def _train_fold(
     network: nn.Module,
     inputs: Tensor,
     altered: Tensor | None,
-    team: Team,
+    process_group: ProcessGroup,
     on_progress: Callable[[float], None],
 ) -> None:
     """Where `inputs` are fixed features, `altered` may hold those of each row's altered copy."""
@@ -103,19 +111,19 @@ def _train_fold(
     if isinstance(recipe, GradientRecipe):
         for mask in learner.children():
             if isinstance(mask, PatchMask):
-                _fit_mask(mask, inputs, split, team)
+                _fit_mask(mask, inputs, split, process_group)
         rows = inputs if altered is None else torch.cat([inputs, altered])
         history = train_network(
-            recipe, learner, rows, split, job.classes, job.seed, files, team, on_progress
+            recipe, learner, rows, split, job.classes, job.seed, files, process_group, on_progress
         )
-        team.require_same_weights(learner)
+        process_group.require_same_weights(learner)
     else:
         copies = None if altered is None else Copies(altered, _kinds(job.images))
         history = fit_logistic(recipe, learner, inputs, split, copies)
     logits, validation = (
-        logits_for(learner, inputs, r, team) for r in (split.test, split.validation)
+        logits_for(learner, inputs, r, process_group) for r in (split.test, split.validation)
     )
-    if team.leads:
+    if process_group.leads:
         files.save_result(FoldResult(network.state_dict(), logits, history, validation))
     on_progress(1)
 
@@ -125,8 +133,10 @@ def _kinds(images: np.ndarray) -> np.ndarray:
     return torch.cat([kinds_of(torch.tensor(block)) for block in blocks]).numpy()
 
 
-def _fit_mask(mask: PatchMask, images: Tensor, split: Split, team: Team) -> None:
+def _fit_mask(mask: PatchMask, images: Tensor, split: Split, process_group: ProcessGroup) -> None:
     rows = torch.as_tensor(split.training)
     means = apply_in_batches(mask.patch_means, images, rows).cpu().numpy()
-    kept = torch.as_tensor(select_features(means, split.label[split.training]) * team.leads)
-    mask.kept.copy_(team.add_up(kept.to(mask.kept)).view_as(mask.kept))
+    kept = torch.as_tensor(
+        select_features(means, split.label[split.training]) * process_group.leads
+    )
+    mask.kept.copy_(process_group.add_up(kept.to(mask.kept)).view_as(mask.kept))

@@ -11,8 +11,8 @@ from ad_ray.models.registry import apply_in_batches, build_network, fixed_featur
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.optimizers import build_optimizer
+from ad_ray.training.process_group import ProcessGroup
 from ad_ray.training.step import GraphedStep, Step, bf16_repays
-from ad_ray.training.team import Team
 
 _SECONDS_TIMED = 0.3
 _GPU_WARM_UP_STEPS = 5  # Until the graph has been captured.
@@ -49,7 +49,9 @@ def _pace(
         inputs = apply_in_batches(features, inputs, rows)
     labels = rows % classes
     loss = STRATEGIES[recipe.imbalance].loss_for(labels, classes, recipe.outputs == "sigmoid")
-    step = Step(recipe, network, build_optimizer(recipe, network), loss, inputs, labels, Team())
+    step = Step(
+        recipe, network, build_optimizer(recipe, network), loss, inputs, labels, ProcessGroup()
+    )
     step.bf16 = bf16_repays(inputs[:1].expand(images, *inputs.shape[1:]), recipe.epochs, device)
     run_step = GraphedStep(step) if device.type == "cuda" else step
     return to_encode / len(rows), _time(lambda: run_step(rows), device) / len(rows)

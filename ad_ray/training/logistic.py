@@ -1,4 +1,4 @@
-"""Fit a linear head to the mean of each training person's fixed features."""
+"""Fit a linear head to the mean of each training subject's fixed features."""
 
 from typing import NamedTuple
 
@@ -27,20 +27,20 @@ def fit_logistic(
     recipe: LogisticRecipe, head: nn.Module, features: Tensor, split: Split, copies: Copies | None
 ) -> History:
     assert isinstance(head, nn.Linear)
-    rows, person = split.training, split.person[split.training]
+    rows, subject = split.training, split.subject[split.training]
     own = pd.DataFrame(features[rows].cpu().numpy())
-    means = own.groupby(person).mean().astype(np.float64)
+    means = own.groupby(subject).mean().astype(np.float64)
     centre = means.to_numpy().mean(axis=0)
     size = recipe.preprocessing
     scale = _scales(means.to_numpy() - centre, count_tissue_features(size.height, size.width))
     if copies:
-        # A kind covers only some of a person's slices. Their mean change, added to the person's
+        # A kind covers only some of a subject's slices. Their mean change, added to the subject's
         # mean, stands for altering them all.
         changes, kind = copies.features[rows].cpu().numpy() - own, copies.kind[split.origin[rows]]
-        change = changes.groupby([person, kind]).mean().droplevel(1)
+        change = changes.groupby([subject, kind]).mean().droplevel(1)
         means = pd.concat([means, means.loc[change.index] + change])
-    labels = pd.Series(split.label[rows]).groupby(person).first()[means.index]
-    share = 1 / means.index.value_counts()[means.index]  # Each person counts once.
+    labels = pd.Series(split.label[rows]).groupby(subject).first()[means.index]
+    share = 1 / means.index.value_counts()[means.index]  # Each subject counts once.
     model = LogisticRegression(C=recipe.inverse_regularization, tol=1e-8, max_iter=1000)
     model.fit((means.to_numpy() - centre) / scale, labels.to_numpy(), share.to_numpy())
 

@@ -17,19 +17,21 @@ from ad_ray.training.checkpoints import FoldFiles, History, copy_weights
 from ad_ray.training.feed import Feed
 from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.optimizers import build_optimizer, rate_at, set_rate
+from ad_ray.training.process_group import ProcessGroup
 from ad_ray.training.step import GraphedStep, Step, bf16_repays
-from ad_ray.training.team import Team
 
 # On a GPU an epoch can take less time than writing its checkpoint, so some go without.
 TIME_PER_CHECKPOINT_TIME = 20
 _BATCH_NORM_ROWS = 512
 
 
-def logits_for(network: nn.Module, images: Tensor, rows: np.ndarray, team: Team) -> Tensor:
+def logits_for(
+    network: nn.Module, images: Tensor, rows: np.ndarray, process_group: ProcessGroup
+) -> Tensor:
     """Every row once and in order, whichever worker computed it."""
-    mine = team.share(torch.as_tensor(rows))
+    mine = process_group.share(torch.as_tensor(rows))
     logits = apply_in_batches(network.eval(), images, mine, device_of(network))
-    return team.gather(logits.float(), len(rows))
+    return process_group.gather(logits.float(), len(rows))
 
 
 def seed_torch(*keys: int) -> None:
@@ -44,7 +46,7 @@ def train_network(
     classes: int,
     seed: int,
     files: FoldFiles,
-    team: Team,
+    process_group: ProcessGroup,
     on_progress: Callable[[float], None],
 ) -> History:
     """Continues from the fold's checkpoint, if any. `on_progress` gets the share that is done.
@@ -55,17 +57,17 @@ def train_network(
     training, validation, label = split.training, split.validation, split.label
     labels = torch.as_tensor(label, device=device)
 
-    if recipe.batch_size < 2 * team.size and learning_batch_norms(network):
+    if recipe.batch_size < 2 * process_group.size and learning_batch_norms(network):
         raise UserError(
             f"{recipe.name} has batch norm, which needs two images a worker: "
-            f"set batch_size to {2 * team.size} or more."
+            f"set batch_size to {2 * process_group.size} or more."
         )
     optimizer = build_optimizer(recipe, network)
     best, history = files.restore_state(network, optimizer)
     loss = strategy.loss_for(labels[training], classes, recipe.outputs == "sigmoid")
     has_copies = recipe.altered_copies and images.is_floating_point()
     feed = Feed(images, labels.repeat(1 + has_copies), recipe.batch_size)
-    step = Step(recipe, network, optimizer, loss, feed.inputs, feed.labels, team)
+    step = Step(recipe, network, optimizer, loss, feed.inputs, feed.labels, process_group)
     step.bf16 = bf16_repays(images, recipe.epochs, device)
     run_step = GraphedStep(step) if device.type == "cuda" else step
     total_steps = recipe.epochs * math.ceil(len(training) / recipe.batch_size)
@@ -78,7 +80,7 @@ def train_network(
         order = strategy.draw_epoch(training, label[training], rng)
         if has_copies:
             order = order + len(label) * rng.integers(2, size=len(order))
-        seed_torch(*keys, team.rank)
+        seed_torch(*keys, process_group.rank)
         network.train()
         step.loss_sum.zero_()
         for batch in feed.batches(order):
@@ -91,11 +93,14 @@ def train_network(
             # Running statistics trail the weights, enough to make validation scores noise.
             sample = images[order[:_BATCH_NORM_ROWS]].to(device)
             _refresh_batch_norm(network, sample, recipe.batch_size)
-        team.average_buffers(network)
+        process_group.average_buffers(network)
         with step.precision():
-            logits, truth = logits_for(network, images, validation, team), labels[validation]
+            logits, truth = (
+                logits_for(network, images, validation, process_group),
+                labels[validation],
+            )
         epoch = {
-            "training_loss": team.add_up(step.loss_sum).item() / len(training),
+            "training_loss": process_group.add_up(step.loss_sum).item() / len(training),
             "validation_loss": loss(logits, truth).mean().item(),
             "validation_accuracy": (logits.argmax(dim=1) == truth).float().mean().item(),
         }
@@ -103,7 +108,7 @@ def train_network(
             raise UserError(f"{recipe.name} diverged in epoch {keys[2]}; lower its learning_rate.")
         if _record(recipe, history, epoch) and recipe.patience:
             best = copy_weights(network)
-        if team.leads and (began := time.monotonic()) >= save_after:
+        if process_group.leads and (began := time.monotonic()) >= save_after:
             files.save_state(network, optimizer, best, history)
             save_after = began + (time.monotonic() - began) * TIME_PER_CHECKPOINT_TIME
         history.seconds.append(time.monotonic() - epoch_began)

@@ -8,28 +8,27 @@ import numpy as np
 from ad_ray.data.folds import Cohort, set_aside
 from ad_ray.data.split import NO_SYNTHETIC, Split, Synthetic
 from ad_ray.errors import UserError
-from ad_ray.recipes.schema import GradientRecipe, Recipe
+from ad_ray.recipes.schema import Recipe
 from ad_ray.training import samplers
 from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.memory import TooLittleMemoryError
 
-UNTRACED = -1  # The person of a copy under a paper's protocol, which does not trace them.
+UNTRACED = -1  # The subject of a copy under a paper's protocol, which does not trace them.
 
 
 def subject_split(
     recipe: Recipe, cohort: Cohort, images: np.ndarray, fold: int, copies: Sequence[int] = ()
 ) -> Split:
-    """People are divided first, and only those left for training are resampled.
+    """Subjects are divided first, and only those left for training are resampled.
 
-    `copies` has the person of each augmented copy, which follow the originals in `images`.
+    `copies` has the subject of each augmented copy, which follow the originals in `images`.
     """
-    share = recipe.validation_share if isinstance(recipe, GradientRecipe) else 0
-    training, validation = cohort.inner_split(fold, share)
+    training, validation = cohort.inner_split(fold, recipe.validation_share)
     test = cohort.held_out(fold)
-    cohort = replace(cohort, person=np.concatenate([cohort.person, np.array(copies, int)]))
-    training = cohort.rows_of(cohort.person[training])
+    cohort = replace(cohort, subject=np.concatenate([cohort.subject, np.array(copies, int)]))
+    training = cohort.rows_of(cohort.subject[training])
     training, synthetic = _resample(recipe, cohort, images, training, cohort.seed)
-    return Split(training, validation, test, cohort.label, cohort.person, synthetic)
+    return Split(training, validation, test, cohort.label, cohort.subject, synthetic)
 
 
 def paper_split(
@@ -54,7 +53,7 @@ def paper_split(
     validation, rows = set_aside(rows, label, share, rng) if share else (test, rows)
     if len(set(label[test])) < len(cohort.classes) or not len(validation):
         raise UserError(f"{recipe.name}: a class has too few images for the paper's split.")
-    return Split(rows, validation, test, cohort.label, cohort.person, synthetic)
+    return Split(rows, validation, test, cohort.label, cohort.subject, synthetic)
 
 
 def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> Split:
@@ -63,14 +62,14 @@ def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> S
     `copy_label` is for the data's own copies, which follow the originals in the tensor. Where
     the data has none, they are made here.
     """
-    if STRATEGIES[_imbalance(recipe)].resample not in (samplers.keep, samplers.augment_minorities):
+    if STRATEGIES[recipe.imbalance].resample not in (samplers.keep, samplers.augment_minorities):
         raise UserError(
-            f"{recipe.name}: this paper trains on augmented copies, so {_imbalance(recipe)} has "
+            f"{recipe.name}: this paper trains on augmented copies, so {recipe.imbalance} has "
             "nothing to resample. Add --set paper.split=random."
         )
     originals, classes = len(cohort.label), len(cohort.classes)
     label = np.concatenate([cohort.label, copy_label])
-    person = np.concatenate([cohort.person, np.full(len(copy_label), UNTRACED)])
+    subject = np.concatenate([cohort.subject, np.full(len(copy_label), UNTRACED)])
     synthetic = NO_SYNTHETIC
     if not len(copy_label):
         wanted = dict.fromkeys(range(classes), round(recipe.paper.copies * originals / classes))
@@ -79,18 +78,14 @@ def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> S
     copies, test = np.arange(originals, len(every_label)), np.arange(originals)
     rng, share = np.random.default_rng(cohort.seed), recipe.paper.validation_share
     validation, training = set_aside(copies, every_label, share, rng) if share else (test, copies)
-    return Split(training, validation, test, label, person, synthetic)
-
-
-def _imbalance(recipe: Recipe) -> str:
-    return recipe.imbalance if isinstance(recipe, GradientRecipe) else "none"
+    return Split(training, validation, test, label, subject, synthetic)
 
 
 def _resample(
     recipe: Recipe, cohort: Cohort, images: np.ndarray, rows: np.ndarray, seed: int
 ) -> tuple[np.ndarray, Synthetic]:
     """The sampler is handed only these rows, and so cannot see any other."""
-    resample = STRATEGIES[_imbalance(recipe)].resample
+    resample = STRATEGIES[recipe.imbalance].resample
     if resample is samplers.keep:
         return rows, NO_SYNTHETIC
     visible = samplers.ChosenImages(images, rows)
@@ -98,10 +93,10 @@ def _resample(
     try:
         chosen, made = resample(pool)
     except TooLittleMemoryError as error:
-        raise TooLittleMemoryError(f"{recipe.name}, {_imbalance(recipe)}: {error}") from error
+        raise TooLittleMemoryError(f"{recipe.name}, {recipe.imbalance}: {error}") from error
     except UserError as error:
         raise UserError(
-            f"{recipe.name}: {_imbalance(recipe)} cannot work on this data: {error}. "
+            f"{recipe.name}: {recipe.imbalance} cannot work on this data: {error}. "
             "Choose another strategy with --set imbalance=NAME, or a coarser --task."
         ) from error
     numbers = np.concatenate([rows, len(images) + np.arange(len(made.parent))])

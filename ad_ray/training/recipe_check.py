@@ -4,9 +4,9 @@ import warnings
 
 import torch
 
-from ad_ray.data.preprocess import check_steps
 from ad_ray.errors import UserError
 from ad_ray.models.registry import build_network
+from ad_ray.preprocessing.steps import check_steps
 from ad_ray.recipes.schema import GradientRecipe, Recipe
 from ad_ray.training.imbalance import STRATEGIES
 

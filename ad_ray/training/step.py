@@ -12,7 +12,7 @@ from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.alterations import alter_randomly
 from ad_ray.training.augment import augment
 from ad_ray.training.imbalance import Loss
-from ad_ray.training.team import Team
+from ad_ray.training.process_group import ProcessGroup
 
 _EAGER_STEPS_BEFORE_CAPTURE = 3
 # A shorter run on a CPU takes minutes at most, and keeps fp32's precision.
@@ -30,12 +30,12 @@ class Step:
         loss: Loss,
         images: Tensor,
         labels: Tensor,
-        team: Team,
+        process_group: ProcessGroup,
     ) -> None:
         self.recipe, self.network, self.optimizer, self.loss = recipe, network, optimizer, loss
-        self.images, self.labels, self.team = images, labels, team
+        self.images, self.labels, self.process_group = images, labels, process_group
         # A lone worker keeps autograd's own gradients, which saves an addition for each tensor.
-        self.gradients = _flat_gradients(network) if team.size > 1 else None
+        self.gradients = _flat_gradients(network) if process_group.size > 1 else None
         # Summed on the device, so that no step waits for the host.
         self.loss_sum = torch.zeros((), device=images.device)
         self.bf16 = False
@@ -45,7 +45,7 @@ class Step:
             self.optimizer.zero_grad()
         else:
             self.gradients.zero_()
-        mine = self.team.share(rows)
+        mine = self.process_group.share(rows)
         if len(mine):
             inputs = to_input(self.images[mine])
             if self.recipe.augment:
@@ -59,7 +59,7 @@ class Step:
             (loss / len(rows)).backward()
             self.loss_sum += loss.detach()
         if self.gradients is not None:
-            self.team.add_up(self.gradients)
+            self.process_group.add_up(self.gradients)
         self.optimizer.step()
 
     def precision(self) -> torch.autocast:

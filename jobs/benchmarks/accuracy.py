@@ -1,4 +1,4 @@
-"""`best` and the default `run` beside `tissue-linear`, on unseen people, over several fold seeds.
+"""`best` and the default `run` beside `tissue-linear`, on unseen subjects, over several fold seeds.
 
 TABLE is the label table, with ages. `run` is the whole command. The others are the product's own
 training without Ray, so that the backbone's one pass serves every seed. FOLDER keeps the work, so
@@ -18,20 +18,20 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ad_ray.data.cache import Cache
+from ad_ray.auditing.pixels import cached_pixels
 from ad_ray.data.manifest import read_source
 from ad_ray.evaluation.intervals import Resampled
 from ad_ray.evaluation.summary import Scored
 from ad_ray.models.pretrained import Pretrained
-from ad_ray.pipeline.intake.pixels import cached_pixels
-from ad_ray.pipeline.outputs.held_out import HeldOut
-from ad_ray.pipeline.plan import Study
+from ad_ray.preprocessing.cache import Cache
 from ad_ray.recipes.loading import load_recipes
+from ad_ray.runs.outputs.held_out import HeldOut
+from ad_ray.runs.plan import RunConfig
 from ad_ray.training.checkpoints import FoldFiles
-from ad_ray.training.cross_validation import Bench, Job
+from ad_ray.training.cross_validation import FoldTrainer, Job
 from ad_ray.training.protocols import subject_split
 
-RESAMPLING_SEED = 0  # One for all, so that every model meets the same resamples of the people.
+RESAMPLING_SEED = 0  # One for all, so that every model meets the same resamples of the subjects.
 PAIRS = {"run": "its tissue-linear", "best": "tissue-linear"}
 
 
@@ -45,14 +45,14 @@ def of_run(data: Path, table: Path, folder: Path, seed: int) -> Iterator[tuple[s
             f"--out={out}",
         )
         subprocess.run([sys.executable, "-m", "ad_ray", "run", data, *options], check=True)
-    held_out, people = HeldOut.load(out), pd.read_csv(out / "subjects.csv")
+    held_out, subjects = HeldOut.load(out), pd.read_csv(out / "subjects.csv")
     scored = held_out.scored
-    label, person, alone = scored.member(0).at("subject")
-    together = people.sort_values("subject").filter(like="p_").to_numpy()
+    label, subject, alone = scored.member(0).at("subject")
+    together = subjects.sort_values("subject").filter(like="p_").to_numpy()
     for name, shares in (("run", together), (PAIRS["run"], alone)):
-        yield name, Resampled.of(scored.classes, label, person, shares, RESAMPLING_SEED)
-    old = held_out.table["age"].groupby(scored.person).min().to_numpy() >= 60
-    rows = label[old], person[old], together[old]
+        yield name, Resampled.of(scored.classes, label, subject, shares, RESAMPLING_SEED)
+    old = held_out.table["age"].groupby(scored.subject).min().to_numpy() >= 60
+    rows = label[old], subject[old], together[old]
     yield "run, aged 60 or more", Resampled.of(scored.classes, *rows, RESAMPLING_SEED)
 
 
@@ -64,18 +64,20 @@ def of_recipe(
         read_source(data, folder / f"run-{seeds[0]}/manifest.csv"),
     )
     images = cached_pixels(source, Cache(folder / "cache"), recipe.preprocessing)
-    bench = Bench(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    trainer = FoldTrainer(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     weights = Pretrained(None).of(recipe)
     for seed, title in ((s, t) for s in seeds for t in (name, f"{name}, shuffled")):
-        cohort = Study(seed=seed, shuffled=title != name).make_cohort(source.images, recipe.task)
+        cohort = RunConfig(seed=seed, shuffled=title != name).make_cohort(
+            source.images, recipe.task
+        )
         splits = {fold: subject_split(recipe, cohort, images, fold) for fold in range(cohort.folds)}
         job = Job(recipe, 2, seed, images, splits, folder / f"{title}-{seed}", weights)
         logits = np.empty((1, len(images), 2))
         for fold, split in splits.items():
             if not (files := FoldFiles(job.checkpoints, fold)).result.exists():
-                bench.train(job, fold, lambda *_: None)
+                trainer.train(job, fold, lambda *_: None)
             logits[0, split.test] = files.load_result().logits.numpy()
-        scored = Scored(cohort.classes, cohort.label, cohort.person, logits)
+        scored = Scored(cohort.classes, cohort.label, cohort.subject, logits)
         yield title, Resampled.of(cohort.classes, *scored.at("subject"), RESAMPLING_SEED)
 
 

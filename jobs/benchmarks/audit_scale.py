@@ -1,4 +1,4 @@
-"""Audit N and then 10 N phantom slices, and compare the cost and the people found.
+"""Audit N and then 10 N phantom slices, and compare the cost and the subjects found.
 
 python jobs/benchmarks/audit_scale.py FOLDER [--slices 6400]
 """
@@ -14,16 +14,18 @@ from whole_command import measure
 
 from ad_ray.data.phantoms import write_phantoms
 
-SLICES_A_PERSON = 32
+SLICES_A_SUBJECT = 32
 SHARES = {"NonDemented": 50, "VeryMildDemented": 35, "MildDemented": 14, "ModerateDemented": 1}
 
 
 def phantoms(folder: Path, slices: int) -> tuple[Path, pd.Series]:
-    """Their folder, and each path's true person. The table is written last: it marks them whole."""
+    """Their folder, and each path's true subject. The table comes last, to mark them whole."""
     data, table = folder / f"phantoms-{slices}", folder / f"phantoms-{slices}.csv"
     if not table.exists():
-        people = {k: round(share * slices / SLICES_A_PERSON / 100) for k, share in SHARES.items()}
-        rows = write_phantoms(data, people, SLICES_A_PERSON)
+        subjects = {
+            k: round(share * slices / SLICES_A_SUBJECT / 100) for k, share in SHARES.items()
+        }
+        rows = write_phantoms(data, subjects, SLICES_A_SUBJECT)
         pd.DataFrame(rows, columns=["path", "label", "subject"]).to_csv(table, index=False)
     return data, pd.read_csv(table, index_col="path")["subject"]
 
@@ -36,10 +38,10 @@ def audit(data: Path, truth: pd.Series) -> np.ndarray:
     found = pd.read_csv(out / "manifest.csv", index_col="path")["subject"]
     split = (found.groupby(truth).nunique() > 1).sum()
     mixed = (truth.groupby(found).nunique() > 1).sum()
-    people = json.loads((out / "audit.json").read_bytes())["people"]
+    subjects = json.loads((out / "audit.json").read_bytes())["people"]
     print(
         f"{len(truth):,} slices: {seconds:.1f} s, peak memory {memory:.2f} GB; "
-        f"{people:,} people found of {truth.nunique():,} made ({split} split, {mixed} mixed)",
+        f"{subjects:,} people found of {truth.nunique():,} made ({split} split, {mixed} mixed)",
         flush=True,
     )
     return np.array([seconds, memory])

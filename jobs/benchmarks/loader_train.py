@@ -15,7 +15,7 @@ from plain_training import VALIDATION_BATCH, Work
 from torch.utils.data import DataLoader, TensorDataset
 
 from ad_ray.data.decode import decode
-from ad_ray.data.preprocess import preprocess
+from ad_ray.preprocessing.steps import preprocess
 
 
 def main(work: Work) -> None:

@@ -17,9 +17,9 @@ from ad_ray.data.split import Split
 from ad_ray.models.layers import trainable
 from ad_ray.models.pretrained import Arrays, Pretrained
 from ad_ray.models.registry import build_network, to_input
-from ad_ray.pipeline.plan import Study
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import GradientRecipe, Protocol
+from ad_ray.runs.plan import RunConfig
 from ad_ray.training.protocols import paper_split
 
 VALIDATION_BATCH = 256
@@ -44,7 +44,7 @@ class Work:
             read_source(data, manifest).images,
         )
         assert isinstance(recipe, GradientRecipe)
-        cohort = Study(protocol=Protocol.PAPER).make_cohort(images, recipe.task)
+        cohort = RunConfig(protocol=Protocol.PAPER).make_cohort(images, recipe.task)
         split = paper_split(recipe, cohort, np.empty(len(images)), np.zeros(len(images)))
         weights = Path(folder) if (folder := os.environ.get("AD_RAY_WEIGHTS")) else None
         out.mkdir(parents=True)

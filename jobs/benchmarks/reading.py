@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from ad_ray.data.cache import Cache
+from ad_ray.auditing.pixels import cached_pixels, decode_into_cache
 from ad_ray.data.manifest import read_source
-from ad_ray.data.preprocess import preprocess
 from ad_ray.distributed.runtime import ray_session
-from ad_ray.pipeline.console import ConsoleReporter
-from ad_ray.pipeline.intake.pixels import cached_pixels, decode_into_cache
+from ad_ray.preprocessing.cache import Cache
+from ad_ray.preprocessing.steps import preprocess
+from ad_ray.progress.console import ConsoleReporter
 from ad_ray.recipes.schema import Preprocessing
 
 REPEATS = 3

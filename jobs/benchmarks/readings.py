@@ -21,14 +21,14 @@ from torch import nn
 
 from ad_ray.data.decode import decode
 from ad_ray.data.manifest import read_source
-from ad_ray.data.preprocess import preprocess
 from ad_ray.models.layers import MapDropout
 from ad_ray.models.registry import NETWORKS
-from ad_ray.pipeline.plan import Study
+from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Preprocessing, Protocol
+from ad_ray.runs.plan import RunConfig
 from ad_ray.training.checkpoints import FoldFiles
-from ad_ray.training.cross_validation import Bench, Job
+from ad_ray.training.cross_validation import FoldTrainer, Job
 from ad_ray.training.protocols import originals_split, paper_split
 
 CNN32 = "cnn32", "cnn32-strided"
@@ -74,7 +74,7 @@ def main() -> None:
     options = parser.parse_args()
     NETWORKS.update({f"{n}-early-dropout": partial(with_early_dropout, n) for n in CNN32})
     source = read_source(options.data, options.manifest)
-    bench = Bench(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    trainer = FoldTrainer(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     paths = [*source.images["path"], *source.copies["path"]]
     decoded = [decode((options.data / path).read_bytes()) for path in paths]
 
@@ -86,7 +86,7 @@ def main() -> None:
         if not fnmatchcase(reading, options.only):
             continue
         (recipe,) = load_recipes([options.paper], reading.split())
-        cohort = Study(protocol=Protocol.PAPER).make_cohort(source.images, recipe.task)
+        cohort = RunConfig(protocol=Protocol.PAPER).make_cohort(source.images, recipe.task)
         images = pixels(recipe.preprocessing)
         if recipe.paper.split == "originals":
             labels = source.copies["label"].map(cohort.classes.index).to_numpy(int)
@@ -98,7 +98,7 @@ def main() -> None:
         for seed in options.seeds:
             with tempfile.TemporaryDirectory() as folder:
                 job = Job(recipe, len(cohort.classes), seed, images, {0: split}, Path(folder))
-                bench.train(job, 0, lambda *_: None)
+                trainer.train(job, 0, lambda *_: None)
                 result = FoldFiles(job.checkpoints, 0).load_result()
             kept = result.history.kept_epoch
             fit = (result.logits.argmax(dim=1).numpy() == split.label[split.training]).mean()

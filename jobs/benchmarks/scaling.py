@@ -1,4 +1,4 @@
-"""Every command, on few people and on many, each from an empty cache.
+"""Every command, on few subjects and on many, each from an empty cache.
 
 FOLDER keeps the phantoms, so that they are made once.
 
@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from audit_scale import SLICES_A_PERSON, phantoms
+from audit_scale import SLICES_A_SUBJECT, phantoms
 from whole_command import measure
 
-from ad_ray.data.phantoms import DEMO_PEOPLE, write_phantoms
+from ad_ray.data.phantoms import DEMO_SUBJECTS, write_phantoms
 
 SHORT = "--folds=2", "--set=epochs=1"
 CNN32 = "--recipe=cnn32", "--set=batch_size=64", *SHORT
@@ -34,7 +34,7 @@ def commands(data: Path, out: Path, model: Path) -> dict[str, list[object]]:
 
 def model_of_strangers(folder: Path) -> Path:
     if not (folder / "model" / "space.toml").exists():
-        write_phantoms(folder / "strangers", DEMO_PEOPLE, seed=1)
+        write_phantoms(folder / "strangers", DEMO_SUBJECTS, seed=1)
         measure("-m", "ad_ray", "run", folder / "strangers", *SHORT, "--out", folder / "model")
         (folder / "model" / "space.toml").write_text(SPACE)
     return folder / "model"
@@ -47,14 +47,14 @@ def main() -> None:
     parser.add_argument("--only", action="append")
     options, figures = parser.parse_args(), {}
     model = model_of_strangers(options.folder)
-    for people in options.people:
-        data = phantoms(options.folder, people * SLICES_A_PERSON)[0]
+    for subjects in options.people:
+        data = phantoms(options.folder, subjects * SLICES_A_SUBJECT)[0]
         with tempfile.TemporaryDirectory() as out:
             for name, words in commands(data, Path(out), model).items():
                 if name in (options.only or [name]):
                     seconds, memory = measure("-m", "ad_ray", name, *words)
-                    figures[name, people] = f"{seconds:.0f} s, {memory:.1f} GB"
-                    print(name, people, figures[name, people], flush=True)
+                    figures[name, subjects] = f"{seconds:.0f} s, {memory:.1f} GB"
+                    print(name, subjects, figures[name, subjects], flush=True)
     print(pd.Series(figures).unstack().to_string())
 
 

@@ -47,10 +47,10 @@ def rate(replies: list[Reply]) -> float:
 
 def main(model: str, data: Path, manifest: Path) -> None:
     images = pd.read_csv(manifest).sample(frac=1, random_state=0)
-    people = [rows["path"] for _, rows in images.groupby("subject", sort=False)][:16]
+    subjects = [rows["path"] for _, rows in images.groupby("subject", sort=False)][:16]
     work = {
         "slice": [body_of([data / path]) for path in images["path"][:100]],
-        "person": [body_of([data / path for path in paths]) for paths in people],
+        "person": [body_of([data / path for path in paths]) for paths in subjects],
     }
     stock = [Path(__file__).with_name("stock_serve.py"), model, "{port}"]
     commands: dict[str, list[object]] = {

@@ -47,16 +47,16 @@ def main(model: str, port: int, replicas: int) -> None:
                 return {"status": "ready"}
             uploads = await read_uploads(request, 256)
             slices = [self.predictor.prepare_scan([upload])[0] for upload in uploads]
-            jury, members = self.predictor.jury, self.predictor.index.members
+            combiner, members = self.predictor.combiner, self.predictor.index.members
             level = self.predictor.level_of(slices)
             calls = {
                 voter: self.members[voter].remote(
                     np.stack([one[members[voter].recipe.preprocessing] for one in slices])
                 )
-                for voter in jury.voters(level)
+                for voter in combiner.members_for(level)
             }
             logits = dict(zip(calls, await asyncio.gather(*calls.values()), strict=True))
-            return jury.answer(level, logits).model_dump()
+            return combiner.answer(level, logits).model_dump()
 
     members = [
         deployment(Member).options(name=member.recipe.name).bind(number)

@@ -24,23 +24,24 @@ def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]
     import torch
     from ray import tune
     from ray.train.torch import get_device
-    from ray.train.v2.api.config import RunConfig, ScalingConfig
+    from ray.train.v2.api.config import RunConfig as TrainRunConfig
+    from ray.train.v2.api.config import ScalingConfig
 
     from ad_ray.data.manifest import read_source
-    from ad_ray.data.preprocess import preprocess
     from ad_ray.distributed.private_backend import PrivateTorchConfig
     from ad_ray.distributed.train import EmbeddableTrainer
     from ad_ray.errors import UserError
-    from ad_ray.evaluation.arena import Arena
     from ad_ray.models.pretrained import Pretrained
-    from ad_ray.pipeline.plan import Study
+    from ad_ray.preprocessing.steps import preprocess
     from ad_ray.recipes.loading import load_recipes, with_changes
     from ad_ray.recipes.schema import Task
-    from ad_ray.training.cross_validation import Bench, Job
+    from ad_ray.runs.plan import RunConfig
+    from ad_ray.sweeps.objective import SweepObjective
+    from ad_ray.training.cross_validation import FoldTrainer, Job
     from ad_ray.training.imbalance import STRATEGIES
 
     (base,), images = load_recipes(["cnn32"], overrides), read_source(data, manifest).images
-    cohort = Study(folds=folds).make_cohort(images, Task.THREE_STAGE).with_ranking_people()
+    cohort = RunConfig(folds=folds).make_cohort(images, Task.THREE_STAGE).with_selection_set()
     row_of = {str(data / path): row for row, path in enumerate(images["path"])}
 
     def prepare(row: dict[str, Any]) -> dict[str, Any]:
@@ -52,14 +53,17 @@ def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]
     def work(config: dict[str, Any]) -> None:
         (whole,) = ray.train.get_dataset_shard("train").iter_batches(batch_size=len(images))
         tensors = {base.preprocessing: whole["image"][np.argsort(whole["row"])]}
-        arena, bench = Arena(cohort, tensors, Pretrained(None), out), Bench(get_device())
+        objective, trainer = (
+            SweepObjective(cohort, tensors, Pretrained(None), out),
+            FoldTrainer(get_device()),
+        )
         recipe, name = with_changes(base, config), config["imbalance"]
 
         def train(job: Job) -> None:
-            bench.train(job, min(job.splits), lambda *_: None)
+            trainer.train(job, min(job.splits), lambda *_: None)
 
         try:
-            scores = [arena.score(recipe, name, fold, train) for fold in range(folds)]
+            scores = [objective.score(recipe, name, fold, train) for fold in range(folds)]
         except UserError:
             return
         (out / f"{name}.json").write_text(json.dumps(sum(scores) / folds))
@@ -74,7 +78,7 @@ def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]
             torch_config=PrivateTorchConfig(),  # type: ignore[arg-type]
             datasets={"train": dataset},
             scaling_config=ScalingConfig(num_workers=1, use_gpu=on_gpu, resources_per_worker=each),
-            run_config=RunConfig(storage_path=str(out / "train"), name=config["imbalance"]),
+            run_config=TrainRunConfig(storage_path=str(out / "train"), name=config["imbalance"]),
         ).fit()
 
     results = tune.Tuner(

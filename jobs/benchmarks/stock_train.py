@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from plain_training import VALIDATION_BATCH, Work
 
-from ad_ray.data.preprocess import preprocess
 from ad_ray.distributed.runtime import ray_session
+from ad_ray.preprocessing.steps import preprocess
 
 SHUFFLED_ROWS = 1024
 

@@ -4,7 +4,7 @@ python jobs/benchmarks/tracing.py DATA
 
 DATA holds kaggle-176/, augmented-sample/<class>/ and kaggle-176.subjects.csv, whose columns are
 path, label and subject. Tracing was tuned on the copies whose names start with 0-7 and on synthetic
-copies of people s000-s099, so only the row of all real copies includes any of those.
+copies of subjects s000-s099, so only the row of all real copies includes any of those.
 """
 
 import sys
@@ -20,9 +20,9 @@ from threadpoolctl import threadpool_limits
 from ad_ray.data.decode import decode
 from ad_ray.data.identity.tracing import TRACING, UNTRACED, trace
 from ad_ray.data.phantoms import phantom_head
-from ad_ray.data.preprocess import preprocess
+from ad_ray.preprocessing.steps import preprocess
 
-SEED, COPIES, FEW_PEOPLE, PHANTOM_SLICES = 2718, 1000, 20, 16
+SEED, COPIES, FEW_SUBJECTS, PHANTOM_SLICES = 2718, 1000, 20, 16
 
 
 def augmented(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -54,8 +54,8 @@ def measure(
 ) -> dict[str, float]:
     """The time leaves out indexing the originals, which ends at the first report of progress."""
     times = [time.process_time()]
-    person = pd.factorize(table["subject"])[0]
-    rows = trace(copies, originals, person, lambda _: times.append(time.process_time()))
+    subject = pd.factorize(table["subject"])[0]
+    rows = trace(copies, originals, subject, lambda _: times.append(time.process_time()))
     traced = rows != UNTRACED
     figures = {"copies": len(copies), "traced": traced.sum(), "traced, %": 100 * traced.mean()}
     for column, name in ("label", "wrong class"), ("subject", "wrong person"):
@@ -80,25 +80,25 @@ def main(data: Path) -> None:
         figures[name] = measure(copies, truth, originals, table)
 
     def synthetic(
-        images: np.ndarray, people: pd.DataFrame, copied: pd.Series, present: pd.Series
+        images: np.ndarray, subjects: pd.DataFrame, copied: pd.Series, present: pd.Series
     ) -> dict[str, float]:
         rows = rng.choice(np.flatnonzero(copied), COPIES)
         copies = prepared(augmented(images[row], rng) for row in rows)
-        return measure(copies, people.iloc[rows], prepared(images[present]), people[present])
+        return measure(copies, subjects.iloc[rows], prepared(images[present]), subjects[present])
 
     unseen = table["subject"] >= "s100"
-    few = table["subject"].isin(rng.choice(table["subject"][unseen].unique(), FEW_PEOPLE, False))
+    few = table["subject"].isin(rng.choice(table["subject"][unseen].unique(), FEW_SUBJECTS, False))
     removed = table["subject"].isin(table["subject"][unseen].unique()[::4])
     figures["synthetic, s100-s199"] = synthetic(scans, table, unseen, unseen | ~unseen)
     figures["synthetic, absent from 175"] = synthetic(scans, table, removed, ~removed)
     figures["synthetic, 20 people"] = synthetic(scans, table, few, few)
     figures["synthetic, absent from 20"] = synthetic(scans, table, unseen & ~few, few)
 
-    heads = [phantom_head("MildDemented", PHANTOM_SLICES, rng) for _ in range(2 * FEW_PEOPLE)]
-    people = pd.DataFrame({"subject": np.arange(len(heads)).repeat(PHANTOM_SLICES)})
-    phantoms, few = np.concatenate(heads), people["subject"] < FEW_PEOPLE
-    figures["phantoms, 20 people"] = synthetic(phantoms, people, few, few)
-    figures["phantoms, absent from 20"] = synthetic(phantoms, people, ~few, few)
+    heads = [phantom_head("MildDemented", PHANTOM_SLICES, rng) for _ in range(2 * FEW_SUBJECTS)]
+    subjects = pd.DataFrame({"subject": np.arange(len(heads)).repeat(PHANTOM_SLICES)})
+    phantoms, few = np.concatenate(heads), subjects["subject"] < FEW_SUBJECTS
+    figures["phantoms, 20 people"] = synthetic(phantoms, subjects, few, few)
+    figures["phantoms, absent from 20"] = synthetic(phantoms, subjects, ~few, few)
     print(pd.DataFrame(figures.values(), list(figures)).round(1).to_string(na_rep=""))
 
 

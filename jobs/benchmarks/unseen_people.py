@@ -1,9 +1,9 @@
-"""Real bundles on people that their runs never read: coverage, the input check, and steadiness.
+"""Real bundles on subjects that their runs never read: coverage, the input check, and steadiness.
 
 python jobs/benchmarks/unseen_people.py DATA MANIFEST OUT SKULL_ON VOLUME
 
-`ad-ray run` trains on half of the people in MANIFEST, and its bundle answers the others; twice.
-MANIFEST has `path`, `label` and `subject`, with each person's slices in their order.
+`ad-ray run` trains on half of the subjects in MANIFEST, and its bundle answers the others; twice.
+MANIFEST has `path`, `label` and `subject`, with each subject's slices in their order.
 SKULL_ON is a folder of JPEG slices with the skull, and VOLUME a skull-stripped NIfTI brain.
 """
 
@@ -42,7 +42,7 @@ COPIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "double size": lambda image: cv2.resize(image, None, None, 2, 2, cv2.INTER_CUBIC),
 }
 RNG = np.random.default_rng(0)
-# Of a person's slices, as floats from 0 to 255.
+# Of a subject's slices, as floats from 0 to 255.
 ALTERATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     **{f"gamma {g}": partial(lambda g, x: 255 * (x / 255) ** g, g) for g in (0.5, 0.8, 1.25, 2)},
     **{f"blur {s}": partial(gaussian_filter, sigma=(0, s, s)) for s in (1, 2)},
@@ -50,7 +50,7 @@ ALTERATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     **{f"gain {g}": partial(np.multiply, g) for g in (0.6, 1.1, 1.5)},
     "equalised": lambda x: np.array([cv2.equalizeHist(one.astype(np.uint8)) for one in x]),
 }
-# Of two people's slices, each from one end of the stack to the other.
+# Of two subjects' slices, each from one end of the stack to the other.
 REQUESTS: dict[str, Callable[[list[Slice], list[Slice]], list[Slice]]] = {
     "one person, all slices": lambda one, _: one,
     **{
@@ -110,14 +110,14 @@ def accepted(predictor: Predictor, images: Iterable[np.ndarray]) -> list[bool]:
 
 
 def risks(predictor: Predictor, slices: list[Slice]) -> np.ndarray:
-    """The person's, and the mean of every fourth slice's own."""
+    """The subject's, and the mean of every fourth slice's own."""
     answers = predictor.predict_many([slices, *([one] for one in slices[::4])])
-    person, *each = (answer.decision.probability for answer in answers if answer.decision)
-    return np.array([person, np.mean(each)])
+    subject, *each = (answer.decision.probability for answer in answers if answer.decision)
+    return np.array([subject, np.mean(each)])
 
 
 def steadiness(predictor: Predictor, scans: list[np.ndarray]) -> Iterator[tuple[str, float]]:
-    """Shifts are of the people who are still answered."""
+    """Shifts are of the subjects who are still answered."""
     usual = risks(predictor, predictor.prepare_slices(scans))
     for name, alter in ALTERATIONS.items():
         altered = alter(np.array(scans, np.float32)).round().clip(0, 255).astype(np.uint8)
@@ -133,7 +133,7 @@ def steadiness(predictor: Predictor, scans: list[np.ndarray]) -> Iterator[tuple[
 
 def is_one(predictor: Predictor, slices: list[Slice]) -> bool:
     try:
-        predictor.require_one_person([[one] for one in slices], [""] * len(slices))
+        predictor.require_one_subject([[one] for one in slices], [""] * len(slices))
     except BadImageError:
         return False
     return True
@@ -141,8 +141,8 @@ def is_one(predictor: Predictor, slices: list[Slice]) -> bool:
 
 def main(data: Path, manifest: Path, out: Path, skull_on: Path, volume: Path) -> None:
     images, foreign = pd.read_csv(manifest), foreign_images(skull_on, volume)
-    people = images.drop_duplicates("subject").set_index("subject")["label"]
-    parts = pd.Series(assign_folds(pd.factorize(people)[0], PARTS, seed=1), people.index)
+    subjects = images.drop_duplicates("subject").set_index("subject")["label"]
+    parts = pd.Series(assign_folds(pd.factorize(subjects)[0], PARTS, seed=1), subjects.index)
     outcomes: dict[str, list[float]] = defaultdict(list)
     random.seed(0)
     out.mkdir(parents=True, exist_ok=True)

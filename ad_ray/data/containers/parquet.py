@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ad_ray.data.containers.budget import Budget
 from ad_ray.data.containers.cards import class_names
 from ad_ray.data.folders import require_few_enough, split_of
-from ad_ray.data.layouts import person_in
+from ad_ray.data.layouts import subject_in
 from ad_ray.data.tables.cells import column_name
 from ad_ray.data.tables.labels import LABEL
 from ad_ray.errors import UserError, name_some
@@ -63,9 +63,9 @@ def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: 
     for shard in shards:
         split = shard.split
         (folder / split).mkdir(exist_ok=True)
-        for image, person, cells in _rows(shard, cards):
+        for image, subject, cells in _rows(shard, cards):
             budget.spend(len(image) + len(str(cells)))
-            stem = f"{written[split]:06}_{person[:_MAX_ID]}".removesuffix("_")
+            stem = f"{written[split]:06}_{subject[:_MAX_ID]}".removesuffix("_")
             path = Path(split, f"{stem}.{_suffix(image)}")
             (folder / path).write_bytes(image)
             written[split] += 1
@@ -93,7 +93,7 @@ def _suffix(image: bytes) -> str:
 
 
 def _rows(shard: Shard, cards: dict[str, str]) -> Iterator[tuple[bytes, str, dict[str, object]]]:
-    """Each image, any person's ID in the name that its file had, and its other cells."""
+    """Each image, any subject's ID in the name that its file had, and its other cells."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -124,7 +124,7 @@ def _rows(shard: Shard, cards: dict[str, str]) -> Iterator[tuple[bytes, str, dic
                 if not labelled_otherwise:
                     cells = {"label": _label(shard, row.get(label_column), names), **cells}
                 name = image.get("path") if isinstance(image, dict) else None
-                yield content, person_in(str(name or cells.get("source_path"))), cells
+                yield content, subject_in(str(name or cells.get("source_path"))), cells
 
 
 def _is_bytes(field: Any) -> bool:

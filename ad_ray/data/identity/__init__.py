@@ -1,1 +1,1 @@
-"""Whose slice is this? People, duplicates and augmented copies, from the pixels."""
+"""Whose slice is this? Subjects, duplicates and augmented copies, from the pixels."""

@@ -7,7 +7,7 @@ SIDE = 64
 _RADIUS = 28  # Of a framed brain.
 _BAND_SIGMAS = (0.6, 2.0)
 _CONTRAST_SIGMA = 4.0
-_WARP_SIGMA = 3.0  # A looser warp could draw one person's folds with another's.
+_WARP_SIGMA = 3.0  # A looser warp could draw one subject's folds with another's.
 _CENTRE = (SIDE - 1) / 2
 _GRID = np.dstack(np.meshgrid(np.arange(SIDE), np.arange(SIDE))).astype(np.float32)
 _INSIDE = np.flatnonzero(np.linalg.norm(_GRID - _CENTRE, axis=2) < _RADIUS - 2)

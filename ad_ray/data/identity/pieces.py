@@ -1,4 +1,4 @@
-"""Signs that groups of slices are parts of people rather than whole people."""
+"""Signs that groups of slices are parts of subjects rather than whole subjects."""
 
 import numpy as np
 import pandas as pd
@@ -9,42 +9,42 @@ from sklearn.utils.extmath import randomized_svd
 
 from ad_ray.data.identity.similarity import Signatures
 
-_SHORT = 0.6  # Of the typical group; the smaller part of a split person is at most half.
+_SHORT = 0.6  # Of the typical group; the smaller part of a split subject is at most half.
 _RARE = 0.1
 _LEVEL_SLACK_SLICES = 2
 _BAND_NEIGHBOURS = 4
-_LEAST_BAND_SHARE = 0.05  # Among thousands of people, a few stand apart by chance.
+_LEAST_BAND_SHARE = 0.05  # Among thousands of subjects, a few stand apart by chance.
 
 
-def find_pieces(slices: Signatures, person: np.ndarray, chains: coo_array) -> np.ndarray:
-    """For each group, whether it may be a part of a person."""
-    sizes = np.bincount(person)
+def find_pieces(slices: Signatures, subject: np.ndarray, chains: coo_array) -> np.ndarray:
+    """For each group, whether it may be a part of a subject."""
+    sizes = np.bincount(subject)
     if sizes.max() == 1:
         return sizes == 1
-    short = sizes < _SHORT * np.median(sizes[person])
+    short = sizes < _SHORT * np.median(sizes[subject])
     if short.mean() > _RARE:
-        # People may just differ in their slice counts; if so, even the short groups overlap.
-        short &= _miss_common_level(slices.shared[:, 0], person, chains)
-    # In thin stacks the first component is head shape, so follow what changes within people.
-    changes = slices.shared - pd.DataFrame(slices.shared).groupby(person).transform("mean")
+        # Subjects may just differ in their slice counts; if so, even the short groups overlap.
+        short &= _miss_common_level(slices.shared[:, 0], subject, chains)
+    # In thin stacks the first component is head shape, so follow what changes within subjects.
+    changes = slices.shared - pd.DataFrame(slices.shared).groupby(subject).transform("mean")
     level = slices.shared @ randomized_svd(changes.to_numpy(), 1, random_state=0)[2][0]
-    return (sizes == 1) | short | _miss_common_level(level, person, chains)
+    return (sizes == 1) | short | _miss_common_level(level, subject, chains)
 
 
-def _miss_common_level(level: np.ndarray, person: np.ndarray, chains: coo_array) -> np.ndarray:
-    """Whole people all pass through some level of the brain; both parts of one cannot."""
+def _miss_common_level(level: np.ndarray, subject: np.ndarray, chains: coo_array) -> np.ndarray:
+    """Whole subjects all pass through some level of the brain; both parts of one cannot."""
     slack = _LEVEL_SLACK_SLICES * np.median(np.abs(level[chains.row] - level[chains.col]))
-    by_person = pd.Series(level).groupby(person)
-    low, high = by_person.min().to_numpy() - slack, by_person.max().to_numpy() + slack
+    by_subject = pd.Series(level).groupby(subject)
+    low, high = by_subject.min().to_numpy() - slack, by_subject.max().to_numpy() + slack
     covering = np.searchsorted(np.sort(low), high, "right") - np.searchsorted(np.sort(high), high)
     common = high[covering.argmax()]
     return (low > common) | (high < common)
 
 
-def in_separate_bands(shared: np.ndarray, person: np.ndarray, labels: np.ndarray) -> bool:
+def in_separate_bands(shared: np.ndarray, subject: np.ndarray, labels: np.ndarray) -> bool:
     """Whether a class's groups form clusters, as when everyone lacks the same middle slices."""
-    centres = pd.DataFrame(shared[:, :3]).groupby(person).mean()
-    for _, group in centres.groupby(pd.Series(labels).groupby(person).first()):
+    centres = pd.DataFrame(shared[:, :3]).groupby(subject).mean()
+    for _, group in centres.groupby(pd.Series(labels).groupby(subject).first()):
         if len(group) > _BAND_NEIGHBOURS:
             graph = kneighbors_graph(group.to_numpy(), _BAND_NEIGHBOURS)
             sizes = np.bincount(connected_components(graph, directed=False)[1])

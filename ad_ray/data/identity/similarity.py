@@ -91,7 +91,7 @@ def probe_rows(count: int) -> np.ndarray:
 
 
 def _components_to_remove(detail: np.ndarray, shared: np.ndarray) -> int:
-    """With few people the leading components are the people, so the count comes from the data."""
+    """With few subjects the leading components are the subjects, so the data sets the count."""
     probes = probe_rows(len(detail))
     products = detail[probes] @ detail.T
     energy = np.einsum("ij,ij->i", detail, detail)

@@ -22,7 +22,7 @@ _BLOCK_ROWS = 2000
 
 class _Search(NamedTuple):
     degrees: tuple[int, ...]  # Each is also tried mirrored, so 180 covers a vertical flip.
-    people: int
+    subjects: int
 
 
 class _Match(NamedTuple):
@@ -36,8 +36,8 @@ _SEARCHES = _Search((-12, -6, 0, 6, 12), 2), _Search(_ALL_TURNS, 8)
 
 
 class _Originals:
-    def __init__(self, images: np.ndarray, person: np.ndarray) -> None:
-        self.person = person
+    def __init__(self, images: np.ndarray, subject: np.ndarray) -> None:
+        self.subject = subject
         self.textures = np.stack([texture(framed(image)) for image in images])
         blocks = 1 + len(images) // _BLOCK_ROWS
         sample = vectors(self.textures[::blocks])
@@ -46,13 +46,13 @@ class _Originals:
         self.basis = components.T / np.sqrt(np.maximum(strengths, np.median(strengths)) + 1e-6)
         self.keys = np.concatenate([self._keys(b) for b in np.array_split(self.textures, blocks)])
 
-    def matches(self, views: np.ndarray, people: int) -> list[_Match]:
-        """Aligns with the likeliest slice of each of the likeliest people; the best comes first."""
+    def matches(self, views: np.ndarray, subjects: int) -> list[_Match]:
+        """Aligns with the likeliest slice of each of the likeliest subjects, best first."""
         similarity = self._keys(views) @ self.keys.T
         best = similarity.max(axis=0)
         matches: list[_Match] = []
-        while len(matches) < people and np.isfinite(best[row := int(best.argmax())]):
-            best[self.person == self.person[row]] = -np.inf
+        while len(matches) < subjects and np.isfinite(best[row := int(best.argmax())]):
+            best[self.subject == self.subject[row]] = -np.inf
             matches.append(self._match(views[similarity[:, row].argmax()], row))
         return sorted(matches, key=lambda match: -match.score)
 
@@ -68,16 +68,16 @@ class _Originals:
 def trace(
     copies: np.ndarray,
     originals: np.ndarray,
-    person: np.ndarray,
+    subject: np.ndarray,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> np.ndarray:
-    """Each copy's row in `originals`, or UNTRACED. `person` numbers each original's person.
+    """Each copy's row in `originals`, or UNTRACED. `subject` numbers each original's subject.
 
     The row may be a neighbour of the slice that was copied. Progress goes from 0 to 1.
     """
     sources = np.full(len(copies), UNTRACED)
     if len(copies) and len(originals):
-        known = _Originals(originals, person)
+        known = _Originals(originals, subject)
         # One at a time, so that not even rounding depends on the other copies.
         for number, copy in enumerate(copies):
             on_progress(number / len(copies))
@@ -97,10 +97,10 @@ def _source(copy: np.ndarray, originals: _Originals) -> int:
 def _attempt(copy: np.ndarray, originals: _Originals, search: _Search) -> tuple[int, float, float]:
     """The best row, its score, and the best score of anyone else."""
     views = [posed(copy, mirror, turn) for turn in search.degrees for mirror in (False, True)]
-    matches = originals.matches(np.stack(views), search.people)
+    matches = originals.matches(np.stack(views), search.subjects)
     # Once roughly straightened, a copy finds its own slice and its closest rival.
     matches += originals.matches(matches[0].aligned[None], 2)
     best = max(matches, key=lambda match: match.score)
-    person = originals.person
-    rival = max((m.score for m in matches if person[m.row] != person[best.row]), default=0)
+    subject = originals.subject
+    rival = max((m.score for m in matches if subject[m.row] != subject[best.row]), default=0)
     return best.row, best.score, rival

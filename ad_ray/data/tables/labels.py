@@ -1,4 +1,4 @@
-"""What a `--labels` table says: a row an image, a scan or a person."""
+"""What a `--labels` table says: a row an image, a scan or a subject."""
 
 import math
 import posixpath
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ad_ray.data.classes import class_of_rating, standard_names
-from ad_ray.data.layouts import person_key, person_name
+from ad_ray.data.layouts import subject_key, subject_name
 from ad_ray.data.tables.cells import Table, read_table
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location
@@ -71,7 +71,7 @@ def read_label_table(file: Location) -> LabelTable:
     lines, labels = [line for line, _ in rows], cells(label)
     if label == "cdr":
         labels = [_rated(table, *pair) for pair in zip(lines, labels, strict=True)]
-    subjects = list(map(person_name, cells(name)))
+    subjects = list(map(subject_name, cells(name)))
     _require_one_spelling(table, lines, subjects)
     entries = map(
         Entry,
@@ -117,10 +117,10 @@ def _age(cell: str) -> float:
 
 
 def _require_one_spelling(table: Table, lines: list[int], subjects: list[str]) -> None:
-    """Taking s01 and S01, or 7 and 007, as two people could put one person in two folds."""
+    """Taking s01 and S01, or 7 and 007, as two subjects could put one subject in two folds."""
     spellings: dict[str, str] = {}
     for line, subject in zip(lines, subjects, strict=True):
-        if (spelling := spellings.setdefault(person_key(subject), subject)) != subject:
+        if (spelling := spellings.setdefault(subject_key(subject), subject)) != subject:
             raise UserError(
                 f"{table.file}, line {line}: subject '{subject}' is also written '{spelling}'; "
                 "use one."

@@ -1,9 +1,9 @@
-"""What a `--splits` table says: each person's fold."""
+"""What a `--splits` table says: each subject's fold."""
 
 import hashlib
 from dataclasses import dataclass
 
-from ad_ray.data.layouts import natural_order, person_key, without_padding
+from ad_ray.data.layouts import natural_order, subject_key, without_padding
 from ad_ray.data.tables.cells import read_table
 from ad_ray.data.tables.labels import SUBJECT
 from ad_ray.errors import UserError
@@ -39,7 +39,7 @@ def read_splits(file: Location) -> Splits:
             continue  # Whoever this leaves without a fold is named later.
         name = " ".join(row[fold].split())
         name = spellings.setdefault(without_padding(name.casefold()), name)
-        if (first := fold_of.setdefault(person_key(row[subject]), name)) != name:
+        if (first := fold_of.setdefault(subject_key(row[subject]), name)) != name:
             raise UserError(
                 f"{file}, line {line}: {row[subject]} is in the folds {first} and {name}. "
                 "All of a person's scans belong in one."

@@ -1,0 +1,68 @@
+"""Give an augmented set's copies their subjects."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ad_ray.auditing.pixels import cached_pixels, decode_into_cache
+from ad_ray.data.identity.tracing import TRACING, UNTRACED, trace
+from ad_ray.data.labelling import LeftOut
+from ad_ray.data.manifest import Source, fingerprint
+from ad_ray.preprocessing.cache import Cache
+from ad_ray.progress.reporter import Reporter
+from ad_ray.recipes.schema import Preprocessing
+
+
+class Traced(NamedTuple):
+    copies: pd.DataFrame  # Those that may train, with `subject`, and `copy_of` where it is known.
+    left_out: list[LeftOut]
+    summary: dict[str, Any] | None
+
+    @classmethod
+    def none(cls, source: Source) -> "Traced":
+        return cls(source.copies[:0].assign(subject="", copy_of=""), [], None)
+
+
+def trace_copies(
+    source: Source,
+    images: pd.DataFrame,
+    cache: Cache,
+    also_cache: Sequence[Preprocessing],
+    reporter: Reporter,
+) -> Traced:
+    """`images` are the source's, with their subjects. A copy's own folder can only veto a match."""
+    copies = source.copies
+    decode_into_cache(source.of_copies(), cache, [TRACING, *also_cache], reporter)
+
+    def compute() -> np.ndarray:
+        pixels = (cached_pixels(one, cache, TRACING) for one in (source.of_copies(), source))
+        with reporter.progress(f"Tracing {len(copies):,} augmented copies") as advance:
+            return trace(next(pixels), next(pixels), pd.factorize(images["subject"])[0], advance)
+
+    named = copies["path"].map(lambda path: source.named_copies.get(path, ""))
+    rows = np.full(len(copies), UNTRACED)
+    if (named == "").any():
+        rows = cache.numbers(f"{TRACING} {fingerprint(copies)} {fingerprint(images)}", compute)
+    origins = images.iloc[rows].reset_index(drop=True)[["path", "subject"]]
+    origins[rows == UNTRACED] = ""
+    subject = origins["subject"].mask(named != "", named)
+    subjects = images[images["left_out"] == ""].groupby("subject")["label"].first()
+    label = subject.map(subjects)
+    disagrees = label.notna() & copies["label"].isin(subjects) & (label != copies["label"])
+    reasons = {
+        "being an augmented copy that cannot be traced to an original": subject == "",
+        "being an augmented copy of someone who is left out": (subject != "") & label.isna(),
+        "being an augmented copy in another class than the original that it matches": disagrees,
+    }
+    kept = copies.assign(subject=subject, label=label, copy_of=origins["path"])
+    return Traced(
+        kept[label.notna() & ~disagrees].reset_index(drop=True),
+        [LeftOut("file", p, why) for why, which in reasons.items() for p in copies["path"][which]],
+        {
+            "images": len(copies),
+            "traced": int((subject != "").sum()),
+            "in_another_class": int(disagrees.sum()),
+        },
+    )

@@ -1,1 +1,0 @@
-"""One file a command: each runs the pipeline's stages in order."""

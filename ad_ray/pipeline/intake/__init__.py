@@ -1,1 +1,0 @@
-"""From a source's files to audited people and cached pixels."""

@@ -1,0 +1,1 @@
+"""From a decoded scan to a network's input, and the cache of those inputs."""

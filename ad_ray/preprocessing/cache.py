@@ -1,0 +1,116 @@
+"""Preprocessed shards on disk, keyed by the files' content and the settings."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ad_ray.data import arrays
+from ad_ray.data.inventory import StoredScan, read_slices
+from ad_ray.data.manifest import Source
+from ad_ray.errors import BadImageError
+from ad_ray.preprocessing.steps import PIXELS_VERSION, preprocess
+from ad_ray.recipes.schema import Preprocessing
+from ad_ray.storage import Location, for_each, write_bytes
+
+_SLICES_A_SHARD = 256
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+@dataclass(frozen=True)
+class Shard:
+    root: Location
+    scans: tuple[StoredScan, ...]
+
+    @cached_property
+    def digests(self) -> list[str]:
+        return [digest for scan in self.scans for digest in scan.slice_digests]
+
+
+@dataclass(frozen=True)
+class ShardResult:
+    pixels: list[bytes]  # One entry for each of the settings.
+    problems: list[str]
+
+
+def make_shards(source: Source) -> list[Shard]:
+    """A scan's content picks its shard, so adding or renaming one leaves the others cached."""
+    paths = source.images.drop_duplicates("digest")["path"].tolist()
+    count = 2 ** (len(paths) // (2 * _SLICES_A_SHARD)).bit_length()
+    members = defaultdict(list)
+    for scan in map(source.scans.__getitem__, dict.fromkeys(paths)):
+        members[int(scan.digest[:8], 16) % count].append(scan)
+    return [Shard(source.root, tuple(scans)) for scans in members.values()]
+
+
+def preprocess_shard(shard: Shard, settings: Sequence[Preprocessing]) -> ShardResult:
+    """Decodes each scan once, however many settings want it."""
+    scans = {shard.root / scan.path: scan for scan in shard.scans}
+
+    def prepare(place: Location) -> list[bytes] | str:
+        try:
+            slices = read_slices(shard.root, scans[place])
+        except BadImageError as error:
+            return f"{place}: {error}"
+        return [b"".join(preprocess(image, one).tobytes() for image in slices) for one in settings]
+
+    results = for_each(list(scans), prepare)
+    problems = [result for result in results if isinstance(result, str)]
+    images = [result for result in results if isinstance(result, list)]
+    return ShardResult([b"".join(one[n] for one in images) for n in range(len(settings))], problems)
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Location
+
+    def _path(self, key: str) -> Location:
+        name = hashlib.sha256(f"{PIXELS_VERSION} {key}".encode()).hexdigest()
+        return self.folder / f"{name}.shard"
+
+    def _get(self, key: str) -> memoryview | None:
+        """A damaged entry counts as missing, and so is made again."""
+        if not self._path(key).is_file():
+            return None
+        entry = memoryview(self._path(key).read_bytes())
+        checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+        return content if hashlib.sha256(content).digest() == checksum else None
+
+    def _put(self, key: str, content: bytes) -> None:
+        write_bytes(self._path(key), hashlib.sha256(content).digest() + content)
+
+    def has(self, shard: Shard, settings: Preprocessing) -> bool:
+        return self._get(_key(shard, settings)) is not None
+
+    def put(self, shard: Shard, settings: Preprocessing, pixels: bytes) -> None:
+        self._put(_key(shard, settings), pixels)
+
+    def numbers(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """Whole numbers that follow from the pixels, computed once for each `key`."""
+        if (content := self._get(key)) is not None:
+            return np.frombuffer(content, "<i8")
+        self._put(key, (values := compute()).astype("<i8").tobytes())
+        return values
+
+    def tensor(
+        self, shards: Sequence[Shard], settings: Preprocessing, digests: Iterable[str]
+    ) -> np.ndarray:
+        """The images with these digests, in this order, as one uint8 array."""
+        rows_of = defaultdict(list)
+        for row, digest in enumerate(digests):
+            rows_of[digest].append(row)
+        shape = settings.height, settings.width
+        tensor = arrays.empty((sum(map(len, rows_of.values())), *shape), np.uint8)
+        for shard in shards:
+            entry = self._path(_key(shard, settings)).read_bytes()
+            pixels = np.frombuffer(entry, np.uint8, offset=_CHECKSUM_BYTES)
+            for digest, image in zip(shard.digests, pixels.reshape(-1, *shape), strict=True):
+                tensor[rows_of.get(digest, [])] = image
+        return tensor
+
+
+def _key(shard: Shard, settings: Preprocessing) -> str:
+    return f"{settings.model_dump_json()} {' '.join(shard.digests)}"

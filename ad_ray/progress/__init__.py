@@ -1,0 +1,1 @@
+"""Messages and progress bars."""

@@ -1,0 +1,38 @@
+"""Where a job reads, writes and runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ad_ray.data.containers.unpack import unpack
+from ad_ray.data.manifest import Source, read_source
+from ad_ray.errors import UserError
+from ad_ray.preprocessing.cache import Cache
+from ad_ray.storage import Location, require_lasting
+
+_OWN_TABLES = ("manifest.csv", "subjects.csv", "predictions.csv", "left-out.csv", "trained-on.csv")
+
+
+@dataclass(frozen=True)
+class RunPaths:
+    data: Location | str  # Text for hf://.
+    out: Location
+    labels: Location | None = None
+    cache: Location | None = None
+    address: str | None = None
+    weights: Path | None = None
+    command: str = ""  # What would repeat the job, for its report.
+
+    def require_kept(self, option: str, table: Location | None) -> None:
+        """A table that the user made by editing one of a run's own would lose those edits."""
+        if table and table.resolve() in [(self.out / name).resolve() for name in _OWN_TABLES]:
+            raise UserError(f"{option} {table} would be overwritten; copy it out of --out.")
+
+    def read_source(self, needs_labels: bool = True) -> Source:
+        self.require_kept("--labels", self.labels)
+        root, own_table = unpack(self.data, self.open_cache().folder)
+        return read_source(root, self.labels or own_table, needs_labels)
+
+    def open_cache(self) -> Cache:
+        require_lasting(*(("--cache", self.cache) if self.cache else ("--out", self.out)))
+        # It holds the scans' pixels, so by default it stays with the run.
+        return Cache((self.cache or self.out / "cache").absolute())

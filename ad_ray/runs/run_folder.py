@@ -1,0 +1,134 @@
+"""The `--out` folder: one command at a time, and one set of settings."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from platform import python_version
+from typing import Any
+
+from ad_ray.errors import UserError, name_some
+from ad_ray.recipes.schema import Recipe
+from ad_ray.runs.lock import locked
+from ad_ray.storage import Location, require_format, require_lasting, write_json
+
+FORMAT_VERSION = 2
+_RECORD = "run.json"
+# What `audit` writes, and any command before it has tied the folder to its settings.
+_EARLY_OUTPUTS = (
+    *("manifest.csv", "audit.json", "left-out.csv", "duplicates.csv", "trained-on.csv"),
+    *("report.html", "logs/ray", "phantoms", "runs"),
+)
+_RESULTS = (
+    *("predictions.csv", "subjects.csv", "metrics.json", "held-out.safetensors", "figures"),
+    *("model", "roster.safetensors", "checkpoints", "reproduction.csv", "reproduction.svg"),
+    *("trials", "trials.csv", "winner.toml"),
+)
+# Recipe keys that format 1 did not record, with the values that its runs trained under.
+_KEYS_SINCE_FORMAT_1 = {"altered_copies": False}
+_STEPS_SINCE_FORMAT_1 = ("resize", "standard-contrast")  # In recipes that had none.
+_LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Location
+
+    @property
+    def record(self) -> Location:
+        return self.path / _RECORD
+
+    def _read_record(self) -> dict[str, Any]:
+        try:
+            content = json.loads(self.record.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{self.record} is damaged; choose another --out.") from error
+        require_format(self.record, content, FORMAT_VERSION)
+        return content
+
+    @property
+    def settings(self) -> dict[str, Any] | None:
+        """What the folder's training was started with; None until some has."""
+        settings = self._read_record().get("settings")
+        for recipe in (settings or {}).get("recipes", {}).values():
+            recipe |= _KEYS_SINCE_FORMAT_1 | recipe
+        return settings
+
+    def as_recorded(self, recipes: Sequence[Recipe], overrides: Sequence[str]) -> list[Recipe]:
+        """A run from an earlier release goes on without what its recipes have gained since."""
+        if self._read_record()["format_version"] > 1 or not self.settings:
+            return list(recipes)
+        asked = {change.partition("=")[0].strip() for change in overrides}
+        kept = {key: old for key, old in _KEYS_SINCE_FORMAT_1.items() if key not in asked}
+        recipes = [recipe.model_copy(update=kept) for recipe in recipes]
+        return list(recipes if "preprocessing.steps" in asked else map(_without_new_steps, recipes))
+
+    def require_same(self, settings: dict[str, Any]) -> None:
+        """Compares only the given keys, so that those known early are refused early."""
+        stored = self.settings
+        if stored and stored.get("command") != settings.get("command", stored.get("command")):
+            raise UserError(f"{self.path} holds another command's results; choose another --out.")
+        if stored and (changes := list(_changes({k: stored.get(k) for k in settings}, settings))):
+            raise UserError(
+                f"{self.path} holds a run with other settings: {name_some(changes, 3, '; ')}. "
+                "Repeat its settings to resume it, or choose another --out."
+            )
+
+    def claim(self, settings: dict[str, Any]) -> None:
+        self.require_same(settings)
+        if self.settings is None:
+            self._write_record(settings)
+
+    def _write_record(self, settings: dict[str, Any] | None) -> None:
+        record = {"format_version": FORMAT_VERSION, "settings": settings, "versions": versions()}
+        write_json(self.record, record)
+
+
+def _without_new_steps(recipe: Recipe) -> Recipe:
+    if recipe.preprocessing.steps != _STEPS_SINCE_FORMAT_1:
+        return recipe
+    plain = recipe.preprocessing.model_copy(update={"steps": ()})
+    return recipe.model_copy(update={"preprocessing": plain})
+
+
+def versions() -> dict[str, str]:
+    return {"python": python_version(), **{name: version(name) for name in _LIBRARIES}}
+
+
+def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        if old.keys() != new.keys():
+            yield f"{key} was {', '.join(old)}, now {', '.join(new)}"
+        for name in old.keys() & new.keys():
+            yield from _changes(old[name], new[name], name)
+    elif old != new:
+        yield (
+            "the images or their labels differ" if key == "data" else f"{key} was {old}, now {new}"
+        )
+
+
+@contextmanager
+def open_run_folder(path: Location) -> Iterator[RunFolder]:
+    require_lasting("--out", path)
+    folder = RunFolder(path.absolute())
+    if not folder.record.is_file():
+        _require_absent(path, (*_EARLY_OUTPUTS, *_RESULTS))
+    with ExitStack() as lock:
+        try:
+            lock.enter_context(locked(path))
+            if not folder.record.is_file():
+                folder._write_record(None)
+        except OSError as error:
+            raise UserError(f"Cannot write to --out {path}: {error.strerror}.") from error
+        if folder.settings is None:
+            _require_absent(path, _RESULTS)
+        yield folder
+
+
+def _require_absent(path: Location, names: Sequence[str]) -> None:
+    if foreign := [name for name in names if (path / name).exists()]:
+        raise UserError(
+            f"--out {path} already holds {name_some(foreign)}, which ad-ray did not write and "
+            "would replace. Choose another folder."
+        )

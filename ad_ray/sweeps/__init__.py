@@ -1,0 +1,1 @@
+"""A sweep: its search, a trial's score, and its results."""

@@ -1,0 +1,41 @@
+"""What all of a sweep's trials share, and the score that ranks them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics import recall_score
+
+from ad_ray.data.folds import Cohort
+from ad_ray.evaluation.summary import Scored
+from ad_ray.models.pretrained import Pretrained
+from ad_ray.recipes.schema import Preprocessing, Recipe
+from ad_ray.storage import Location
+from ad_ray.training.checkpoints import FoldFiles
+from ad_ray.training.cross_validation import Job
+from ad_ray.training.protocols import subject_split
+
+
+@dataclass(frozen=True)
+class SweepObjective:
+    cohort: Cohort
+    tensors: Mapping[Preprocessing, np.ndarray]
+    weights: Pretrained  # With every backbone already fetched.
+    folder: Location
+
+    def score(self, recipe: Recipe, key: str, fold: int, train: Callable[[Job], None]) -> float:
+        """Balanced accuracy on the ranking subjects. The fold is trained unless it is stored."""
+        cohort, files = self.cohort, FoldFiles(self.folder / key, fold)
+        if not files.result.is_file():
+            images = self.tensors[recipe.preprocessing]
+            splits = {fold: subject_split(recipe, cohort, images, fold)}
+            classes, pretrained = len(cohort.classes), self.weights.of(recipe)
+            train(Job(recipe, classes, cohort.seed, images, splits, files.folder, pretrained))
+        logits, rows = files.load_result().validation_logits, cohort.ranking_rows
+        assert logits is not None
+        scored = Scored(
+            cohort.classes, cohort.label[rows], cohort.subject[rows], logits.numpy()[None]
+        )
+        label, _, probabilities = scored.at("subject")
+        answers = probabilities.argmax(axis=1)
+        return float(recall_score(label, answers, labels=np.unique(label), average="macro"))

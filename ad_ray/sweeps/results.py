@@ -1,0 +1,134 @@
+"""A finished sweep's table, its comparison with the baseline, and its winner's model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from ad_ray.data.folds import Cohort
+from ad_ray.errors import UserError
+from ad_ray.evaluation.intervals import Resampled
+from ad_ray.recipes.schema import Recipe
+from ad_ray.recipes.search_space import RECIPE_KEY
+from ad_ray.runs.outputs.collect import collect_held_out
+from ad_ray.runs.outputs.portrait import Portrait
+from ad_ray.runs.outputs.results import write_results
+from ad_ray.runs.plan import Plan
+from ad_ray.runs.workshop import Workshop
+from ad_ray.storage import write_bytes, write_csv
+from ad_ray.sweeps.search import BASELINE, Search, Trial
+
+_COMPARED = ("balanced_accuracy", "auc")
+_FEWEST_TO_COMPARE = 5
+
+
+def name_of(trial: Trial, search: Search) -> str:
+    recipe, parts = search.recipe_at(trial.point), []
+    for key, value in trial.point.items():
+        text = f"{value:.3g}" if isinstance(value, float) else str(value)
+        if key == RECIPE_KEY:
+            parts.append(recipe.name)
+        elif hasattr(recipe, key) or trial.point == BASELINE:
+            parts.append(text if key == "imbalance" else f"{key}={text}")
+    return ", ".join(parts)
+
+
+def write_sweep(
+    search: Search, plan: Plan, workshop: Workshop, portrait: Portrait, notes: list[str]
+) -> str:
+    """Returns the verdict."""
+    out, trials = plan.folder.path, search.trials
+
+    def plan_of(trial: Trial) -> Plan:
+        recipes = [search.recipe_at(trial.point)]
+        return replace(plan, recipes=recipes, checkpoints=out / "trials" / trial.key)
+
+    # The choice is made before any held-out logit is read. A tie goes to the earlier trial.
+    whole = [trial for trial in trials if trial.status == "ok"]
+    winner = max(whole, key=lambda trial: round(trial.score or 0, 12), default=None)
+    held_out = {trial.key: _resample(plan_of(trial), workshop) for trial in whole}
+    rows = [
+        {
+            "trial": number,
+            **_settings(trial, search),
+            **_scores(plan.cohort.classes, held_out.get(trial.key), held_out.get(trials[0].key)),
+            "winner": trial is winner,
+            "folder": f"trials/{trial.key}",
+            "error": trial.error,
+        }
+        for number, trial in enumerate(trials)
+    ]
+    write_csv(out / "trials.csv", rows[0], ([*row.values()] for row in rows))
+    if not winner:
+        raise UserError(f"Every trial failed; trials.csv has the causes. {trials[0].error}")
+
+    classes, comparable = plan.cohort.classes, _comparable_classes(plan.cohort)
+    if comparable and (few := ", ".join(name for name in classes if name not in comparable)):
+        notes = [*notes, f"The trials' balanced accuracies leave out {few}, for too few people."]
+    best = plan_of(winner)
+    write_bytes(out / "winner.toml", _as_toml(best.recipes[0], plan))
+    sweep = {
+        "ranking_people": len(np.unique(plan.cohort.subject[plan.cohort.ranking_rows])),
+        "has_enough_people": bool(comparable),
+        "winner": trials.index(winner),
+        "names": [name_of(trial, search) for trial in trials],
+        "trials": rows,
+        "notes": notes,
+    }
+    return write_results(best, workshop, portrait, sweep)
+
+
+def _resample(plan: Plan, workshop: Workshop) -> Resampled:
+    results = {recipe: [f.load_result() for f in plan.files(recipe)] for recipe in plan.recipes}
+    scored = collect_held_out(plan, workshop, results).scored
+    resampled = Resampled.of(scored.classes, *scored.at("subject"), plan.cohort.seed)
+    recalls = [f"recall_{name}" for name in _comparable_classes(plan.cohort) or scored.classes]
+    for values in (resampled.scores, resampled.resamples):
+        values["balanced_accuracy"] = sum(values[key] for key in recalls) / len(recalls)  # type: ignore[assignment]
+    return resampled
+
+
+def _comparable_classes(cohort: Cohort) -> list[str]:
+    """Resampling two subjects finds no noise in them, so one lucky hit would look like a gain."""
+    scored = np.setdiff1d(cohort.subject, cohort.subject[cohort.ranking_rows])
+    counts = zip(cohort.classes, np.bincount(cohort.subject_label[scored]), strict=True)
+    enough = [name for name, count in counts if count >= _FEWEST_TO_COMPARE]
+    return enough if len(enough) > 1 else []
+
+
+def _settings(trial: Trial, search: Search) -> dict[str, Any]:
+    recipe = search.recipe_at(trial.point)
+    varied = [key for key in search.space.space if key != RECIPE_KEY]
+    return {
+        RECIPE_KEY: recipe.name,
+        **{key: getattr(recipe, key, BASELINE.get(key)) for key in ("imbalance", *varied)},
+        "status": trial.status,
+        "score": None if trial.error else trial.score,
+        "folds": len(trial.fold_scores),
+    }
+
+
+def _scores(
+    classes: list[str], ours: Resampled | None, baseline: Resampled | None
+) -> dict[str, float | None]:
+    shown = [*_COMPARED, "accuracy", *(f"recall_{name}" for name in classes)]
+    scores = {key: ours.scores.get(key) if ours else None for key in shown}
+    for key in _COMPARED:
+        gain, (low, high) = (
+            ours.gain_over(baseline, key) if ours and baseline else (None, [None] * 2)
+        )
+        scores |= {f"{key}_gain": gain, f"{key}_gain_low": low, f"{key}_gain_high": high}
+    return scores
+
+
+def _as_toml(recipe: Recipe, plan: Plan) -> bytes:
+    """Without the paper's claim and citation, which were for other settings."""
+    dropped: Any = {
+        "citation": True,
+        "choices": True,
+        "paper": {"claim", "variants", "comparisons"},
+    }
+    fields = recipe.model_dump(mode="json", exclude=dropped, exclude_none=True)
+    fields["description"] = f"The winner of a sweep over {recipe.name}"
+    return tomli_w.dumps({**fields, "task": plan.task or recipe.task}).encode()

@@ -1,0 +1,53 @@
+"""What `reproduce` says of its time before it trains."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ad_ray.distributed.capacity import WorkerResources
+from ad_ray.recipes.schema import GradientRecipe
+from ad_ray.runs.plan import Plan
+from ad_ray.runs.workshop import Workshop
+from ad_ray.training import samplers
+from ad_ray.training.duration import Workload
+from ad_ray.training.imbalance import STRATEGIES
+
+
+def describe_time(
+    papers: Mapping[str, list[Plan]], workshop: Workshop, resources: WorkerResources
+) -> str:
+    from ad_ray.distributed.estimate import estimate_on
+
+    owners = [paper for paper, plans in papers.items() for _ in plans]
+    workloads = [_workload(plan, workshop) for plans in papers.values() for plan in plans]
+    seconds = dict.fromkeys(papers, 0.0)
+    for paper, own in zip(owners, estimate_on(resources, workloads), strict=True):
+        seconds[paper] += own
+    each = ", ".join(f"{paper} {_in_words(own)}" for paper, own in seconds.items())
+    return (
+        f"Training should take about {_in_words(sum(seconds.values()))} here, or less where it "
+        f"stops early: {each}. You can interrupt it, and go on later with the same command."
+    )
+
+
+def _workload(plan: Plan, workshop: Workshop) -> Workload:
+    """Counts the rows without making the splits, which for SMOTE takes minutes."""
+    (recipe,), counts = plan.recipes, np.bincount(plan.cohort.label)
+    assert isinstance(recipe, GradientRecipe)
+    resample, paper = STRATEGIES[recipe.imbalance].resample, recipe.paper
+    evened_to = counts.min() if resample is samplers.random_under else counts.max()
+    rows = float(counts.sum() if resample is samplers.keep else evened_to * len(counts))
+    if plan.by_subjects:
+        rows *= (1 - 1 / plan.folds) * (1 - recipe.validation_share)
+    elif paper.split == "originals":
+        copies = len(workshop.copies_for(plan, recipe)) or paper.copies * counts.sum()
+        rows = copies * (1 - paper.validation_share)
+    else:
+        rows *= 1 - paper.test_share - paper.validation_share
+    folds = len(plan.unfinished(recipe))
+    return Workload(recipe, len(counts), int(counts.sum()), round(rows * folds))
+
+
+def _in_words(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{math.ceil(seconds / 60)} min"

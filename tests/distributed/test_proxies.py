@@ -1,0 +1,60 @@
+"""The endpoint's guards behind each real proxy, with no API key."""
+
+import sys
+
+import httpx
+import pytest
+from endpoint_helpers import assert_only_local_requests_are_answered
+from helpers import AD_RAY, STORED, background, free_port, is_serving, wait_until
+
+MODEL, SCAN = STORED / "bundle-2", min(STORED.glob("phantoms/*/*/*.jpg")).read_bytes()
+ON_PYTHONS_PROXY = """
+import sys, time
+from pathlib import Path
+from ad_ray.distributed.runtime import ray_session
+
+model, port, logs, proxy = sys.argv[1:]
+with ray_session(None, Path(logs), {}) as cluster:
+    from ray import serve
+    from ad_ray.distributed.serve import build_app, serve_running
+
+    @serve.deployment(ray_actor_options={"num_cpus": 0})
+    async def length(request):
+        return len(await request.body())
+
+    def deploy():
+        serve.run(build_app({"model": model, "runtime": "torch"}), name="ad-ray")
+        time.sleep(900)
+
+    if proxy == "ours":
+        with serve_running("127.0.0.1", int(port), cluster):
+            deploy()
+    serve.start(http_options={"host": "127.0.0.1", "port": int(port)})
+    serve.run(length.bind(), name="other", route_prefix="/other")
+    deploy()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("proxy", ["haproxy", "ours", "already running"])
+def test_the_guards_hold_behind(proxy, tmp_path):
+    port = free_port()
+    command = sys.executable, "-c", ON_PYTHONS_PROXY, MODEL, port, tmp_path, proxy
+    if proxy == "haproxy":
+        command = *AD_RAY, "serve", MODEL, "--port", port, "--replicas=1"
+    with (
+        background(*command, env={"TMPDIR": str(tmp_path)}) as server,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
+    ):
+        wait_until(lambda: is_serving(port), server, 400)
+        too_large = bytes(40 * 2**20)
+        if proxy == "already running":
+            assert client.post("/other", content=too_large).json() == len(too_large)
+        if proxy != "haproxy":
+            # A replica would count it: the proxy refused it first.
+            assert client.post("/v1/predict", content=too_large).status_code == 413
+            assert 'status="413"' not in client.get("/metrics").text
+        assert_only_local_requests_are_answered(client, SCAN)
+        assert client.get("/-/healthz").is_success
+        if proxy != "already running":
+            assert client.get("/-/routes", headers={"Host": "rebound.example"}).status_code == 403

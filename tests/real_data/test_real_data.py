@@ -1,0 +1,210 @@
+"""On the papers' 6,400 scans, where AD_RAY_TEST_DATA names their folder."""
+
+from itertools import pairwise
+from statistics import mode
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import (
+    ad_ray,
+    metrics_of,
+    partition,
+    recipe,
+    refusal,
+    share_accepted,
+    tensor_for,
+)
+from scipy.special import softmax
+from training_helpers import held_out_auc, size, train
+
+from ad_ray.data.decode import decode
+from ad_ray.data.formats.scans import decode_scan
+from ad_ray.data.identity.similarity import Likeness
+from ad_ray.data.identity.subjects import UnclearSubjectsError, recover_subjects
+from ad_ray.inference.input_check import InputCheck
+from ad_ray.inference.one_subject import count_different
+from ad_ray.inference.torch_member import TorchMember
+from ad_ray.preprocessing.steps import THUMBNAIL
+from ad_ray.recipes.schema import Task
+from ad_ray.runs.plan import RunConfig
+from ad_ray.training.checkpoints import serialize
+
+
+@pytest.fixture(scope="module")
+def truth(real_data):
+    table = pd.read_csv(real_data / "kaggle-176.subjects.csv")
+    images = [decode((real_data / "kaggle-176" / path).read_bytes()) for path in table["path"]]
+    return table.assign(image=images, number=pd.factorize(table["subject"])[0])
+
+
+def recover(rows):
+    subjects = recover_subjects(
+        Likeness(tensor_for(rows["image"], THUMBNAIL)), pd.factorize(rows["label"])[0]
+    )
+    return rows.assign(found=subjects.subject, is_piece=subjects.is_piece)
+
+
+@pytest.mark.timeout(1200)
+def test_the_main_job(real_data, truth, tmp_path):
+    ad_ray("run", real_data / "kaggle-176", "--set=epochs=1", "--folds=3", "--out", tmp_path)
+    found = pd.read_csv(tmp_path / "predictions.csv")
+    assert partition(found["path"], found["subject"]) == partition(truth["path"], truth["subject"])
+    assert len(found) == 6400 and (found.groupby("subject")["fold"].nunique() == 1).all()
+    assert 0.75 <= metrics_of(tmp_path)["subject"]["auc"] <= 0.9
+    for level in ("subject", "slice"):
+        assert abs(metrics_of(tmp_path)["ensemble"][level]["coverage"] - 0.9) < 0.05
+    assert "200 of the 200 people in test/" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", ["tissue-linear", "best"])
+def test_shuffled_diagnoses_score_at_chance(name, truth, tmp_path):
+    """On four slices a subject, at half their size, which still show the true diagnoses."""
+    rows, chosen = truth[truth["slice"] % 8 == 4], recipe(name, *size(104, 88))
+    scores = []
+    for shuffled in (False, True):
+        cohort = RunConfig(shuffled=shuffled).make_cohort(rows, Task.BINARY)
+        results = train(chosen, tmp_path / str(shuffled), list(rows["image"]), cohort, range(5))
+        scores.append(held_out_auc(results, cohort))
+    assert scores[0] > 0.68 and 0.38 < scores[1] < 0.62
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda t: t.assign(image=[cv2.resize(image, (128, 128)) for image in t["image"]]),
+        lambda t: t[t["number"] % 5 == 0],
+        lambda t: t[t["number"] % 20 == 3],
+        lambda t: t[(t["number"] % 3 == 0) & (t["slice"] < 10 + t["number"] % 23)],
+    ],
+    ids=["resized", "40 people", "10 people", "uneven slice counts"],
+)
+def test_the_people_are_found_exactly(truth, change):
+    rows = recover(change(truth).sample(frac=1, random_state=0))
+    assert partition(rows["path"], rows["found"]) == partition(rows["path"], rows["subject"])
+    assert not rows["is_piece"].any()
+
+
+@pytest.mark.parametrize("seed", [100, 101])
+def test_with_a_tenth_missing_nobody_is_merged_and_no_split_person_is_used_twice(truth, seed):
+    rows = recover(truth.sample(frac=0.9, random_state=seed))
+    assert (rows.groupby("found")["subject"].nunique() == 1).all()
+    assert (rows.groupby("subject")["found"].nunique() > 1).sum() <= 6
+    assert (rows[~rows["is_piece"]].groupby("subject")["found"].nunique() == 1).all()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda t: t.sample(frac=0.5, random_state=0),
+        lambda t: t.sample(frac=0.7, random_state=0),
+        lambda t: t[(t["number"] % 4 == 0) & ~t["slice"].between(13, 18)],
+        lambda t: t[
+            (t["number"] % 10 == 0) & ((t["number"] % 3 > 0) | ~t["slice"].between(12, 18))
+        ],
+    ],
+    ids=[
+        "half missing",
+        "30% missing",
+        "everyone's middle missing",
+        "some people's middle missing",
+    ],
+)
+def test_split_people_are_refused(truth, change):
+    with pytest.raises(UnclearSubjectsError):
+        recover(change(truth))
+
+
+@pytest.mark.parametrize("name", ["augmented-sample", "oasis-jpeg-sample"])
+def test_sets_without_neighbouring_slices_are_refused(real_data, name):
+    files = sorted((real_data / name).rglob("*.jpg"))
+    images = [decode(file.read_bytes()) for file in files]
+    with pytest.raises(UnclearSubjectsError):
+        recover_subjects(
+            Likeness(tensor_for(images, THUMBNAIL)), np.array([f.parent.name for f in files])
+        )
+
+
+@pytest.fixture(scope="module")
+def halves(truth):
+    """An input check of half the subjects, and each other subject's slices from the bottom up."""
+    known, unseen = truth[truth["number"] % 2 == 0], truth[truth["number"] % 2 == 1]
+    check = InputCheck.fit(tensor_for(known["image"], THUMBNAIL), known["number"].to_numpy())
+    subjects = [np.stack(own["image"]) for _, own in unseen.sort_values("slice").groupby("number")]
+    return InputCheck.from_bytes(check.to_bytes()), subjects
+
+
+def pictures_in(folder):
+    return [decode(file.read_bytes()) for file in sorted(folder.rglob("*.jpg"))]
+
+
+def test_the_input_check_takes_unseen_people_and_refuses_scans_with_skulls(real_data, halves):
+    check, unseen = halves[0], np.concatenate(halves[1])
+    assert share_accepted(check, unseen) >= 0.99
+    skulls = pictures_in(real_data / "oasis-jpeg-sample")
+    assert share_accepted(check, skulls) <= 0.01
+    assert share_accepted(check, map(np.rot90, skulls)) <= 0.01
+    assert share_accepted(check, map(np.rot90, unseen)) <= 0.01
+
+
+def test_each_kind_of_real_scan_is_refused_for_its_own_cause(real_data, halves):
+    def commonest(images):
+        return mode(map(halves[0].objection, tensor_for(images, THUMBNAIL)))
+
+    for plane in ("coronal", "sargital"):
+        assert "another plane" in commonest(pictures_in(real_data / "oasis-1-previews" / plane))
+    assert "upside down" in commonest(halves[1][0][:, ::-1].copy())
+    assert "more blurred" in commonest([cv2.GaussianBlur(s, (0, 0), 2) for s in halves[1][0]])
+    heads = sorted((real_data / "raw-t1/ixi").rglob("IXI*_T1.nii.gz"))
+    assert len(heads) == 20
+    for head in heads:
+        slices = decode_scan([head.read_bytes()])
+        assert share_accepted(halves[0], slices) == 0 and "has a skull" in commonest(slices)
+    unregistered = sorted((real_data / "raw-t1/stripped").glob("*.nii.gz"))
+    stacks = [tensor_for(decode_scan([file.read_bytes()]), THUMBNAIL) for file in unregistered]
+    assert ["not aligned" in halves[0].objection_to_stack(stack) for stack in stacks] == [True] * 4
+
+
+def test_two_people_are_told_from_one_however_few_of_their_slices_come(halves):
+    check, rng = halves[0].one_subject, np.random.default_rng(0)
+    subjects = [tensor_for(slices, THUMBNAIL) for slices in halves[1]]
+    singles = [own[rng.permutation(32)[:count]] for own in subjects for count in (2, 4, 8, 16, 32)]
+    assert np.mean([check.strangers(own) is not None for own in singles]) <= 0.01
+    for one, other in pairwise(subjects):
+        for parts in ((one, other), (one[:16], other[:16]), (one[::2], other[1::2])):
+            assert check.strangers(np.concatenate(parts))
+    assert {count_different(own) for own in subjects} == {32}
+
+
+@pytest.mark.parametrize("name", ["tissue-linear", "small-cnn"])
+def test_gamma_hardly_moves_the_risk_of_unseen_people(name, truth, halves, tmp_path):
+    rows = truth[truth["number"] % 2 == 0]
+    chosen, cohort = recipe(name), RunConfig().make_cohort(rows, Task.BINARY)
+    (result,) = train(chosen, tmp_path, list(rows["image"]), cohort)
+    member = TorchMember(chosen, 2, [serialize(result.weights)])
+
+    def risk_and_share_answered(gamma):
+        table = (255 * (np.arange(256) / 255) ** gamma).round().astype(np.uint8)
+        subjects = [table[slices[::4]] for slices in halves[1]]
+        tensors = (tensor_for(slices, chosen.preprocessing) for slices in subjects)
+        risks = [softmax(member(slices).mean(axis=(0, 1)))[1] for slices in tensors]
+        return np.mean(risks), np.mean([share_accepted(halves[0], one) == 1 for one in subjects])
+
+    usual, _ = risk_and_share_answered(1)
+    for risk, answered in map(risk_and_share_answered, (0.8, 1.25)):
+        assert abs(risk - usual) <= 0.04 and answered >= 0.95
+
+
+def test_a_cohort_of_unaligned_heads_is_known_for_that(real_data):
+    files = sorted((real_data / "oasis-jpeg-sample").rglob("*.jpg"))
+    thumbnails = tensor_for(pictures_in(real_data / "oasis-jpeg-sample"), THUMBNAIL)
+    subject = pd.factorize(pd.Series([file.name[:9] for file in files]))[0]
+    check = InputCheck.fit(thumbnails, subject)
+    assert check.expects_skull and check.one_subject.share_caught(thumbnails, subject) < 0.5
+
+
+def test_pictures_in_three_planes_are_refused(real_data, tmp_path):
+    data, table = real_data / "oasis-1-previews", real_data / "oasis-1/oasis_cross-sectional.csv"
+    for labels in ((), ("--labels", table)):
+        assert "different planes" in refusal("audit", data, *labels, "--out", tmp_path)
