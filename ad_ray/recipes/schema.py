@@ -1,7 +1,7 @@
 """What a recipe may say. Hardware settings are not part of it."""
 
 from enum import StrEnum
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -65,6 +65,10 @@ class _Recipe(Strict):
 
     needs_whole_subject: ClassVar[bool] = False
 
+    def settable(self) -> dict[str, Any]:
+        """Return the recipe as `--set` sees it: its dump, and the keys left out while default."""
+        return self.model_dump()
+
 
 class GradientRecipe(_Recipe):
     """A network trained on slices by the training loop."""
@@ -87,6 +91,8 @@ class GradientRecipe(_Recipe):
     refresh_batch_norm: bool = False
     outputs: Literal["softmax", "sigmoid"] = "softmax"
     imbalance: str = "none"
+    # Unwritten while empty, so that run folders from before this key still match.
+    loss: str = Field(default="", exclude_if=lambda name: not name)
     validation_share: float = Field(default=0.15, gt=0, le=0.5)
     monitor: Literal["loss", "accuracy"] = "loss"
     patience: int = Field(default=0, ge=0)
@@ -95,6 +101,9 @@ class GradientRecipe(_Recipe):
     def fine_tunes(self) -> bool:
         """Whether pretrained backbones are trained further."""
         return bool(self.backbones) and not self.frozen
+
+    def settable(self) -> dict[str, Any]:
+        return {**super().settable(), "loss": self.loss}
 
 
 class LogisticRecipe(_Recipe):
