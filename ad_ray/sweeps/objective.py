@@ -18,13 +18,22 @@ from ad_ray.training.protocols import subject_split
 
 @dataclass(frozen=True)
 class SweepObjective:
+    """The data that trials train on. `cohort` has a selection set."""
+
     cohort: Cohort
     tensors: Mapping[Preprocessing, np.ndarray]
     weights: Pretrained  # With every backbone already fetched.
     folder: Location
 
+    @property
+    def folds(self) -> int:
+        return self.cohort.folds
+
     def score(self, recipe: Recipe, key: str, fold: int, train: Callable[[Job], None]) -> float:
-        """Balanced accuracy on the ranking subjects. The fold is trained unless it is stored."""
+        """Return one fold's balanced accuracy per subject, on the selection set.
+
+        `train` is called unless the fold is already stored in the trial's folder, `key`.
+        """
         cohort, files = self.cohort, FoldFiles(self.folder / key, fold)
         if not files.result.is_file():
             images = self.tensors[recipe.preprocessing]

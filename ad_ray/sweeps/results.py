@@ -23,17 +23,6 @@ _COMPARED = ("balanced_accuracy", "auc")
 _FEWEST_TO_COMPARE = 5
 
 
-def name_of(trial: Trial, search: Search) -> str:
-    recipe, parts = search.recipe_at(trial.point), []
-    for key, value in trial.point.items():
-        text = f"{value:.3g}" if isinstance(value, float) else str(value)
-        if key == RECIPE_KEY:
-            parts.append(recipe.name)
-        elif hasattr(recipe, key) or trial.point == BASELINE:
-            parts.append(text if key == "imbalance" else f"{key}={text}")
-    return ", ".join(parts)
-
-
 def write_sweep(
     search: Search, plan: Plan, workshop: Workshop, portrait: Portrait, notes: list[str]
 ) -> str:
@@ -41,7 +30,7 @@ def write_sweep(
     out, trials = plan.folder.path, search.trials
 
     def plan_of(trial: Trial) -> Plan:
-        recipes = [search.recipe_at(trial.point)]
+        recipes = [search.recipe_of(trial)]
         return replace(plan, recipes=recipes, checkpoints=out / "trials" / trial.key)
 
     # The choice is made before any held-out logit is read. A tie goes to the earlier trial.
@@ -72,7 +61,7 @@ def write_sweep(
         "ranking_people": len(np.unique(plan.cohort.subject[plan.cohort.ranking_rows])),
         "has_enough_people": bool(comparable),
         "winner": trials.index(winner),
-        "names": [name_of(trial, search) for trial in trials],
+        "names": [search.name_of(trial) for trial in trials],
         "trials": rows,
         "notes": notes,
     }
@@ -98,7 +87,7 @@ def _comparable_classes(cohort: Cohort) -> list[str]:
 
 
 def _settings(trial: Trial, search: Search) -> dict[str, Any]:
-    recipe = search.recipe_at(trial.point)
+    recipe = search.recipe_of(trial)
     varied = [key for key in search.space.space if key != RECIPE_KEY]
     return {
         RECIPE_KEY: recipe.name,

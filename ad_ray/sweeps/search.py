@@ -11,7 +11,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from ad_ray.errors import UserError
 from ad_ray.recipes.schema import Recipe
-from ad_ray.recipes.search_space import Point, Range, SearchSpace
+from ad_ray.recipes.search_space import RECIPE_KEY, Point, Range, SearchSpace
 from ad_ray.storage import Location, write_json
 from ad_ray.training.checkpoints import FoldFiles
 
@@ -21,6 +21,8 @@ _DRAWS_FOR_A_NEW_POINT = 50
 
 @dataclass
 class Trial:
+    """One point of the search space, and what has become of it. trials.json stores these."""
+
     point: Point
     key: str  # Names its folder. Points that give the same recipe are one trial.
     status: Literal["unfinished", "ok", "stopped", "failed"] = "unfinished"
@@ -32,9 +34,19 @@ class Trial:
     def score(self) -> float | None:
         return sum(self.fold_scores) / len(self.fold_scores) if self.fold_scores else None
 
+    def end(self, folds: int, error: str, may_succeed_later: bool) -> None:
+        """Set the final status: failed, stopped before all `folds` were scored, or ok."""
+        self.error, self.may_succeed_later = error, may_succeed_later
+        self.status = "failed" if error else "ok" if len(self.fold_scores) == folds else "stopped"
+
 
 class Search:
-    """The first trial is the baseline. A rerun goes on from `record`."""
+    """Goes through a grid, or samples the space with Optuna. The first trial is the baseline.
+
+    Args:
+        recipe_at: Gives the recipe for a point of the space.
+        record: The JSON file that lists the trials. A rerun goes on from it.
+    """
 
     def __init__(
         self, space: SearchSpace, recipe_at: Callable[[Point], Recipe], record: Location, seed: int
@@ -69,15 +81,35 @@ class Search:
             raise UserError(f"{self._record} is damaged; delete it. No fold is lost.") from error
 
     @property
+    def is_adaptive(self) -> bool:
+        return bool(self.space.trials)
+
+    @property
     def size(self) -> int:
+        """How many trials the whole sweep has, with the baseline."""
         return min(1 + self.space.trials, self._most) if self.space.trials else len(self.trials)
 
     @property
     def left(self) -> int:
-        """The trials that `propose` may still give."""
+        """How many trials `propose` may still give."""
         return len(self._waiting) + self.size - len(self.trials)
 
+    def recipe_of(self, trial: Trial) -> Recipe:
+        return self.recipe_at(trial.point)
+
+    def name_of(self, trial: Trial) -> str:
+        """Name a trial by its values, such as "focal, dropout=0.3"."""
+        recipe, parts = self.recipe_of(trial), []
+        for key, value in trial.point.items():
+            text = f"{value:.3g}" if isinstance(value, float) else str(value)
+            if key == RECIPE_KEY:
+                parts.append(recipe.name)
+            elif hasattr(recipe, key) or trial.point == BASELINE:
+                parts.append(text if key == "imbalance" else f"{key}={text}")
+        return ", ".join(parts)
+
     def propose(self) -> Trial | None:
+        """Return the next trial: an unfinished one, or else a new one, or None at the end."""
         if self._waiting:
             trial = self._waiting.pop(0)
             trial.status, trial.error, trial.may_succeed_later = "unfinished", "", False
@@ -92,6 +124,7 @@ class Search:
         return None
 
     def finish(self, trial: Trial) -> None:
+        """Record a trial that has ended, and let the sampler learn from it."""
         self._save()
         if trial.key in self._asked:
             self._tell(trial)

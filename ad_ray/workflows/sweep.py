@@ -24,7 +24,7 @@ from ad_ray.runs.start import Start
 from ad_ray.runs.workshop import Workshop
 from ad_ray.storage import Location
 from ad_ray.sweeps.objective import SweepObjective
-from ad_ray.sweeps.results import name_of, write_sweep
+from ad_ray.sweeps.results import write_sweep
 from ad_ray.sweeps.search import Search, Trial
 from ad_ray.training.imbalance import STRATEGIES
 
@@ -149,7 +149,7 @@ def _run(
 
         def show(changed: Trial) -> None:
             if changed.status == "failed":
-                reporter.say(f"{name_of(changed, search)} failed. {changed.error}")
+                reporter.say(f"{search.name_of(changed)} failed. {changed.error}")
             done = [
                 len(t.fold_scores) / plan.folds if t.status == "unfinished" else 1
                 for t in search.trials
