@@ -1,4 +1,4 @@
-"""From files to a manifest with subjects in it."""
+"""Audit a source: find its subjects, duplicates, augmented copies and shortcuts."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,8 +20,8 @@ from ad_ray.auditing.inspection import (
 from ad_ray.auditing.pixels import cached_pixels, decode_into_cache
 from ad_ray.auditing.planes import require_one_plane
 from ad_ray.data.classes import ordered
+from ad_ray.data.identity.recovery import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.similarity import Likeness
-from ad_ray.data.identity.subjects import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.tracing import TRACING
 from ad_ray.data.labelling import LeftOut
 from ad_ray.data.layouts import subject_key
@@ -54,6 +54,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Audit:
+    """What an audit found. `images` is the source's table, with `subject` and `left_out`."""
+
     images: pd.DataFrame
     copies: pd.DataFrame  # Traced to someone in `usable`.
     left_out: list[LeftOut]
@@ -63,9 +65,11 @@ class Audit:
 
     @cached_property
     def usable(self) -> pd.DataFrame:
+        """The images that are not left out, in the order of every training tensor."""
         return self.images[self.images["left_out"] == ""].reset_index(drop=True)
 
     def write(self, folder: Location) -> None:
+        """Write the AUDIT_FILES into `folder`."""
         rows = pd.concat([self.images, self.copies]).sort_values(["subject", "path", "slice"])
         rows["slice"] = rows["slice"].astype(object).mask(rows["slice"] < 0, "")
         rows = rows.astype(object).mask(rows.isna(), "")
@@ -85,7 +89,10 @@ class Audit:
 
 
 def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter) -> Audit:
-    """Decodes every scan once: for the audit, and for each of `scope.also_cache`."""
+    """Audit a source, and say what was found.
+
+    Each scan is decoded once, both for the audit's thumbnails and for each of `scope.also_cache`.
+    """
     traces = scope.copies_for is not None and not source.copies.empty
     decode_into_cache(source, cache, [THUMBNAIL, *scope.also_cache, *[TRACING] * traces], reporter)
     likeness = Likeness(cached_pixels(source, cache, THUMBNAIL))

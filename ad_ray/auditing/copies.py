@@ -16,12 +16,15 @@ from ad_ray.recipes.schema import Preprocessing
 
 
 class Traced(NamedTuple):
+    """The outcome of tracing augmented copies."""
+
     copies: pd.DataFrame  # Those that may train, with `subject`, and `copy_of` where it is known.
     left_out: list[LeftOut]
     summary: dict[str, Any] | None
 
     @classmethod
     def none(cls, source: Source) -> "Traced":
+        """Return the outcome when no copy is traced."""
         return cls(source.copies[:0].assign(subject="", copy_of=""), [], None)
 
 
@@ -32,7 +35,11 @@ def trace_copies(
     also_cache: Sequence[Preprocessing],
     reporter: Reporter,
 ) -> Traced:
-    """`images` are the source's, with their subjects. A copy's own folder can only veto a match."""
+    """Find each augmented copy's subject, from the label table or else from its pixels.
+
+    `images` are the source's, with their subjects. A copy takes its subject's label, and is left
+    out if its own folder names another class.
+    """
     copies = source.copies
     decode_into_cache(source.of_copies(), cache, [TRACING, *also_cache], reporter)
 

@@ -16,22 +16,25 @@ _FEWEST_IMAGES = 8
 
 
 class Inspection(NamedTuple):
+    """The checks' findings, and the pairs of images that show them."""
+
     summary: dict[str, Any]
     pairs: dict[str, Pairs]  # "exact", "near" and "split", as rows of the images.
 
     @property
     def repeats(self) -> list[Pairs]:
+        """The exact and the near duplicates."""
         return [self.pairs[kind] for kind in ("exact", "near") if kind in self.pairs]
 
 
 def own_split(images: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, str]:
-    """The data's own training rows, its held-out rows, and what it calls those."""
+    """Return the data's own training rows, its held-out rows, and the name of the latter."""
     name = "test" if (images["split"] == "test").any() else "validation"
     return np.flatnonzero(images["split"] == "train"), np.flatnonzero(images["split"] == name), name
 
 
 def find_repeats(images: pd.DataFrame, likeness: Likeness) -> Inspection:
-    """The part that every command needs."""
+    """Find exact and near duplicates. Every command needs this part of `inspect`."""
     repeats = {"exact": exact_duplicates(likeness)}
     if len(likeness.first) >= _FEWEST_IMAGES:
         repeats["near"] = near_duplicates(likeness)
@@ -40,7 +43,10 @@ def find_repeats(images: pd.DataFrame, likeness: Likeness) -> Inspection:
 
 
 def inspect(source: Source, images: pd.DataFrame, likeness: Likeness) -> Inspection:
-    """`images` are the source's, with an empty `subject` where the subjects are unknown."""
+    """Look for duplicates, for leaks across the data's own split, and for shortcuts.
+
+    `images` are the source's, with an empty `subject` where the subjects are unknown.
+    """
     repeats, split, neighbour = find_repeats(images, likeness).pairs, {}, None
     training, held_out, _ = own_split(images)
     if len(training) and len(held_out) and len(likeness.first) >= _FEWEST_IMAGES:
@@ -75,7 +81,7 @@ def _count_duplicates(images: pd.DataFrame, repeats: dict[str, Pairs]) -> dict[s
 
 
 def require_separate_subjects(images: pd.DataFrame, found: Inspection) -> None:
-    """One subject under two names could train under one and be scored under the other."""
+    """Refuse duplicates under two names, which could be trained on and then scored."""
     used = (images["left_out"] == "").to_numpy()
     for pairs in found.repeats:
         crossing = differ(images, pairs, "subject") & used[pairs.one] & used[pairs.other]
@@ -89,6 +95,7 @@ def require_separate_subjects(images: pd.DataFrame, found: Inspection) -> None:
 
 
 def differ(images: pd.DataFrame, pairs: Pairs, column: str) -> np.ndarray:
+    """Tell, for each pair, whether its two images differ in this column."""
     values = images[column].to_numpy()
     return values[pairs.one] != values[pairs.other]
 
@@ -108,7 +115,7 @@ def _shortcuts(source: Source, images: pd.DataFrame) -> dict[str, Any]:
 
 
 def warnings(summary: dict[str, Any]) -> Iterator[str]:
-    """The findings that would still mislead when the data is split by subject."""
+    """Describe the findings that would still mislead when the data is split by subject."""
     if pairs := summary["duplicates"]["across_people"]:
         yield (
             f"Pairs of duplicate images that belong to two people, who may be one: {pairs:,}. "

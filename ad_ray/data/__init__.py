@@ -1,1 +1,1 @@
-"""From files to a manifest, subjects, folds and tensors."""
+"""From files to scans, subjects and folds."""

@@ -11,7 +11,7 @@ MOST_BYTES_IN_MEMORY = 2**31
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """A large one lives in a nameless temporary file, whose pages the system can give up."""
+    """Allocate an uninitialised array, in memory or, if it is large, in a temporary file."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= MOST_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)

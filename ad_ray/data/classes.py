@@ -42,7 +42,10 @@ def _letters(name: str) -> str:
 
 
 def standard_names(labels: Sequence[str]) -> list[str]:
-    """The papers' classes under their fixed names; others keep their commonest spelling."""
+    """Give each label its standard spelling.
+
+    The papers' classes get their fixed names. Any other keeps its commonest spelling.
+    """
     fixed = {_letters(name): name for name in _ORDER}
     others: dict[str, str] = {}
     standard = {}
@@ -56,29 +59,31 @@ def standard_names(labels: Sequence[str]) -> list[str]:
 
 
 def class_of_rating(rating: float) -> str:
-    """For a Clinical Dementia Rating; empty for any other number."""
+    """Return the class of a Clinical Dementia Rating, or "" for any other number."""
     names = HEALTHY, *_STAGES, _SEVERE
     return dict(zip((0, 0.5, 1, 2, 3), names, strict=True)).get(rating, "")
 
 
 def is_control(name: str) -> bool:
+    """Tell whether a class's name means healthy, as CN and NonDemented do."""
     return _letters(name) in _CONTROL_NAMES
 
 
 def is_diagnosis(name: str) -> bool:
+    """Tell whether a name is that of a control class, AD, MCI or one of the papers' stages."""
     return (
         is_control(name) or _letters(name) in ("ad", "mci") or standard_names([name])[0] in _ORDER
     )
 
 
 def control_class(classes: Sequence[str]) -> int | None:
-    """The class of healthy subjects, if exactly one is named like it."""
+    """Return the index of the healthy class, or None unless exactly one is named like it."""
     controls = [index for index, name in enumerate(classes) if is_control(name)]
     return controls[0] if len(controls) == 1 else None
 
 
 def ordered(labels: Iterable[str]) -> list[str]:
-    """Controls first, then the stages by severity, then other names alphabetically."""
+    """Sort the distinct labels: controls, then the stages by severity, then others by name."""
 
     def rank(name: str) -> tuple[bool, int, str]:
         return not is_control(name), _ORDER.index(name) if name in _ORDER else len(_ORDER), name
@@ -87,6 +92,7 @@ def ordered(labels: Iterable[str]) -> list[str]:
 
 
 def require_two_classes(labels: Iterable[str]) -> None:
+    """Refuse labels that are all the same."""
     classes = ordered(labels)
     if len(classes) < 2:
         raise UserError(
@@ -96,7 +102,7 @@ def require_two_classes(labels: Iterable[str]) -> None:
 
 
 def possible_tasks(labels: Iterable[str]) -> list[Task]:
-    """Finest first; none when the classes are not the papers'."""
+    """List the tasks that these labels allow, finest first. Other classes allow none."""
     present = set(labels)
     return [
         task
@@ -106,7 +112,7 @@ def possible_tasks(labels: Iterable[str]) -> list[Task]:
 
 
 def apply_task(labels: Sequence[str], task: Task | None) -> list[str]:
-    """`None` keeps the classes as they are."""
+    """Merge the labels into the task's classes. With no task, they stay as they are."""
     if task is None:
         return list(labels)
     if task not in possible_tasks(labels):
@@ -118,7 +124,7 @@ def apply_task(labels: Sequence[str], task: Task | None) -> list[str]:
 
 
 def finest_task(subject_labels: Sequence[str], folds: int) -> Task | None:
-    """The finest task with a subject of every class in every fold, or else the coarsest."""
+    """Choose the finest task with a subject of every class in every fold, or the coarsest."""
     tasks = possible_tasks(subject_labels)
     for task in tasks:
         if min(Counter(apply_task(subject_labels, task)).values()) >= folds:
@@ -136,7 +142,11 @@ class Relation(NamedTuple):
 
 
 def relate_classes(model: list[str], labels: Iterable[str]) -> Relation:
-    """In the model's own classes, or else the finest task that both allow, or else two."""
+    """Find the classes in which a model can be scored on a cohort with these labels.
+
+    They are the model's own if possible, else those of the finest task that both allow, else
+    controls and patients.
+    """
     theirs = ordered(labels)
     if len(theirs) < 2:
         raise UserError(f"There is only one class, {theirs[0]}; scores need two or more.")

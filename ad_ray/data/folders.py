@@ -36,6 +36,7 @@ class NoLabelsError(UserError):
 
 
 def is_clutter(name: str) -> bool:
+    """Tell whether a file or folder is hidden, or one that an operating system adds."""
     return name.startswith(".") or name.casefold() in _CLUTTER
 
 
@@ -44,6 +45,7 @@ def _fail(error: OSError) -> None:
 
 
 def walk(root: Location) -> Iterator[str]:
+    """Yield the relative path of every file below `root`, without clutter."""
     if isinstance(root, S3Path):
         yield from (path for path in root.walk() if not any(map(is_clutter, path.split("/"))))
         return
@@ -61,7 +63,7 @@ def walk(root: Location) -> Iterator[str]:
 
 
 def list_files(root: Location) -> tuple[list[str], list[str]]:
-    """The files below `root` that may be scans, and the others, as sorted relative paths."""
+    """List the files below `root` that may be scans, and the others, as sorted relative paths."""
     if not root.is_dir():
         problem = "is not a folder or an archive" if root.exists() else "does not exist"
         raise UserError(f"{root} {problem}. Give a folder of scans.")
@@ -80,27 +82,29 @@ def list_files(root: Location) -> tuple[list[str], list[str]]:
 
 
 def may_be_dicom(path: str) -> bool:
-    """Scanners write names such as IM0001 or 1.2.840.5, so only the content can tell."""
+    """Tell whether a name is like IM0001 or 1.2.840.5, so that only the content can tell."""
     return bool(_UNTYPED.search(path)) and not path.upper().endswith("DICOMDIR")
 
 
 def no_scans(root: object) -> UserError:
+    """Make the error for a folder without scans."""
     return UserError(f"{root} holds no JPEG, PNG, TIFF, NIfTI, Analyze or DICOM files.")
 
 
 def require_few_enough(root: Location, images: int) -> None:
+    """Refuse a data set with more than MAX_IMAGES images."""
     if images > MAX_IMAGES:
         raise UserError(f"{root} holds more than {MAX_IMAGES:,} slices, which is the limit.")
 
 
 def split_of(path: str) -> str:
-    """Such as `train` or `test`, where the data has such folders, else empty."""
+    """Return the split that a path's folders name, such as "train" or "test", or else ""."""
     splits = [_SPLITS[n] for n in path.casefold().split("/")[:-1] if n in _SPLITS]
     return AUGMENTED if AUGMENTED in splits else next(iter(splits), "")
 
 
 def find_copies(paths: Sequence[str]) -> set[str]:
-    """The files in a folder that is called augmented, unless it wraps all the data."""
+    """Find the augmented copies: files in a folder so called, unless it holds all the data."""
     wrapping = _wrapping([path.split("/")[:-1] for path in paths])
     return {
         path
@@ -122,15 +126,20 @@ def _named_folders(path: str) -> list[str]:
 
 
 def without_splits(names: Iterable[str]) -> list[str]:
+    """Drop the folder names that name a split, such as "train"."""
     return [name for name in names if name.casefold() not in _SPLITS]
 
 
 def folder_label(path: str) -> str:
+    """Return the name of the nearest folder that can be a class, or else ""."""
     return next(reversed(_named_folders(path)), "")
 
 
 def folder_labels(paths: Sequence[str], nested: bool) -> list[str]:
-    """Each scan's class. With `nested`, as for volumes, a class may hold folders of its own."""
+    """Read each scan's class from its folders, or raise NoLabelsError.
+
+    With `nested`, as for volumes, a class's folder may hold further folders.
+    """
     folders = list(map(_named_folders, paths))
     if nested and len(set(map(tuple, folders))) > 1:
         wrapping = _wrapping(folders)

@@ -1,4 +1,4 @@
-"""Folds over subjects. Rows follow their subject, so a slice split cannot be expressed."""
+"""Cross-validation folds over subjects. Images follow their subject, so none can leak."""
 
 from dataclasses import dataclass, replace
 
@@ -7,8 +7,8 @@ import numpy as np
 from ad_ray.errors import UserError
 
 # In place of a fold: a sweep ranks its trials on these subjects, and never scores them.
-_RANKING = -1
-_RANKING_SHARE = 0.2
+_SELECTION = -1
+_SELECTION_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -24,30 +24,40 @@ class Cohort:
 
     @property
     def label(self) -> np.ndarray:
+        """Each image's class number."""
         return self.subject_label[self.subject]
 
     @property
     def folds(self) -> int:
+        """The number of folds."""
         return int(self.subject_fold.max()) + 1
 
     def fold_number(self, name: str | int) -> int:
+        """Return the number of the fold with this name."""
         return self.fold_names.index(str(name)) if self.fold_names else int(name)
 
     def rows_of(self, subjects: np.ndarray) -> np.ndarray:
+        """Return the rows of these subjects' images."""
         return np.flatnonzero(np.isin(self.subject, subjects))
 
     def held_out(self, fold: int) -> np.ndarray:
+        """Return the rows that a fold is scored on."""
         return self.rows_of(np.flatnonzero(self.subject_fold == fold))
 
     @property
     def ranking_rows(self) -> np.ndarray:
-        return self.held_out(_RANKING)
+        """The rows of the selection set, on which a sweep ranks its trials."""
+        return self.held_out(_SELECTION)
 
     def training_subjects(self, fold: int) -> np.ndarray:
-        return np.flatnonzero(~np.isin(self.subject_fold, (fold, _RANKING)))
+        """Return the subjects who are neither in this fold nor in the selection set."""
+        return np.flatnonzero(~np.isin(self.subject_fold, (fold, _SELECTION)))
 
     def inner_split(self, fold: int, share: float) -> tuple[np.ndarray, np.ndarray]:
-        """Training and validation rows, of subjects whom the fold does not score."""
+        """Return a fold's training rows and validation rows.
+
+        The selection set validates if there is one, and else `share` of the training subjects do.
+        """
         subjects = self.training_subjects(fold)
         if len(self.ranking_rows) or not share:
             return self.rows_of(subjects), self.ranking_rows
@@ -56,14 +66,17 @@ class Cohort:
         return self.rows_of(training), self.rows_of(validation)
 
     def with_selection_set(self) -> "Cohort":
-        """A class of two keeps both, so that each can be scored by a model of the other."""
+        """Set a fifth of the subjects aside for a sweep to rank its trials on.
+
+        A class of two keeps both in the folds, so that each can be scored by a model of the other.
+        """
         label, rng = self.subject_label, np.random.default_rng([self.seed, self.folds, 1])
         eligible = np.flatnonzero(np.bincount(label)[label] > 2)
-        ranking, _ = set_aside(eligible, label, _RANKING_SHARE, rng)
-        if len(set(label[ranking])) < 2:
+        selection, _ = set_aside(eligible, label, _SELECTION_SHARE, rng)
+        if len(set(label[selection])) < 2:
             raise UserError("There are too few people to rank trials: two classes need 3 or more.")
-        others = np.setdiff1d(np.arange(len(label)), ranking)
-        subject_fold = np.full(len(label), _RANKING)
+        others = np.setdiff1d(np.arange(len(label)), selection)
+        subject_fold = np.full(len(label), _SELECTION)
         if self.fold_names:
             subject_fold[others] = self.subject_fold[others]
             return replace(self, subject_fold=subject_fold).with_usable_folds()
@@ -72,7 +85,7 @@ class Cohort:
         return replace(self, subject_fold=subject_fold)
 
     def with_usable_folds(self) -> "Cohort":
-        """Refuses folds of the user's that cannot be trained or scored."""
+        """Return this cohort, or refuse user-given folds that cannot be trained or scored."""
         for fold, name in enumerate(self.fold_names or ()):
             counts = np.bincount(self.subject_label[self.training_subjects(fold)])
             if np.count_nonzero(counts) < 2 or counts.max() < 2:
@@ -88,7 +101,10 @@ class Cohort:
 def set_aside(
     items: np.ndarray, label: np.ndarray, share: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """This share of each class, and the rest. A class's only item stays with the rest."""
+    """Split `items` into a random `share` of each class, and the rest.
+
+    `label` is indexed by item. Every class keeps at least one item in the rest.
+    """
     chosen = np.zeros(len(items), bool)
     for members in _shuffled_classes(label[items], rng):
         chosen[members[: min(len(members) - 1, max(1, round(share * len(members))))]] = True
@@ -100,7 +116,7 @@ def _shuffled_classes(labels: np.ndarray, rng: np.random.Generator) -> list[np.n
 
 
 def assign_folds(subject_label: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Deals each class's subjects round the folds, so sizes differ by one at most.
+    """Give each subject a fold, stratified by class. The folds' sizes differ by one at most.
 
     Unlike scikit-learn's StratifiedKFold, this takes classes smaller than the number of folds.
     """
@@ -111,7 +127,7 @@ def assign_folds(subject_label: np.ndarray, folds: int, seed: int) -> np.ndarray
 
 
 def require_enough_subjects(classes: list[str], subject_label: np.ndarray, folds: int) -> None:
-    """Every fold must train on two classes, with a subject to spare for validation."""
+    """Refuse unless every fold can train on two classes and spare a subject for validation."""
     counts = np.bincount(subject_label, minlength=len(classes))
     second, largest = np.sort(counts)[-2:]
     found = ", ".join(f"{count} {name}" for name, count in zip(classes, counts, strict=True))

@@ -1,56 +1,53 @@
-"""Give each scan its label and its subject, or the reason why it is left out."""
+"""Build the subjects from scans and a label table, and say why any scan is left out."""
 
 import math
-import re
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ad_ray.data.classes import standard_names
-from ad_ray.data.folders import NoLabelsError, folder_labels, without_splits
+from ad_ray.data.folders import NoLabelsError, folder_label, folder_labels
 from ad_ray.data.inventory import StoredScan
-from ad_ray.data.layouts import (
-    VISIT_MARK,
-    is_study_id,
-    plane_in,
-    subject_in,
-    subject_key,
-    subject_name,
-    visit_order,
-)
+from ad_ray.data.layouts import is_study_id, plane_in, subject_in
 from ad_ray.data.matching import match_rows
+from ad_ray.data.naming import name_subjects
+from ad_ray.data.subjects import Covariates, LabelledScan, Subject, group_into_subjects
 from ad_ray.data.tables.labels import Entry, LabelTable
 from ad_ray.errors import MixedPlanesError, UserError, name_some
 from ad_ray.storage import Location
 
 UNLABELLED = "unlabelled"
-_RESCAN = re.compile(r"([_\- ](rescan|(run|scan|mr|v)[_\- ]?\d+))*(\.[a-z]+)*$", re.IGNORECASE)
 
 
 class LeftOut(NamedTuple):
-    kind: str  # "file", "row" or "subject".
+    """A row of left-out.csv: something that is not used, and why."""
+
+    kind: str  # "file", "row" or "person".
     name: str
     reason: str  # It follows "Left out,".
 
 
-@dataclass
-class Labelled:
-    scan: StoredScan
-    label: str = ""
-    subject: str = ""
-    age: float = math.nan
-    sex: str = ""
-    site: str = ""
-
-
-@dataclass
+@dataclass(frozen=True)
 class Labelling:
-    scans: list[Labelled]
-    subjects_from: str = "pixels"  # Until something names them.
+    """The subjects that the scans belong to, and what was left out on the way."""
+
+    subjects: tuple[Subject, ...]
+    augmented: tuple[Subject, ...]  # Each augmented copy, as a subject with no name.
+    named_copies: dict[str, str]  # By path, the subjects that the table gives to copies.
+    subjects_from: str  # "table", "names", "headers", or "pixels" if nothing named them.
+    left_out: list[LeftOut]
+    notes: list[str]
+
+
+@dataclass
+class _Draft:
+    """What the steps of `label_scans` fill in."""
+
+    scans: list[LabelledScan]
+    subjects_from: str = "pixels"
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    copies: dict[str, str] = field(default_factory=dict)  # The subjects that the table gives.
+    copies: dict[str, str] = field(default_factory=dict)
 
 
 def label_scans(
@@ -60,8 +57,19 @@ def label_scans(
     table: LabelTable | None,
     needs_labels: bool,
 ) -> Labelling:
-    """Subjects come from the table, else from the files' names or headers, else not yet."""
-    result = Labelling([Labelled(scan) for scan in scans])
+    """Give each scan a label, a subject and covariates, and group the scans into subjects.
+
+    Labels come from the table, or else from the folders. Subjects come from the table, or else from
+    the files' names or headers; failing those, they stay unnamed.
+
+    Args:
+        root: The folder that the scans' paths are relative to.
+        scans: The original scans.
+        copies: The augmented copies of those, which take their label from their folder.
+        table: The label table, if there is one.
+        needs_labels: Whether to refuse scans whose class is unknown.
+    """
+    result = _Draft([LabelledScan(scan) for scan in scans])
     if table:
         _apply_table(root, table, copies, result)
     if not (table and table.has_labels):
@@ -73,16 +81,19 @@ def label_scans(
         _name_subjects(result)
     else:
         _require_one_subject_an_id(result.scans, table)
-    if result.subjects_from != "pixels":
-        _keep_one_label_a_subject(result)
-    if not result.scans:
+    kept = (_with_first_label_only(s, result.left_out) for s in group_into_subjects(result.scans))
+    if not (subjects := tuple(filter(None, kept))):
         reasons = dict.fromkeys(f"{one.name}, {one.reason}" for one in result.left_out)
         raise UserError(f"Every scan is left out: {name_some(reasons, 3, '; ')}.")
-    return result
+    copy_labels = standard_names([folder_label(scan.path) for scan in copies])
+    augmented = group_into_subjects(map(LabelledScan, copies, copy_labels))
+    return Labelling(
+        subjects, augmented, result.copies, result.subjects_from, result.left_out, result.notes
+    )
 
 
 def _apply_table(
-    root: Location, table: LabelTable, copies: Sequence[StoredScan], result: Labelling
+    root: Location, table: LabelTable, copies: Sequence[StoredScan], result: _Draft
 ) -> None:
     name, scans = table.file.name, [one.scan for one in result.scans]
     matches = match_rows(root, [*scans, *copies], table)
@@ -102,7 +113,8 @@ def _apply_table(
         labels = sorted({row.label for row in rated})
         if len(labels) == 1:
             row = rated[0]
-            result.scans.append(Labelled(scan, row.label, subject, row.age, row.sex, row.site))
+            covariates = Covariates(None if math.isnan(row.age) else row.age, row.sex, row.site)
+            result.scans.append(LabelledScan(scan, row.label, subject, covariates))
             continue
         reason = "conflicting labels" if labels else "no rating" if rows else "no row"
         unused.append((scan, subject, f"having {reason} in {name}"))
@@ -137,7 +149,7 @@ def _subject_of(scan: StoredScan, rows: list[Entry], table: LabelTable) -> str:
     return rows[0].subject if rows else ""
 
 
-def _require_one_subject_an_id(scans: Sequence[Labelled], table: LabelTable) -> None:
+def _require_one_subject_an_id(scans: Sequence[LabelledScan], table: LabelTable) -> None:
     """A subject column that numbers scans would put one subject in two folds."""
     subjects: dict[str, str] = {}
     for one in scans:
@@ -149,7 +161,7 @@ def _require_one_subject_an_id(scans: Sequence[Labelled], table: LabelTable) -> 
             )
 
 
-def _label_by_folder(result: Labelling, needs_labels: bool) -> None:
+def _label_by_folder(result: _Draft, needs_labels: bool) -> None:
     paths = [one.scan.files[0] for one in result.scans]
     nested = all(one.scan.slices > 1 or one.scan.patient for one in result.scans)
     try:
@@ -163,86 +175,30 @@ def _label_by_folder(result: Labelling, needs_labels: bool) -> None:
         one.label = label
 
 
-def _name_subjects(result: Labelling) -> None:
+def _name_subjects(result: _Draft) -> None:
     # Those with an ID and those without may be the same subjects, so only the larger part is used.
     named = [one for one in result.scans if subject_in(one.scan.files[0])]
     unnamed = [one for one in result.scans if not subject_in(one.scan.files[0])]
-    if by_name := len(named) > len(unnamed):
+    if len(named) > len(unnamed):
         scans, others, reason = named, unnamed, "having no person's ID in its name, unlike most"
     else:
         scans, others, reason = unnamed, named, "having a person's ID in its name, unlike most"
     result.scans = scans
     result.left_out += [LeftOut("file", one.scan.path, reason) for one in others]
 
-    if by_name:
-        names, result.subjects_from = [subject_in(one.scan.files[0]) for one in scans], "names"
-    elif _patient_ids_tell_subjects_apart(scans):
-        names, result.subjects_from = [subject_name(one.scan.patient) for one in scans], "headers"
-    elif all(one.scan.slices > 1 for one in scans):
-        names, result.subjects_from = list(map(_owner_of_volume, scans)), "names"
-        _require_no_converters(scans, names)
-        result.notes.append(
-            "No person's ID was found, so each volume or its folder counts as one person. "
-            "If anyone was scanned under two names, give --labels with a subject column."
-        )
-    else:
-        names = [""] * len(scans)
-    spellings: dict[str, str] = {}
+    names, result.subjects_from, notes = name_subjects(scans)
+    result.notes += notes
     for one, name in zip(scans, names, strict=True):
-        one.subject = spellings.setdefault(subject_key(name), name)
+        one.subject = name
 
 
-def _patient_ids_tell_subjects_apart(scans: Sequence[Labelled]) -> bool:
-    """Anonymising often gives everyone the same one."""
-    subjects = {one.scan.patient for one in scans}
-    in_one_class = len({(one.scan.patient, one.label) for one in scans}) == len(subjects)
-    labels = {one.label for one in scans}
-    return (
-        "" not in subjects
-        and len(subjects) > 1
-        and (in_one_class or len(subjects) > 2 * len(labels))
-    )
-
-
-def _owner_of_volume(one: Labelled) -> str:
-    """Its path, down to the folder or file below its class's folder, less splits and visits."""
-    if one.subject:  # From a column called ID.
-        return one.subject
-    names = without_splits(VISIT_MARK.sub("", one.scan.path).removeprefix("/").split("/"))
-    classes = standard_names([one.label, *names[:-1]])[1:]
-    depth = classes.index(one.label) + 2 if one.label in classes else len(names)
-    return _RESCAN.sub("", "/".join(names[:depth]), count=1) or one.scan.path
-
-
-def _require_no_converters(scans: Sequence[Labelled], owners: Sequence[str]) -> None:
-    """CN/p1_visit1 and AD/p1_visit2 may be one subject. With a visit in common they are two."""
-    visits: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for one, owner in zip(scans, owners, strict=True):
-        for mark in VISIT_MARK.findall(one.scan.path):
-            visits[owner.rpartition("/")[2].casefold()][owner].add(mark.casefold())
-    for namesakes in visits.values():
-        if len(namesakes) > 1 and not set.intersection(*namesakes.values()):
-            raise UserError(
-                f"{name_some(namesakes, separator=' and ')} may be one person at different visits. "
-                "Give --labels with a subject column."
-            )
-
-
-def _keep_one_label_a_subject(result: Labelling) -> None:
-    """Where a diagnosis changes, the first visit's holds, and the visits that differ are unused."""
-    subjects = defaultdict(list)
-    for one in result.scans:
-        subjects[one.subject].append(one)
-    result.scans = []
-    for subject, scans in subjects.items():
-        if len({one.label for one in scans}) > 1:
-            earliest = min(visit_order(one.scan.files[0]) for one in scans)
-            first = {one.label for one in scans if visit_order(one.scan.files[0]) == earliest}
-            if len(first) > 1:
-                result.left_out.append(LeftOut("person", subject, "having conflicting labels"))
-                continue
-            reason = "having another label than at that person's first visit"
-            changed = [one.scan.path for one in scans if one.label not in first]
-            result.left_out += [LeftOut("file", path, reason) for path in changed]
-            scans = [one for one in scans if one.label in first]
-        result.scans += scans
+def _with_first_label_only(subject: Subject, left_out: list[LeftOut]) -> Subject | None:
+    """Keep the visits that have the first visit's label, and add the others to `left_out`."""
+    first = {visit.label for visit in subject.visits if visit.time == subject.visits[0].time}
+    if len(first) > 1:
+        left_out.append(LeftOut("person", subject.name, "having conflicting labels"))
+        return None
+    changed = replace(subject, visits=tuple(v for v in subject.visits if v.label not in first))
+    reason = "having another label than at that person's first visit"
+    left_out += [LeftOut("file", scan.path, reason) for scan in changed.scans]
+    return replace(subject, visits=tuple(v for v in subject.visits if v.label in first))

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 _STUDY_ID = re.compile(
     r"(?:OAS\d_?\d{4}|(?<!\d)\d{3}_S_\d{4,5}|(?<=ADNI)\d{3}S\d{4,5})(?!\d)", re.IGNORECASE
@@ -52,36 +53,44 @@ _LAYOUTS = [
 ]
 
 
+class VisitTime(NamedTuple):
+    """What a path says of when a scan was taken. An earlier visit compares as less."""
+
+    date: str  # As YYYY-MM-DD, or else empty.
+    is_later: bool  # False for a visit with a name such as "baseline".
+    name: tuple[tuple[int, str], ...]  # The visit's name, as `natural_order` splits it.
+
+
 def subject_in(name: str) -> str:
-    """The last subject's ID in a path or a table's cell, or else empty."""
+    """Return the last subject ID in a path or a table's cell, or else ""."""
     found = [*_BIDS_ID.findall(name), *map(str.upper, _STUDY_ID.findall(name))]
     return found[-1] if found else ""
 
 
 def plane_in(name: str) -> str:
-    """The last plane that a path names, in any of its usual spellings, or else empty."""
+    """Return the last plane that a path names, in any of its usual spellings, or else ""."""
     return ["", *(str(found.lastgroup) for found in _PLANE.finditer(name))][-1]
 
 
 def study_of(name: str) -> str:
-    """The public study that gave this ID, such as OASIS-2, or else empty."""
+    """Return the public study that gave this ID, such as OASIS-2, or else ""."""
     if not (found := _STUDY_ID.search(name)):
         return ""
     return f"OASIS-{found[0][3]}" if found[0][:3].upper() == "OAS" else "ADNI"
 
 
 def is_study_id(name: str) -> bool:
-    """Unlike sub-01, these mean the same subject in any cohort."""
+    """Tell whether this is an OASIS or ADNI ID. Unlike sub-01, those hold across cohorts."""
     return bool(_STUDY_ID.search(name))
 
 
 def subject_name(cell: str) -> str:
-    """Without OASIS's or BIDS's session."""
+    """Strip OASIS's or BIDS's session from a subject's name."""
     return subject_in(cell) if is_study_id(cell) else _SESSION.sub("", cell)
 
 
 def subject_key(name: str) -> str:
-    """One spelling for a subject, with or without BIDS's prefix or a number's zeros."""
+    """Normalise a subject's name for matching: no case, BIDS prefix or leading zeros."""
     plain = " ".join(unicodedata.normalize("NFKC", subject_name(name)).casefold().split())
     if is_study_id(name):  # BIDS allows no underscore in an ID.
         return plain.replace("_", "")
@@ -89,32 +98,39 @@ def subject_key(name: str) -> str:
 
 
 def without_padding(cell: str) -> str:
-    """Spreadsheets save 007 as 7, and pandas saves 7 as 7.0."""
+    """Normalise a whole number, since spreadsheets save 007 as 7 and pandas saves 7 as 7.0."""
     return _WHOLE_NUMBER.sub(r"\1", cell)
 
 
 def visit_in(path: str) -> str:
-    """The `visit_key` of ADNI's image ID or of a BIDS session, or else empty."""
+    """Return the `visit_key` of the ADNI image ID or BIDS session in a path, or else ""."""
     found = _VISIT.findall(path)
     # ADNI's DICOM files are also called I1, I2 …, so the first is the scan's.
     return visit_key("".join(found[0])) if found else ""
 
 
 def visit_key(cell: str) -> str:
+    """Normalise a visit's name for matching: no case, prefix or leading zeros."""
     return re.sub(r"^(ses-|[id](?=\d+$))", "", cell.casefold()).lstrip("0") or cell[-1:]
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:
+    """Make a sort key that puts "visit2" before "visit10"."""
     return [(len(part) * part.isdigit(), part) for part in re.split(r"(\d+)", text.casefold())]
 
 
-def visit_order(path: str) -> tuple[list[str], bool, list[tuple[int, str]]]:
+def visit_order(path: str) -> VisitTime:
+    """Read from a path the time of its visit, as far as is needed to sort visits."""
     visit = visit_in(path) or "".join(VISIT_MARK.findall(path)).casefold()
-    return _DATE.findall(path)[-1:], visit not in _FIRST_VISITS, natural_order(visit)
+    date = "".join(_DATE.findall(path)[-1:])
+    return VisitTime(date, visit not in _FIRST_VISITS, tuple(natural_order(visit)))
 
 
 def select_scans(paths: Sequence[str]) -> tuple[list[str], list[tuple[str, str]]]:
-    """The files to read, and each other one with the reason. A layout counts if it has a scan."""
+    """Split paths into those to read, and those to skip, each with its reason.
+
+    A layout's rules apply only if at least one of the paths is a scan in that layout.
+    """
     kept, skipped = list(paths), []
     for own, wanted, others in _LAYOUTS:
         is_scan = {path: bool(wanted.search(path)) for path in kept if own.search(path)}

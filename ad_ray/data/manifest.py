@@ -1,28 +1,29 @@
-"""The manifest: a row a slice, with `path`, `label`, `split`, `digest` and `subject`."""
+"""Read a folder of scans into a `Source`: its subjects, and the table of their images."""
 
 import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
 
 from ad_ray.data import folders
-from ad_ray.data.classes import standard_names
 from ad_ray.data.inventory import StoredScan, read_slices, take_inventory
-from ad_ray.data.labelling import Labelled, LeftOut, label_scans
+from ad_ray.data.labelling import LeftOut, label_scans
 from ad_ray.data.layouts import select_scans, subject_in
+from ad_ray.data.subjects import Covariates, Subject
 from ad_ray.data.tables.cells import NoHeaderError
 from ad_ray.data.tables.labels import LabelTable, read_label_table
 from ad_ray.errors import BadImageError, UserError, name_some
 from ad_ray.storage import Location
 
-COVARIATES = ["age", "sex", "site"]
+COVARIATES = list(Covariates._fields)
 _DETAILS = ["slice", *COVARIATES]  # `slice` is a place in a volume, from the bottom, or else -1.
-_PAPERWORK = re.compile(
+_DOCUMENTS = re.compile(
     r"(\.([ct]sv|xlsx|txt|md|json|xml|lst)|_t4|(^|/)(readme|licen[cs]e|changes|dicomdir))$",
     re.IGNORECASE,
 )
@@ -31,22 +32,39 @@ _PARTICIPANTS = "participants.tsv"
 
 @dataclass(frozen=True)
 class Source:
-    """`images` has no `subject` column yet unless something named the subjects.
-
-    `copies` are the files of an augmented set; `named_copies` has the subjects of any in a table.
-    """
+    """A data set's subjects, and the table of images that follows from them."""
 
     root: Location
-    scans: Mapping[str, StoredScan]  # By path.
-    images: pd.DataFrame
-    copies: pd.DataFrame
-    named_copies: Mapping[str, str]
-    subjects_from: str
+    subjects: tuple[Subject, ...]
+    augmented: tuple[Subject, ...]  # The files of an augmented set, each as an unnamed subject.
+    copies: pd.DataFrame  # The table of their images.
+    named_copies: Mapping[str, str]  # By path, the subjects that a label table gives to copies.
+    subjects_from: str  # "table", "names", "headers", or "pixels" if nothing named them.
     left_out: list[LeftOut]
     notes: list[str]
 
+    @cached_property
+    def images(self) -> pd.DataFrame:
+        """A row for each picture, and for each slice of each volume.
+
+        The columns are `path`, `label`, `subject`, `split`, `digest`, `slice` and the covariates.
+        `subject` is missing if nothing named the subjects.
+        """
+        return _table_of_images(self.subjects)
+
+    @cached_property
+    def scans(self) -> Mapping[str, StoredScan]:
+        """Every scan that is used, augmented copies included, by its path."""
+        everyone = (*self.subjects, *self.augmented)
+        return {scan.path: scan for subject in everyone for scan in subject.scans}
+
     def of_copies(self) -> "Source":
-        return replace(self, images=self.copies, copies=self.copies[:0])
+        """Return the augmented copies as a source of their own."""
+        return self._of_copies
+
+    @cached_property
+    def _of_copies(self) -> "Source":
+        return replace(self, subjects=self.augmented, augmented=(), copies=self.copies[:0])
 
     def read_slices(self, rows: pd.DataFrame) -> list[np.ndarray]:
         """These rows' slices as decoded, for showing."""
@@ -60,6 +78,13 @@ class Source:
 
 
 def read_source(root: Location, table: Location | None, needs_labels: bool = True) -> Source:
+    """Find the scans below `root`, and group them into labelled subjects. No pixel is decoded.
+
+    Args:
+        root: A plain folder of scans.
+        table: The label table. Without one, BIDS's participants.tsv or the folders give the labels.
+        needs_labels: False for an audit, which also takes scans whose class is unknown.
+    """
     paths, others = folders.list_files(root)
     labels = read_label_table(table) if table else _participants(root, paths, others)
     paths, skipped = (paths, []) if labels and labels.has_paths else select_scans(paths)
@@ -71,35 +96,34 @@ def read_source(root: Location, table: Location | None, needs_labels: bool = Tru
         raise UserError(f"{root} holds only augmented copies; put OriginalDataset/ beside them.")
 
     found = label_scans(root, originals, copies, labels, needs_labels)
-    used = [*(one.scan for one in found.scans), *copies]
+    used = [*(scan for subject in found.subjects for scan in subject.scans), *copies]
     folders.require_few_enough(root, sum(scan.slices for scan in used))
     if unread := next((scan for scan in used if scan.problem), None):
         raise UserError(f"{root / unread.path}: {unread.problem}.")
-    images = _frame(found.scans, named=found.subjects_from != "pixels")
-    if (
-        needs_labels  # An audit reports them instead.
-        and "subject" in images
-        and (pair := first_disagreement(images, "digest", "subject")) is not None
-    ):
-        raise UserError(
-            f"{' and '.join(pair['path'])} are the same file, but belong to "
-            f"{' and '.join(pair['subject'])}. Remove the copy, or give --labels that agree."
-        )
-    copy_labels = standard_names([folders.folder_label(scan.path) for scan in copies])
-    copy_rows = _frame(list(map(Labelled, copies, copy_labels)), named=False)
     unread_files = {*paths, *others} - {file for scan in scans for file in scan.files}
-    unknown = [path for path in sorted(unread_files) if not _PAPERWORK.search(path)]
+    unknown = [path for path in sorted(unread_files) if not _DOCUMENTS.search(path)]
     skipped += [(path, "being in no format that is read") for path in unknown]
-    return Source(
+    source = Source(
         root.absolute(),
-        {scan.path: scan for scan in used},
-        images,
-        copy_rows.assign(split=folders.AUGMENTED),
-        found.copies,
+        found.subjects,
+        found.augmented,
+        _table_of_images(found.augmented).assign(split=folders.AUGMENTED),
+        found.named_copies,
         found.subjects_from,
         [*dict.fromkeys(found.left_out), *(LeftOut("file", *one) for one in skipped)],
         [*found.notes, *_format_notes(used)],
     )
+    if needs_labels and "subject" in source.images:  # An audit reports shared files instead.
+        _require_one_subject_a_file(source.images)
+    return source
+
+
+def _require_one_subject_a_file(images: pd.DataFrame) -> None:
+    if (pair := first_disagreement(images, "digest", "subject")) is not None:
+        raise UserError(
+            f"{' and '.join(pair['path'])} are the same file, but belong to "
+            f"{' and '.join(pair['subject'])}. Remove the copy, or give --labels that agree."
+        )
 
 
 def _participants(root: Location, paths: Sequence[str], others: Sequence[str]) -> LabelTable | None:
@@ -121,19 +145,21 @@ def _participants(root: Location, paths: Sequence[str], others: Sequence[str]) -
     return table
 
 
-def _frame(scans: Sequence[Labelled], named: bool) -> pd.DataFrame:
+def _table_of_images(subjects: Sequence[Subject]) -> pd.DataFrame:
     rows = [
         (
-            *(one.scan.path, one.label, one.subject, folders.split_of(one.scan.files[0]), digest),
-            *(number if one.scan.slices > 1 else -1, one.age, one.sex, one.site),
+            *(scan.path, visit.label, subject.name, folders.split_of(scan.files[0]), digest),
+            *(number if scan.slices > 1 else -1, *visit.covariates),
         )
-        for one in scans
-        for number, digest in enumerate(one.scan.slice_digests)
+        for subject in subjects
+        for visit in subject.visits
+        for scan in visit.scans
+        for number, digest in enumerate(scan.slice_digests)
     ]
     images = pd.DataFrame(rows, columns=["path", "label", "subject", "split", "digest", *_DETAILS])
     # Ordered by content, so that renaming files changes no result.
-    images = images.sort_values(["digest", "path"], ignore_index=True)
-    return images if named else images.drop(columns="subject")
+    images = images.astype({"age": float}).sort_values(["digest", "path"], ignore_index=True)
+    return images if any(one.name for one in subjects) else images.drop(columns="subject")
 
 
 def _format_notes(scans: Sequence[StoredScan]) -> Iterator[str]:
@@ -145,13 +171,13 @@ def _format_notes(scans: Sequence[StoredScan]) -> Iterator[str]:
 
 
 def fingerprint(images: pd.DataFrame) -> str:
-    """Run folders store this, so it must stay the same for the same images."""
+    """Hash a table of images. Run folders store the hash, so it must not change by release."""
     text = images.drop(columns=_DETAILS).to_csv(index=False, lineterminator="\n")
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def first_disagreement(images: pd.DataFrame, within: str, about: str) -> pd.DataFrame | None:
-    """Two rows that share `within` and differ in `about`, if there are any."""
+    """Find two rows that agree in the column `within` and differ in the column `about`."""
     distinct = images.drop_duplicates([within, about])
     clashes = distinct[distinct.duplicated(within, keep=False)]
     return None if clashes.empty else clashes[clashes[within] == clashes[within].iloc[0]].head(2)

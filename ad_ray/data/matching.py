@@ -15,6 +15,7 @@ _BEFORE_A_BREAK = re.compile(r"[_\-. ]|$")
 
 
 def match_rows(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[list[Entry]]:
+    """Return each scan's rows of the table: none, one or several."""
     return _by_path(root, scans, table) if table.has_paths else _by_subject(scans, table)
 
 
@@ -53,7 +54,7 @@ def _by_subject(scans: Sequence[StoredScan], table: LabelTable) -> list[list[Ent
 
 
 def _subjects_of(scans: Sequence[StoredScan], subjects: Set[str], table: LabelTable) -> list[str]:
-    """Each scan's `person_key`, or empty. One reading of the paths must hold for all of them."""
+    """Each scan's `subject_key`, or empty. One reading of the paths must hold for all of them."""
     ids = [subject_key(subject_in(scan.files[0])) for scan in scans]
     paths = ["" if known else path_key(scan.path) for scan, known in zip(scans, ids, strict=True)]
     in_folders = [list(dict.fromkeys(_named(path.split("/")[:-1], subjects))) for path in paths]

@@ -20,7 +20,7 @@ _FLUID, _GREY, _WHITE = 45, 130, 205
 
 
 def phantom_head(label: str, slices: int, rng: np.random.Generator) -> np.ndarray:
-    """One subject's neighbouring axial slices."""
+    """Draw one subject's neighbouring axial slices, as uint8 (slices, 104, 88)."""
     atrophy = _ATROPHY[label] + rng.normal(0, 0.35)  # The stages overlap, as real ones do.
     z, y, x = np.meshgrid(
         np.linspace(0, 1, slices),
@@ -48,7 +48,10 @@ def phantom_head(label: str, slices: int, rng: np.random.Generator) -> np.ndarra
 def write_phantoms(
     folder: Location, subjects: dict[str, int], slices: int = 16, seed: int = 0
 ) -> list[tuple[str, str, str]]:
-    """Writes the papers' layout, everyone in both train/ and test/; returns the true table."""
+    """Write phantoms in the papers' layout, with every subject in both train/ and test/.
+
+    `subjects` is the number of subjects in each class. Returns each file's path, label and subject.
+    """
     rng = np.random.default_rng(seed)
     write_bytes(folder / MARKER, b"These images are generated phantoms, not scans of people.\n")
     rows = []

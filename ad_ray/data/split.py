@@ -19,10 +19,11 @@ class Synthetic(NamedTuple):
 
     @classmethod
     def copies_of(cls, rows: np.ndarray, augmented: bool) -> "Synthetic":
+        """Describe a copy of each of these rows."""
         return cls(rows, rows, np.zeros(len(rows)), np.full(len(rows), augmented))
 
     def extend(self, values: np.ndarray) -> np.ndarray:
-        """The real rows' values, then for each synthetic row its parent's."""
+        """Append to the real rows' values, for each synthetic row, its parent's value."""
         return np.concatenate([values, values[self.parent]])
 
 
@@ -31,6 +32,8 @@ NO_SYNTHETIC = Synthetic.copies_of(np.empty(0, np.int64), augmented=False)
 
 @dataclass(frozen=True)
 class Split:
+    """One fold's training, validation and test rows. Synthetic rows follow the real ones."""
+
     training: np.ndarray
     validation: np.ndarray
     test: np.ndarray
@@ -45,16 +48,19 @@ class Split:
 
     @property
     def label(self) -> np.ndarray:
+        """Every row's class number."""
         return self.synthetic.extend(self.real_label)
 
     @property
     def subject(self) -> np.ndarray:
+        """Every row's subject number."""
         return self.synthetic.extend(self.real_subject)
 
     def is_synthetic(self, rows: np.ndarray) -> np.ndarray:
+        """Tell, for each of these rows, whether it is synthetic."""
         return rows >= len(self.real_label)
 
     def subjects_in(self, rows: np.ndarray) -> np.ndarray:
-        """Everyone whose pixels are in these rows, as parent or as partner."""
+        """Return every subject whose pixels are in these rows, as parent or as partner."""
         partners = self.synthetic.partner[rows[self.is_synthetic(rows)] - len(self.real_label)]
         return np.union1d(self.subject[rows], self.real_subject[partners])

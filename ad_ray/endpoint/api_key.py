@@ -18,6 +18,7 @@ def _digest(key: str) -> bytes:
 
 
 def key_from_environment() -> bytes | None:
+    """Return the digest of the API key in the environment, or None if there is no key."""
     if not (key := os.environ.get(VARIABLE, "").strip()):
         return None
     if not re.fullmatch(r"[ -~]+", key):
@@ -26,6 +27,7 @@ def key_from_environment() -> bytes | None:
 
 
 def is_loopback(host: str | None) -> bool:
+    """Tell whether only this machine can reach `host`."""
     try:
         return ipaddress.ip_address(host or "").is_loopback
     except ValueError:
@@ -33,6 +35,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def require_key_beyond_loopback(host: str | None, key: bytes | None) -> None:
+    """Refuse to listen without a key where other machines could connect."""
     if not (is_loopback(host) or key):
         raise UserError(
             f"Other machines could reach {host}, so it needs an API key. Set {VARIABLE} to a "
@@ -41,6 +44,7 @@ def require_key_beyond_loopback(host: str | None, key: bytes | None) -> None:
 
 
 def presents(headers: Headers, key: bytes) -> bool:
+    """Tell whether a request's headers hold the API key whose digest is `key`."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
     offered = token if scheme.lower() == "bearer" else headers.get("x-api-key", "")
     return hmac.compare_digest(_digest(offered), key)

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The HTTP routes, as a FastAPI app."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -60,6 +60,15 @@ def create_app(
     key: bytes | None = None,
     batched: Batched | None = None,
 ) -> FastAPI:
+    """Make the app that serves one model.
+
+    Args:
+        predictor: The model.
+        meter: Where replies are counted.
+        limits: What the app accepts.
+        key: The API key's digest. Without one, only local requests are answered.
+        batched: Answers several requests in one pass. Without it, each is answered alone.
+    """
     # FastAPI's own documentation page loads its scripts from another host.
     app = FastAPIOffline(
         title="ad-ray", description=NOTICE, version=version("ad-ray"), redoc_url=None

@@ -17,7 +17,7 @@ from ad_ray.endpoint.local_only import LocalOnlyInProxy
 
 @dataclass(frozen=True)
 class Limits:
-    """For one replica."""
+    """What one replica accepts, holds in memory, and waits for."""
 
     body_bytes: int = MAX_FILE_BYTES
     files: int = MAX_FILES_A_REQUEST
@@ -35,6 +35,8 @@ PROXY_LIMITS = Limits(requests=512, held_bytes=16 * MAX_FILE_BYTES)
 
 
 class Gate:
+    """ASGI middleware that checks the API key, and reads each body within the limits."""
+
     def __init__(self, app: ASGIApp, limits: Limits, key: bytes | None = None) -> None:
         self.app, self.limits, self.key = app, limits, key
         self._requests = self._held_bytes = 0
@@ -95,6 +97,9 @@ class Gate:
 
 
 def proxy_middlewares() -> list[Middleware]:
-    """For RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH. The proxy has no limit on a body."""
+    """Make the middlewares for Serve's proxy, which has no limit of its own on a body.
+
+    RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH names this function.
+    """
     local_only = [] if key_from_environment() else [Middleware(LocalOnlyInProxy)]
     return [Middleware(Gate, PROXY_LIMITS), *local_only]

@@ -17,7 +17,10 @@ _REFUSAL = (
 
 
 def is_local(headers: Headers) -> bool:
-    """Any port will do, since SSH may forward another one."""
+    """Tell whether a request is addressed to loopback, and comes from no other site's page.
+
+    Any port will do, since SSH may forward another one.
+    """
     # A page cannot set any of these headers. An <img> or a frame sends no Origin.
     from_elsewhere = headers.get("sec-fetch-site") in ("cross-site", "same-site")
     if from_elsewhere and headers.get("sec-fetch-dest") != "document":  # Links may be followed.
@@ -31,6 +34,8 @@ def is_local(headers: Headers) -> bool:
 
 
 class LocalOnly:
+    """ASGI middleware that refuses requests that are not local."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
@@ -41,6 +46,7 @@ class LocalOnly:
         await self.app(scope, receive, send)
 
     def guards(self, scope: Scope) -> bool:
+        """Tell whether this request must be local."""
         return True
 
 

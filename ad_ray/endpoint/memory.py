@@ -8,6 +8,8 @@ from ad_ray.endpoint.asgi import busy
 
 
 class Memory:
+    """A budget of bytes, which requests get in the order of their arrival."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._held: dict[object, int] = {}
@@ -15,7 +17,10 @@ class Memory:
         self._changed = threading.Condition()
 
     def reserve(self, request: object, size: int, deadline: float) -> None:
-        """Blocks until there is room. What needs more than all of it waits to be alone."""
+        """Wait for `size` bytes, or refuse the request at `deadline`, a time.monotonic().
+
+        A request that needs more than the whole budget waits until it is alone.
+        """
 
         def may_start() -> bool:
             fits = not self._held or sum(self._held.values()) + size <= self._limit
@@ -32,11 +37,13 @@ class Memory:
                 self._changed.notify_all()
 
     def shrink(self, request: object, size: int) -> None:
+        """Lower what a request holds to `size` bytes."""
         with self._changed:
             self._held[request] = size
             self._changed.notify_all()
 
     def release(self, request: object) -> None:
+        """Free all that a request holds."""
         with self._changed:
             self._held.pop(request, None)
             self._changed.notify_all()

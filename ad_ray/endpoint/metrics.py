@@ -13,18 +13,24 @@ _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 
 class Reply(NamedTuple):
+    """What is recorded of one reply."""
+
     route: str
     status: int
     seconds: float
 
 
 class Meter(Protocol):
+    """Records replies, and gives their totals in Prometheus's text format."""
+
     def record(self, reply: Reply) -> None: ...
 
     async def exposition(self) -> bytes: ...
 
 
 class Totals:
+    """A `Meter` that counts within this process."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         self._count = Counter(
@@ -48,6 +54,8 @@ class Totals:
 
 
 class Metered:
+    """ASGI middleware that records every reply in a `Meter`."""
+
     def __init__(self, app: ASGIApp, meter: Meter) -> None:
         self.app, self.meter = app, meter
 

@@ -21,10 +21,12 @@ class Pictures(BaseModel):
 
 
 def as_png(image: np.ndarray) -> bytes:
+    """Encode a grey image as a PNG."""
     return cv2.imencode(".png", image)[1].tobytes()
 
 
 def preview(image: np.ndarray) -> bytes:
+    """Encode a grey image as a PNG, shrinking it if it is large."""
     small = Image.fromarray(image)
     small.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
     return as_png(np.asarray(small))

@@ -19,6 +19,7 @@ class _InMemoryParser(MultiPartParser):
 
 
 async def read_uploads(request: Request, most: int) -> list[bytes]:
+    """Return a request's files: its raw body, or at most `most` from its multipart form."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return [await request.body()]
     parser = _InMemoryParser(request.headers, request.stream(), max_files=most)
@@ -36,7 +37,7 @@ async def read_uploads(request: Request, most: int) -> list[bytes]:
 
 
 def describe_body(most: int) -> dict[str, object]:
-    """For OpenAPI, which cannot see a body that is read by hand."""
+    """Describe the request's body for OpenAPI, which cannot see one that is read by hand."""
     field = {"type": "array", "items": _FILE, "maxItems": most}
     form = {"type": "object", "properties": {"file": field}, "required": ["file"]}
     raw = dict.fromkeys(("image/jpeg", "image/png", "application/octet-stream"), _FILE)

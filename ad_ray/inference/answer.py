@@ -52,12 +52,13 @@ class Answer(BaseModel):
     notes: list[str] = Field([], description="What had to be assumed, such as an orientation.")
 
     def noting(self, clauses: Iterable[str]) -> "Answer":
+        """Set `notes` to these remarks about the scans, once each, and return the answer."""
         self.notes = [f"About a scan: {clause}." for clause in dict.fromkeys(clauses) if clause]
         return self
 
 
 class EnsembleCombiner:
-    """Knows who votes on which question, and adds up their votes."""
+    """Chooses the members that take part in an answer, and combines their logits."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._index, self._id, self._classes = bundle.index, bundle.id, bundle.index.classes
@@ -66,7 +67,11 @@ class EnsembleCombiner:
         self.notice = str(bundle.index.card.get("notice", NOTICE))
 
     def calibration_level(self, different_slices: int) -> Level | None:
-        """Part of a subject is calibrated as one slice: a subject's sets would cover too seldom."""
+        """Choose the calibration for this many different slices; None if there is none.
+
+        Part of a subject is calibrated as one slice, since with few slices the subject-level
+        prediction sets miss the true class too often.
+        """
         if calibrations := self._index.calibration:
             return "person" if different_slices >= calibrations.whole_person else "slice"
         return None
@@ -75,21 +80,23 @@ class EnsembleCombiner:
         return getattr(self._index.calibration, level) if level else None
 
     def members_for(self, level: Level | None) -> list[int]:
+        """Return the numbers of the members that take part at this level."""
         calibration = self._calibration(level)
         return calibration.voters if calibration else list(range(len(self._names)))
 
     def weights(self, level: Level | None) -> dict[int, float]:
+        """Return, by member number, the weights that are not zero at this level."""
         calibration = self._calibration(level)
         return (
             calibration.carrying_weight if calibration else dict.fromkeys(self.members_for(None), 1)
         )
 
     def answer(self, level: Level | None, logits: Mapping[int, np.ndarray]) -> Answer:
-        """`logits` has each voter's (slices, folds, classes)."""
-        voters, calibration = self.members_for(level), self._calibration(level)
-        by_fold = np.stack([logits[voter].mean(axis=0, dtype=np.float64) for voter in voters])
+        """Combine logits into an answer. Each member's are (slices, folds, classes)."""
+        members, calibration = self.members_for(level), self._calibration(level)
+        by_fold = np.stack([logits[member].mean(axis=0, dtype=np.float64) for member in members])
         votes = softmax(by_fold, axis=2).mean(axis=1)
-        probabilities, shares = votes.mean(axis=0), [1 / len(voters)] * len(voters)
+        probabilities, shares = votes.mean(axis=0), [1 / len(members)] * len(members)
         plausible = decision = None
         if calibration:
             (probabilities,) = calibration.probabilities(by_fold.mean(axis=1, keepdims=True))
@@ -97,7 +104,7 @@ class EnsembleCombiner:
             shares = calibration.shares
             plausible = [self._classes[index] for index in np.flatnonzero(inside)]
             decision = self._decide(calibration, probabilities)
-        slices = len(logits[voters[0]])
+        slices = len(logits[members[0]])
         return Answer(
             **self._named(probabilities, calibration),
             plausible=plausible,
@@ -107,10 +114,10 @@ class EnsembleCombiner:
             slices=slices,
             calibrated_for=level,
             members=[
-                Vote(name=self._names[voter], weight=share, **self._named(vote, calibration))
-                for voter, vote, share in zip(voters, votes, shares, strict=True)
+                Vote(name=self._names[member], weight=share, **self._named(vote, calibration))
+                for member, vote, share in zip(members, votes, shares, strict=True)
             ],
-            sat_out=[name for member, name in enumerate(self._names) if member not in voters],
+            sat_out=[name for member, name in enumerate(self._names) if member not in members],
             model=self._id,
             synthetic_model=bool(self._index.card.get("synthetic")),
             notice=self.notice,

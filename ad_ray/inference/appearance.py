@@ -12,6 +12,8 @@ _RIM = 4  # In pixels: deep enough to hold the scalp and the skull, but few sulc
 
 
 class Appearance(NamedTuple):
+    """The measures of a thumbnail that the input check puts limits on."""
+
     brightness: float
     roughness: float
     sharpness: float  # Fine detail over coarser detail.
@@ -22,7 +24,7 @@ class Appearance(NamedTuple):
 
 
 def outline_of(thumbnail: np.ndarray) -> np.ndarray:
-    """1 inside the head, ventricles and all, and 0 outside."""
+    """Make a mask that is 1 inside the head, ventricles and all, and 0 outside."""
     level = _FOREGROUND * np.sqrt(np.mean(np.square(thumbnail, dtype=np.float32)))
     mask = (thumbnail > level).astype(np.uint8)
     contours = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
@@ -30,6 +32,7 @@ def outline_of(thumbnail: np.ndarray) -> np.ndarray:
 
 
 def appearance_of(thumbnail: np.ndarray, outline: np.ndarray) -> Appearance:
+    """Measure a thumbnail, given its outline."""
     image = thumbnail.astype(np.float32)
     brightness = float(np.sqrt(np.mean(image**2)))
     if not len(head := np.sort(image[outline > 0])):
@@ -51,7 +54,10 @@ def appearance_of(thumbnail: np.ndarray, outline: np.ndarray) -> Appearance:
 
 
 def unevenness_of(image: np.ndarray) -> float:
-    """How far the tissue's histogram is from flat. Of a whole slice, as shrinking reshapes it."""
+    """Measure how far the tissue's histogram is from flat.
+
+    It needs a slice at full size, since shrinking reshapes the histogram.
+    """
     counts = cv2.calcHist([image], [0], None, [256], [0, 256]).ravel()
     counts[: 1 + int(_BLACK * image.max())] = 0
     if not counts.any():
@@ -66,12 +72,13 @@ def unevenness_of(image: np.ndarray) -> float:
 
 
 def detail_of(thumbnails: np.ndarray) -> np.ndarray:
-    """A unit row each, of the folds of the brain: finer than its shape, and coarser than noise."""
+    """Reduce each thumbnail to a unit row of its folds: finer than shape, coarser than noise."""
     rows = np.stack([np.subtract(*_blurs(one.astype(np.float32))).ravel() for one in thumbnails])
     return unit_rows(rows)
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1."""
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
 
 

@@ -24,24 +24,33 @@ _SCORES = ("slice", "real_slice", "baseline", "claim")
 
 
 class StoredFile(Strict):
+    """A file of the bundle, and its checksum."""
+
     file: str = Field(pattern=r"^\w[\w.\-]*$")
     sha256: str
 
 
 class Member(Strict):
+    """One recipe of the ensemble, and the weights of each of its folds."""
+
     recipe: Annotated[Recipe, Field(discriminator="method")]
     folds: list[StoredFile] = Field(min_length=1)
     typical_maps: StoredFile | None = None  # What a linear member's evidence is measured from.
 
 
 class Calibrations(Strict):
+    """How the members are combined for a single slice, and for a whole subject."""
+
     slice: Calibration
     person: Calibration
     whole_person: int = Field(ge=1)  # The fewest different slices that count as one.
 
 
 class Index(Strict):
-    """Format 1 had no calibration, input check or roster. Format 2 held the roster itself."""
+    """The content of bundle.json.
+
+    Format 1 had no calibration, input check or roster. Format 2 held the roster itself.
+    """
 
     format_version: int
     classes: list[str] = Field(min_length=2)
@@ -71,7 +80,7 @@ class Index(Strict):
 
 @dataclass(frozen=True)
 class Bundle:
-    """Whole and in memory, so that nothing that later happens to its folder can harm it."""
+    """A model with all its files in memory, so that later changes to its folder do no harm."""
 
     index: Index
     files: dict[str, bytes]  # The index comes last.
@@ -79,6 +88,7 @@ class Bundle:
 
     @property
     def id(self) -> str:
+        """A short hash that names this model."""
         return identify(self.files[_INDEX])
 
     @property
@@ -90,6 +100,7 @@ class Bundle:
         return {"id": self.id, "trained_on": describe_training(stored), **stored, **shown}
 
     def weights(self, member: Member) -> list[bytes]:
+        """Return a member's safetensors files, one for each fold."""
         return [self.files[fold.file] for fold in member.folds]
 
     @property
@@ -101,7 +112,7 @@ class Bundle:
 
     @property
     def roster(self) -> bytes | None:
-        """None for a model that has left its run folder. Another run's roster does not count."""
+        """The stored `TrainingFingerprints`, or None for a model that has left its run folder."""
         if not (stored := self.index.roster):
             return None
         if stored.file in self.files:
@@ -111,7 +122,7 @@ class Bundle:
         return content if _describe(stored.file, content := path.read_bytes()) == stored else None
 
     def save(self, folder: Location) -> None:
-        """Until the index is written, the folder is not a bundle."""
+        """Write the bundle. The index goes last, so a half-written folder is not a bundle."""
         for name in (_INDEX, ROSTER_FILE):
             (folder / name).unlink(missing_ok=True)
         for name, content in self.files.items():
@@ -123,7 +134,7 @@ def _describe(name: str, content: bytes) -> StoredFile:
 
 
 def identify(index: bytes) -> str:
-    """The index holds every other file's checksum, so this names the whole bundle."""
+    """Hash an index into a bundle's ID. The index holds every other file's checksum."""
     return hashlib.sha256(index).hexdigest()[:12]
 
 
@@ -136,7 +147,17 @@ def make_bundle(
     roster: bytes,
     typical_maps: Mapping[Recipe, bytes | None] | None = None,
 ) -> Bundle:
-    """Of the roster, it keeps only the checksum."""
+    """Assemble a bundle in memory.
+
+    Args:
+        classes: The class names, in the order of the logits.
+        weights: For each member's recipe, each fold's safetensors file.
+        card: What the model says about itself.
+        calibration: How to combine the members. Without it, they are averaged.
+        input_check: From `InputCheck.to_bytes`.
+        roster: From `TrainingFingerprints.to_bytes`. Only its checksum is kept.
+        typical_maps: For linear members, from `evidence.typical_maps`.
+    """
     files = {}
 
     def store(name: str, content: bytes) -> StoredFile:
@@ -170,7 +191,7 @@ def make_bundle(
 
 
 def find_index(model: Location | str) -> tuple[Location, bytes]:
-    """The bundle's folder and its index. `model` is a bundle, or the run folder that holds one."""
+    """Return a bundle's folder and index. `model` is a bundle, or a run folder with one."""
     for folder in (locate(model), locate(model) / "model"):
         try:
             return folder, (folder / _INDEX).read_bytes()
@@ -180,6 +201,7 @@ def find_index(model: Location | str) -> tuple[Location, bytes]:
 
 
 def load_bundle(model: Location | str) -> Bundle:
+    """Read and verify a bundle of any format. `model` is a bundle, or a run folder with one."""
     folder, content = find_index(model)
     path = folder / _INDEX
     try:

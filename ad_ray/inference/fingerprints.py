@@ -35,7 +35,7 @@ def _hash_names(names: Iterable[str], basis: Basis) -> np.ndarray:
     return np.frombuffer(b"".join(key.digest() for key in keys), "<i8")
 
 
-def _views(thumbnails: np.ndarray, basis: Basis) -> Iterator[np.ndarray]:
+def _framings(thumbnails: np.ndarray, basis: Basis) -> Iterator[np.ndarray]:
     """As given and mirrored; and each moved so that its mean slice lies on the training set's.
 
     A shift of two pixels would otherwise hide a subject.
@@ -44,9 +44,9 @@ def _views(thumbnails: np.ndarray, basis: Basis) -> Iterator[np.ndarray]:
     trained = np.zeros(len(basis.varies), np.float32)
     trained[basis.varies] = basis.mean
     nothing_shared = Basis(np.ones_like(basis.varies), 0 * trained, trained[None][:0])
-    for view in (thumbnails, thumbnails[:, :, ::-1]):
-        yield view
-        mean = nothing_shared.individual(view[probe_rows(len(view))]).mean(axis=0)
+    for framing in (thumbnails, thumbnails[:, :, ::-1]):
+        yield framing
+        mean = nothing_shared.individual(framing[probe_rows(len(framing))]).mean(axis=0)
         try:
             warp = cv2.findTransformECC(
                 trained.reshape(shape), mean.reshape(shape), np.eye(2, 3, dtype=np.float32)
@@ -54,11 +54,13 @@ def _views(thumbnails: np.ndarray, basis: Basis) -> Iterator[np.ndarray]:
         except cv2.error:  # The two have nothing in common.
             continue
         flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-        yield np.stack([cv2.warpAffine(one, warp, shape[::-1], flags=flags) for one in view])
+        yield np.stack([cv2.warpAffine(one, warp, shape[::-1], flags=flags) for one in framing])
 
 
 @dataclass(frozen=True)
 class TrainingFingerprints:
+    """Hashes of the training subjects' slices and names, stored as roster.safetensors."""
+
     basis: Basis
     slices: np.ndarray
     names: np.ndarray
@@ -68,6 +70,10 @@ class TrainingFingerprints:
     def fit(
         cls, likeness: Likeness, subject: np.ndarray, used: np.ndarray, names: Iterable[str]
     ) -> "TrainingFingerprints":
+        """Hash the slices that were trained on, and these subjects' names.
+
+        `subject` (numbers) and `used` (booleans) have a value for each thumbnail in `likeness`.
+        """
         basis, vectors = likeness.signatures.basis, likeness.signatures.individual
         strangers = np.quantile(best_of_other_groups(vectors, subject[likeness.first]), 0.99)
         limit = np.clip([(1 + strangers) / 2], _LEAST_LIMIT, _MOST_LIMIT)
@@ -75,11 +81,17 @@ class TrainingFingerprints:
         return cls(basis, slices, np.sort(_hash_names(names, basis)), limit)
 
     def knows_names(self, names: Iterable[str]) -> np.ndarray:
+        """Tell, for each name, whether it is a training subject's."""
         return np.isin(_hash_names(names, self.basis), self.names)
 
     def knows_slices(self, thumbnails: np.ndarray) -> np.ndarray:
-        """Of one cohort, which may as a whole be mirrored, or framed a little differently."""
-        return np.any([self._knows(view) for view in _views(thumbnails, self.basis)], axis=0)
+        """Tell, for each of a cohort's thumbnails, whether it shows a training subject.
+
+        The cohort as a whole may be mirrored, or framed a little differently.
+        """
+        return np.any(
+            [self._knows(framing) for framing in _framings(thumbnails, self.basis)], axis=0
+        )
 
     def _knows(self, thumbnails: np.ndarray) -> np.ndarray:
         import faiss

@@ -1,4 +1,9 @@
-"""Grad-CAM, in the form known as HiResCAM: where in a slice a network finds its evidence."""
+"""Where in a slice a network finds its evidence, by HiResCAM.
+
+The manual and the file names call this Grad-CAM. Grad-CAM proper averages each channel's gradient
+over the cells of the feature map. Here each cell keeps its own gradient, which is the variant named
+HiResCAM. The two agree for a network that ends in global average pooling.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -30,7 +35,7 @@ def _batches(images: np.ndarray) -> Iterator[Tensor]:
 
 @torch.no_grad()
 def mean_maps(network: nn.Module, images: np.ndarray) -> list[Tensor]:
-    """Each of the network's maps, averaged over the uint8 images."""
+    """Average each of the network's feature maps over uint8 (images, height, width)."""
     sums: dict[FeatureMap, Tensor] = {}
 
     def add(marker: FeatureMap, _: object, output: Tensor) -> None:
@@ -45,9 +50,16 @@ def mean_maps(network: nn.Module, images: np.ndarray) -> list[Tensor]:
 def grad_cam(
     network: nn.Module, images: np.ndarray, contrast: np.ndarray, typical: Sequence[Tensor] = ()
 ) -> np.ndarray | None:
-    """Each pixel's part in `contrast` @ logits, signed, and scaled so that the parts average to it.
+    """Compute each image's HiResCAM map, or None for a network with no feature map.
 
-    Activations are measured from `typical`, or else from zero. None for a network with no map.
+    The maps have the images' shape. They are signed, and scaled so that a map's mean is its image's
+    part in the score.
+
+    Args:
+        network: A network whose `FeatureMap` layers mark where to look.
+        images: uint8 (images, height, width).
+        contrast: A weight for each class. The score is `contrast @ logits`.
+        typical: For each feature map, the activations to measure from, in place of zero.
     """
     maps: dict[FeatureMap, Tensor] = {}
 
@@ -63,8 +75,7 @@ def grad_cam(
             if not maps:
                 return None
             gradients = torch.autograd.grad(score, list(maps.values()))
-            # Each cell keeps its own gradient. Under global pooling that is Grad-CAM exactly; under
-            # a flattening head, averaging the gradient over cells would lose where the evidence is.
+            # Under a flattening head, averaging over cells would lose where the evidence is.
             parts = zip(maps.items(), gradients, typical or torch.zeros(len(maps)), strict=True)
             spread = [
                 _over_image(

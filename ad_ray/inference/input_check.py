@@ -80,6 +80,8 @@ _UNDOINGS: tuple[tuple[str, Callable[[np.ndarray], np.ndarray]], ...] = (
 
 @dataclass(frozen=True)
 class InputCheck:
+    """What the training slices look like, and how far a new one may differ."""
+
     layouts: Layouts
     limits: dict[str, float]
     inside: np.ndarray | None  # For each pixel, the share of the slices whose outline holds it.
@@ -89,9 +91,14 @@ class InputCheck:
     def fit(
         cls, thumbnails: np.ndarray, subject: np.ndarray, originals: Sequence[np.ndarray] = ()
     ) -> "InputCheck":
-        """The limits of the layout and the outline are set on subjects whom those did not see.
+        """Set the limits from the training slices.
 
-        `originals` are some of the slices at full size.
+        Those of the layout and the outline are cross-validated over subjects.
+
+        Args:
+            thumbnails: uint8 (slices, 64, 64).
+            subject: Each slice's subject number.
+            originals: Some of the slices at full size.
         """
         rows = np.random.default_rng(0).permutation(len(subject))[:_MOST_SLICES]
         sample = thumbnails[rows]
@@ -119,10 +126,11 @@ class InputCheck:
 
     @property
     def expects_skull(self) -> bool:
+        """Whether the training slices show the skull."""
         return bool(self.limits["median_skull"] > 2 * _THINNEST_SKULL)
 
     def objection(self, thumbnail: np.ndarray) -> str:
-        """The cause and the way out; empty for a familiar image."""
+        """Say why a thumbnail is refused and what to do about it, or else return ""."""
         outline = outline_of(thumbnail)
         exceeded = list(self._exceeded(appearance_of(thumbnail, outline)))
         if not exceeded and self._lies_right(thumbnail, outline):
@@ -130,14 +138,20 @@ class InputCheck:
         return _UNLIKE + self._cause(thumbnail, outline, exceeded)
 
     def objection_to_stack(self, thumbnails: np.ndarray) -> str:
-        """A misalignment too small to refuse one slice for shows in the median of many."""
+        """Say why one subject's thumbnails are refused together, or else return "".
+
+        A misalignment too small to refuse one slice for shows in the median of many.
+        """
         if self.inside is None or len(thumbnails) < _FEWEST_IN_A_STACK:
             return ""
         misfit = np.median([self._misfit_either_way(outline_of(one)) for one in thumbnails])
         return _UNALIGNED if misfit > self.limits["most_median_misfit"] else ""
 
     def objection_to_originals(self, images: Sequence[np.ndarray]) -> str:
-        """For slices at full size: equalisation moves an answer, and hardly shows in thumbnails."""
+        """Say why slices at full size are refused, or else return "".
+
+        Histogram equalisation moves an answer, but hardly shows in thumbnails.
+        """
         is_flat = _unevenness(images) < self.limits.get("least_unevenness", 0)
         return _UNLIKE + _EQUALISED if is_flat else ""
 

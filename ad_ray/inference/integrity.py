@@ -11,13 +11,14 @@ _FIRST_WITH_A_CHECKSUM = 3
 
 
 def with_checksum(fields: dict[str, Any]) -> dict[str, Any]:
-    """Of the values and not the bytes, so that other line ends or indents do no harm."""
+    """Add a checksum of the values. Unlike one of bytes, it survives other line ends."""
     values = {key: value for key, value in fields.items() if key != "checksum"}
     text = json.dumps(values, sort_keys=True)
     return {**values, "checksum": hashlib.sha256(text.encode()).hexdigest()}
 
 
 def without_checksum(fields: dict[str, Any]) -> dict[str, Any]:
+    """Verify the checksum, where the format has one, and return the other fields."""
     if "checksum" not in fields and fields["format_version"] < _FIRST_WITH_A_CHECKSUM:
         return fields
     if fields != with_checksum(fields):
@@ -26,7 +27,7 @@ def without_checksum(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def require_consistent(index: dict[str, Any]) -> None:
-    """Formats 1 and 2 have no checksum, but their card repeats most of what decides an answer."""
+    """Check an index of format 1 or 2, which has no checksum, against its own card."""
     if index["format_version"] >= _FIRST_WITH_A_CHECKSUM:
         return
     try:

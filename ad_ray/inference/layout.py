@@ -11,7 +11,7 @@ _LEAST_SPREAD = 0.25
 
 
 def layouts_of(thumbnails: np.ndarray) -> np.ndarray:
-    """A row for each thumbnail, at half its size and with the scanner's gain taken out."""
+    """Reduce each thumbnail to a row of 32×32 pixels, with the scanner's gain taken out."""
     images = thumbnails.astype(np.float32)
     images /= np.maximum(np.sqrt((images**2).mean(axis=(1, 2))), 1e-3)[:, None, None]
     corners = [images[:, row::2, column::2] for row in (0, 1) for column in (0, 1)]
@@ -19,6 +19,8 @@ def layouts_of(thumbnails: np.ndarray) -> np.ndarray:
 
 
 class Layouts(NamedTuple):
+    """The distribution of the training slices' layouts."""
+
     mean: np.ndarray
     spread: np.ndarray
     components: np.ndarray
@@ -26,6 +28,7 @@ class Layouts(NamedTuple):
 
     @classmethod
     def fit(cls, layouts: np.ndarray) -> "Layouts":
+        """Fit the distribution to rows from `layouts_of`."""
         from sklearn.utils.extmath import randomized_svd  # Only now: serving never needs it.
 
         mean, spread = layouts.mean(axis=0), layouts.std(axis=0)
@@ -38,6 +41,7 @@ class Layouts(NamedTuple):
         return cls(mean, spread, components, np.maximum(variances, 1e-3))
 
     def distance(self, layouts: np.ndarray) -> np.ndarray:
+        """Return each layout's Mahalanobis distance from the mean, which is typically 1."""
         standard = (layouts - self.mean) / self.spread
         along = (standard @ self.components.T) ** 2
         rest = np.abs((standard**2).sum(axis=1) - along.sum(axis=1)) / self.variances[-1]

@@ -30,7 +30,10 @@ _ODDEST, _GAP_MARGIN = 0.02, 0.005
 
 
 def count_different(thumbnails: np.ndarray) -> int:
-    """Copies count once, whatever their noise, size or contrast. It stops at a request's limit."""
+    """Count the different slices, up to a request's limit.
+
+    Copies count once, whatever their noise, size or contrast.
+    """
     if len(thumbnails) == 1:
         return 1
     detail, left, count = detail_of(thumbnails), np.ones(len(thumbnails), bool), 0
@@ -42,12 +45,14 @@ def count_different(thumbnails: np.ndarray) -> int:
 
 
 def typical_count(thumbnails: np.ndarray, subject: np.ndarray) -> float:
-    """The median of the subjects' different slices."""
+    """Return the median, over subjects, of their numbers of different slices."""
     subjects = np.random.default_rng(0).permutation(subject.max() + 1)[:_MOST_SUBJECTS]
     return float(np.median([count_different(thumbnails[subject == one]) for one in subjects]))
 
 
 class OneSubject(NamedTuple):
+    """A test of whether slices are all one subject's, fitted to the training subjects."""
+
     mean_detail: np.ndarray
     level_weights: np.ndarray  # Of a regression from a slice's outline to its level.
     linked_from: float  # The similarity that joins two slices into one run.
@@ -56,7 +61,7 @@ class OneSubject(NamedTuple):
 
     @classmethod
     def fit(cls, thumbnails: np.ndarray, subject: np.ndarray) -> "OneSubject | None":
-        """None where too few subjects have several slices to show how one head varies."""
+        """Fit the test. None if too few subjects have several slices to show how heads vary."""
         stacks = [thumbnails[rows] for rows in _sample_subjects(subject)]
         if len(stacks) < _GROUPS:
             return None
@@ -79,7 +84,7 @@ class OneSubject(NamedTuple):
         return cls(mean_detail, weights, linked + _LINK_MARGIN, unlike, gap)
 
     def strangers(self, thumbnails: np.ndarray) -> tuple[int, int] | None:
-        """Two of the slices that are different subjects', if there are any."""
+        """Return the rows of two slices that are different subjects', if there are any."""
         rows = np.unique(np.linspace(0, len(thumbnails) - 1, _MOST_COMPARED).round().astype(int))
         detail = unit_rows(detail_of(thumbnails := thumbnails[rows]) - self.mean_detail)
         similarity = detail @ detail.T
@@ -98,7 +103,10 @@ class OneSubject(NamedTuple):
         return int(rows[one[closest]]), int(rows[other[closest]])
 
     def share_caught(self, thumbnails: np.ndarray, subject: np.ndarray) -> float:
-        """Of pairs of these subjects. It is low for unaligned slices, whose level is unknown."""
+        """Measure the share of pairs of subjects that `strangers` tells apart.
+
+        It is low for unaligned slices, whose level in the brain is unknown.
+        """
         pairs = pairwise(islice(_sample_subjects(subject), _PAIRS_TRIED + 1))
         return float(np.mean([bool(self.strangers(thumbnails[np.r_[pair]])) for pair in pairs]))
 

@@ -32,7 +32,7 @@ class _Part(nn.Module):
 
 
 def export_graphs(bundle: Bundle) -> dict[Recipe, Graphs]:
-    """Leaves out, and so leaves to PyTorch, a member that ONNX cannot reproduce."""
+    """Export each member. One that ONNX cannot reproduce is left out, for PyTorch to run."""
     exported = {}
     slices = phantom_head("MildDemented", 3, np.random.default_rng(0))
     for member in bundle.index.members:

@@ -18,11 +18,15 @@ class Graph(NamedTuple):
 
 
 class Graphs(NamedTuple):
+    """The ONNX models of one member."""
+
     shared: Graph | None  # Frozen features, which are computed once for all folds.
     per_fold: Graph
 
 
 class OnnxMember:
+    """Runs all of a member's folds in ONNX Runtime. `weights` has each fold's file."""
+
     def __init__(self, graphs: Graphs, weights: Sequence[bytes], threads: int) -> None:
         self._shared = _session(graphs.shared, weights[0], threads) if graphs.shared else None
         self._folds = [_session(graphs.per_fold, fold, threads) for fold in weights]

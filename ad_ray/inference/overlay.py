@@ -13,7 +13,10 @@ _FULL_COLOUR = 0.998  # A quantile of the evidence, so that one cell does not se
 
 
 def overlays(images: Sequence[np.ndarray], layers: Sequence[np.ndarray]) -> list[bytes]:
-    """A PNG each, on one scale. A layer has a map of any size for each image; they are added."""
+    """Draw each image under its evidence, as a PNG. All share one colour scale.
+
+    Each layer is (images, height, width), of any height and width. The layers are added up.
+    """
 
     def evidence(number: int) -> np.ndarray:
         shape = images[number].shape

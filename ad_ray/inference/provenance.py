@@ -4,7 +4,10 @@ from typing import Any
 
 
 def describe_training(card: dict[str, Any]) -> str:
-    """Cards from before `training_data` say only how many subjects and slices were scored."""
+    """Say in a few sentences what a card's model was trained on.
+
+    Cards from before the key `training_data` say only how many subjects and slices were scored.
+    """
     who = "synthetic phantoms" if card.get("synthetic") else "people"
     if not (data := card.get("training_data")):
         if "subject" not in card:

@@ -16,6 +16,7 @@ from ad_ray.recipes.schema import Recipe
 
 
 def restore_network(recipe: Recipe, classes: int, weights: dict[str, Tensor]) -> nn.Module:
+    """Build a recipe's network with these weights, in evaluation mode."""
     with torch.random.fork_rng([]):  # The start that is overwritten would use the caller's draws.
         network = build_network(recipe, classes)
     network.load_state_dict(weights)
@@ -31,6 +32,8 @@ def _with_head(network: nn.Module, weights: dict[str, Tensor]) -> nn.Module:
 
 
 class TorchMember:
+    """Runs all of a member's folds in PyTorch. `weights` has each fold's file."""
+
     def __init__(
         self,
         recipe: Recipe,

@@ -3,6 +3,7 @@
 import io
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -365,3 +366,21 @@ def test_the_real_oasis_export_agrees_with_its_table(real_data):
     # The export calls six unrated young adults healthy; the table does not.
     unrated = {(name, "NonDemented") for name in left_out(by_table, "no rating")}
     assert len(unrated) == 6 and unrated == subjects(by_folder).keys() - rated
+
+
+def test_subjects_have_visits_in_order_and_each_gives_its_images_their_covariates(tmp_path):
+    paths = [f"sub-{n}/ses-{v}/anat/sub-{n}_ses-{v}_T1w.nii" for n, v in ((1, 10), (1, 2), (2, 2))]
+    paths.append(paths[1].replace("_T1w", "_run-2_T1w"))
+    write(tmp_path / "data", {k: v for path in paths for k, v in scan_files(path).items()})
+    rows = ["subject,session_id,label,age", "sub-1,ses-10,AD,78", "sub-1,ses-2,AD,70"]
+    (tmp_path / "labels.csv").write_text("\n".join([*rows, "sub-2,ses-2,CN,"]))
+    source = read_source(tmp_path / "data", tmp_path / "labels.csv")
+
+    visits = {
+        subject.name: [(v.label, v.covariates.age, len(v.scans)) for v in subject.visits]
+        for subject in source.subjects
+    }
+    assert visits == {"sub-1": [("AD", 70, 2), ("AD", 78, 1)], "sub-2": [("CN", None, 1)]}
+    ages = source.images.groupby("path")["age"].first()
+    np.testing.assert_array_equal(ages[paths], [78, 70, np.nan, 70])
+    assert set(replace(source, subjects=source.subjects[1:]).images["path"]) == {paths[2]}

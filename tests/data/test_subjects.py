@@ -4,8 +4,8 @@ import pytest
 from helpers import partition, phantom_cohort, tensor_for
 
 from ad_ray.data.identity import neighbours
+from ad_ray.data.identity.recovery import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.similarity import Likeness
-from ad_ray.data.identity.subjects import UnclearSubjectsError, recover_subjects
 from ad_ray.preprocessing.steps import THUMBNAIL
 
 SLICES = 24

@@ -21,8 +21,8 @@ from training_helpers import held_out_auc, size, train
 
 from ad_ray.data.decode import decode
 from ad_ray.data.formats.scans import decode_scan
+from ad_ray.data.identity.recovery import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.similarity import Likeness
-from ad_ray.data.identity.subjects import UnclearSubjectsError, recover_subjects
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_subject import count_different
 from ad_ray.inference.torch_member import TorchMember

@@ -47,6 +47,7 @@ class _Member(NamedTuple):
 
 
 def extract(archive: Path, folder: Path, shown_as: object) -> None:
+    """Extract `archive` into the empty `folder`. Messages call the archive `shown_as`."""
     budget = Budget(shown_as, archive.stat().st_size, folder)
     is_zip = str(shown_as).lower().endswith(".zip")
     members = _zip_members(archive, budget) if is_zip else _tar_members(archive, folder, budget)

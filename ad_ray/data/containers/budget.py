@@ -11,7 +11,7 @@ ANY_RATIO_BYTES = 128 * 2**20
 
 
 class Budget:
-    """Charged before each write, so that nothing past a limit reaches the disk."""
+    """Counts the bytes to be unpacked before each write, so none past a limit reach the disk."""
 
     def __init__(self, source: object, packed_bytes: int, folder: Path) -> None:
         self._source, self._packed_bytes, self._folder = source, packed_bytes, folder
@@ -19,10 +19,12 @@ class Budget:
         self._spent = 0
 
     def spend(self, size: int) -> None:
+        """Count `size` more bytes, and refuse if the total is past a limit."""
         self._spent += size
         self.require_room(self._spent)
 
     def require_room(self, size: int) -> None:
+        """Refuse if a total of `size` bytes is past a limit."""
         if size > MAX_BYTES:
             raise UserError(f"{self._source} expands past the limit of {MAX_BYTES >> 30} GiB.")
         if size > max(ANY_RATIO_BYTES, MAX_RATIO * self._packed_bytes):

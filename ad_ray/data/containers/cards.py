@@ -12,9 +12,9 @@ _MAX_CARD_BYTES = 2**20
 _FOLDERS_SEARCHED = 3  # As far as from config/train/0000.parquet to the top.
 
 
-def read_cards(shard: Location) -> dict[str, str]:
-    """The text of the nearest README.md and dataset_infos.json, by file name."""
-    cards, folder = {}, shard
+def read_cards(parquet: Location) -> dict[str, str]:
+    """Read the README.md and dataset_infos.json nearest to a parquet file, by file name."""
+    cards, folder = {}, parquet
     for _ in range(_FOLDERS_SEARCHED):
         folder = folder.absolute().parent
         for name in ("README.md", "dataset_infos.json"):
@@ -29,7 +29,10 @@ def read_cards(shard: Location) -> dict[str, str]:
 def class_names(
     column: str, schema_metadata: dict[bytes, bytes], cards: dict[str, str], folders: list[str]
 ) -> dict[int, str]:
-    """Empty if no source names them. `folders` tell which of several configurations is meant."""
+    """Find the name of each class number in `column`. Empty if no metadata names them.
+
+    `folders` are those above the parquet file, which tell which of several configurations is meant.
+    """
     for source in (schema_metadata.get(b"huggingface"), *cards.values()):
         with suppress(Exception):  # Free-form YAML or JSON, of which any part may be absent or odd.
             configs = dict(_configs(source or ""))

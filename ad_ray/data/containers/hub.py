@@ -15,7 +15,7 @@ _DAY_SECONDS = 86_400
 
 
 def configure_hub() -> None:
-    """Before any request, for data or for weights."""
+    """Set up Hugging Face's client. Call it before any request, for data or for weights."""
     from huggingface_hub import constants
 
     constants.HF_HUB_DISABLE_TELEMETRY = True  # It would describe this machine to the hub.
@@ -24,7 +24,7 @@ def configure_hub() -> None:
 
 
 def download(url: str) -> Path:
-    """The local file or folder that `url` names."""
+    """Download an hf:// address, and return the local file or folder that it names."""
     from huggingface_hub import errors, snapshot_download
 
     malformed = UserError(f"{url} is not of the form hf://datasets/OWNER/NAME[@revision][/folder].")

@@ -31,26 +31,32 @@ _SIGNATURES = {
 }
 
 
-class Shard(NamedTuple):
+class ParquetPart(NamedTuple):
+    """One of the parquet files that make up a data set."""
+
     name: str  # As the user knows it; `file` may be a temporary copy.
     file: Path
     split: str
 
 
 def split_named(*names: str) -> str:
-    """The first that names a split, in our spelling, else empty."""
+    """Return the first split that these names mean, in our spelling, or else ""."""
     splits = (split_of(f"{name}/file") for name in names)
     return next((split for split in splits if split in _SPLITS), "")
 
 
-def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: Any) -> None:
+def convert(parts: list[ParquetPart], cards: dict[str, str], folder: Path, shown_as: Any) -> None:
+    """Write the parts' images into `folder`, with a label table of their other columns.
+
+    `cards` is from `read_cards`. Messages call the data set `shown_as`.
+    """
     import pyarrow.parquet as pq
 
-    budget = Budget(shown_as, sum(shard.file.stat().st_size for shard in shards), folder)
+    budget = Budget(shown_as, sum(parquet.file.stat().st_size for parquet in parts), folder)
     footers = []
-    for shard in shards:
-        with _explained(shard):
-            footers.append(pq.read_metadata(shard.file))
+    for parquet in parts:
+        with _explained(parquet):
+            footers.append(pq.read_metadata(parquet.file))
     count = sum(footer.num_rows for footer in footers)
     require_few_enough(shown_as, count)
     if not count:
@@ -60,10 +66,10 @@ def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: 
 
     rows = []
     written: Counter[str] = Counter()
-    for shard in shards:
-        split = shard.split
+    for parquet in parts:
+        split = parquet.split
         (folder / split).mkdir(exist_ok=True)
-        for image, subject, cells in _rows(shard, cards):
+        for image, subject, cells in _rows(parquet, cards):
             budget.spend(len(image) + len(str(cells)))
             stem = f"{written[split]:06}_{subject[:_MAX_ID]}".removesuffix("_")
             path = Path(split, f"{stem}.{_suffix(image)}")
@@ -75,14 +81,14 @@ def convert(shards: list[Shard], cards: dict[str, str], folder: Path, shown_as: 
 
 
 @contextmanager
-def _explained(shard: Shard) -> Iterator[None]:
+def _explained(parquet: ParquetPart) -> Iterator[None]:
     from pyarrow import ArrowException
 
     try:
         yield
     except (ArrowException, OSError, ValueError, OverflowError) as error:
         raise UserError(
-            f"{shard.name} is damaged or truncated, or is not parquet. Download it again; "
+            f"{parquet.name} is damaged or truncated, or is not parquet. Download it again; "
             "in a git clone, run `git lfs pull`."
         ) from error
 
@@ -92,37 +98,39 @@ def _suffix(image: bytes) -> str:
     return next(found, "bin")
 
 
-def _rows(shard: Shard, cards: dict[str, str]) -> Iterator[tuple[bytes, str, dict[str, object]]]:
+def _rows(
+    parquet: ParquetPart, cards: dict[str, str]
+) -> Iterator[tuple[bytes, str, dict[str, object]]]:
     """Each image, any subject's ID in the name that its file had, and its other cells."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     with (
-        _explained(shard),
+        _explained(parquet),
         pq.ParquetFile(
-            shard.file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+            parquet.file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
         ) as file,
     ):
         schema = file.schema_arrow
-        image_column = _image_column(shard, schema)
+        image_column = _image_column(parquet, schema)
         scalars = [f.name for f in schema if not pa.types.is_nested(f.type) and not _is_bytes(f)]
         label_column = next((c for c in scalars if c.casefold() in ("label", "labels")), "")
         others = {c: "source_path" if c.casefold() == "path" else c for c in scalars}
         others.pop(label_column, None)
         labelled_otherwise = not label_column and any(column_name(c) in LABEL for c in scalars)
-        folders = list(reversed(Path(shard.name).parent.parts))
+        folders = list(reversed(Path(parquet.name).parent.parts))
         names = class_names(label_column, schema.metadata or {}, cards, folders)
         for batch in file.iter_batches(_BATCH_ROWS, columns=[image_column, *scalars]):
             for row in batch.to_pylist():
                 image = row[image_column]
                 if not (content := image["bytes"] if isinstance(image, dict) else image):
                     raise UserError(
-                        f"{shard.name} has a row with no image bytes. Save the data set with its "
+                        f"{parquet.name} has a row with no image bytes. Save the data set with its "
                         "images embedded, or give the folder of images."
                     )
                 cells = {new: row[old] for old, new in others.items()}
                 if not labelled_otherwise:
-                    cells = {"label": _label(shard, row.get(label_column), names), **cells}
+                    cells = {"label": _label(parquet, row.get(label_column), names), **cells}
                 name = image.get("path") if isinstance(image, dict) else None
                 yield content, subject_in(str(name or cells.get("source_path"))), cells
 
@@ -131,7 +139,7 @@ def _is_bytes(field: Any) -> bool:
     return str(field.type) in ("binary", "large_binary", "binary_view")
 
 
-def _image_column(shard: Shard, schema: Any) -> str:
+def _image_column(parquet: ParquetPart, schema: Any) -> str:
     found = [
         field.name
         for field in schema
@@ -142,13 +150,13 @@ def _image_column(shard: Shard, schema: Any) -> str:
         return "image"
     if len(found) != 1:
         raise UserError(
-            f"{shard.name} needs one column of encoded images, named 'image'. "
+            f"{parquet.name} needs one column of encoded images, named 'image'. "
             f"It has {name_some(schema.names, 6)}."
         )
     return found[0]
 
 
-def _label(shard: Shard, value: object, names: dict[int, str]) -> object:
+def _label(parquet: ParquetPart, value: object, names: dict[int, str]) -> object:
     if isinstance(value, float):  # pandas stores whole numbers so once one is missing.
         value = None if value != value else int(value) if value.is_integer() else value
     if value is None or value == -1:
@@ -157,10 +165,10 @@ def _label(shard: Shard, value: object, names: dict[int, str]) -> object:
         return value
     if not names:
         raise UserError(
-            f"{shard.name} has numbers for labels, and no class names. Store the labels as text, "
+            f"{parquet.name} has numbers for labels, and no class names. Store the labels as text, "
             'or put a dataset_infos.json beside it: {"default": {"features": {"label": '
             '{"names": ["name of 0", "name of 1"]}}}}'
         )
     if value not in names:
-        raise UserError(f"{shard.name} has the label {value}, which its metadata does not name.")
+        raise UserError(f"{parquet.name} has the label {value}, which its metadata does not name.")
     return names[value]

@@ -20,6 +20,7 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 def fingerprint(file: Location) -> str:
+    """Identify a file's content: by its hash or, on S3, its ETag."""
     if isinstance(file, S3Path):
         return file.etag()
     with file.open("rb") as content:
@@ -27,6 +28,7 @@ def fingerprint(file: Location) -> str:
 
 
 def local_copy(file: Location, scratch: Path) -> Path:
+    """Return a local path to the file, downloading it into `scratch` if it is on S3."""
     if isinstance(file, Path):
         return file
     copy = scratch / uuid.uuid4().hex
@@ -35,7 +37,10 @@ def local_copy(file: Location, scratch: Path) -> Path:
 
 
 def stored(cache: Location, identity: Iterable[object], fill: Callable[[Path], Path]) -> Location:
-    """The folder for `identity`. If it is missing, `fill` makes it inside a scratch folder."""
+    """Return the cached folder for `identity`, making it first if it is missing.
+
+    `fill` is given a scratch folder, and returns the folder that it made inside it.
+    """
     key = hashlib.sha256(json.dumps([_FORMAT, *identity]).encode()).hexdigest()[:24]
     target = cache / "unpacked" / key
     drafts = target.parent if isinstance(target, Path) else None

@@ -9,34 +9,39 @@ from typing import NamedTuple
 from ad_ray.data.containers.archives import ARCHIVE_SUFFIXES, extract
 from ad_ray.data.containers.cards import read_cards
 from ad_ray.data.containers.hub import download
-from ad_ray.data.containers.parquet import TABLE, Shard, convert, split_named
+from ad_ray.data.containers.parquet import TABLE, ParquetPart, convert, split_named
 from ad_ray.data.containers.store import fingerprint, local_copy, stored
 from ad_ray.data.folders import is_clutter, walk
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import HUB_SCHEME, Location, for_each, locate
 
 _PARQUET = ".parquet"
-_PAPERWORK = re.compile(r"(\.(md|txt|json|ya?ml|[ct]sv|xlsx|pdf|py)|licen[cs]e|readme)$", re.I)
-_HUB_SHARD = re.compile(r"-\d{5}-of-\d{5}")
+_DOCUMENTS = re.compile(r"(\.(md|txt|json|ya?ml|[ct]sv|xlsx|pdf|py)|licen[cs]e|readme)$", re.I)
+_HUB_NUMBERING = re.compile(r"-\d{5}-of-\d{5}")
 _MAX_PARQUET_DEPTH = 3  # As in wrapper/config/train/.
-_MAX_BYSTANDERS = 20  # Files beside packed data; a folder with more is plain.
+_MAX_OTHER_FILES = 20  # Files beside packed data; a folder with more is plain.
 
 
 class Unpacked(NamedTuple):
+    """A data set as plain files."""
+
     root: Location  # A folder of ordinary files.
     table: Location | None  # For parquet, a CSV: path, label and the other columns.
 
 
 def unpack(data: Location | str, cache: Location) -> Unpacked:
-    """A plain folder, or a path that does not exist, comes back unchanged."""
+    """Unpack an archive, parquet files or an hf:// data set into `cache`.
+
+    A plain folder, or a path that does not exist, comes back unchanged.
+    """
     from_hub = str(data).startswith(HUB_SCHEME)
     source = download(str(data)) if from_hub else locate(data)
-    if shards := _shards(source):
-        cards = read_cards(shards[0])
+    if parts := _parquet_files(source):
+        cards = read_cards(parts[0])
         # A card may give each folder its own class names.
-        folders = str(shards[0]).split("/")[-3:-1] if cards else []
-        identity = [list(map(_split, shards)), for_each(shards, fingerprint), cards, folders]
-        root = stored(cache, identity, partial(_from_parquet, shards, cards, data, source))
+        folders = str(parts[0]).split("/")[-3:-1] if cards else []
+        identity = [list(map(_split, parts)), for_each(parts, fingerprint), cards, folders]
+        root = stored(cache, identity, partial(_from_parquet, parts, cards, data, source))
     elif archive := _archive(source):
         shown_as = _name(archive, source, data)
         root = stored(cache, [fingerprint(archive)], partial(_from_archive, archive, shown_as))
@@ -52,14 +57,14 @@ def unpack(data: Location | str, cache: Location) -> Unpacked:
 def _packed_files(source: Location, suffixes: tuple[str, ...]) -> list[str]:
     """Relative paths, or none for a folder of scans, of which only the start is listed."""
     packed: list[str] = []
-    bystanders: list[str] = []
+    others: list[str] = []
     for path in walk(source) if source.is_dir() else ():
-        (packed if path.lower().endswith(suffixes) else bystanders).append(path)
-        if len(bystanders) > _MAX_BYSTANDERS:
+        (packed if path.lower().endswith(suffixes) else others).append(path)
+        if len(others) > _MAX_OTHER_FILES:
             return []
-    if not all(map(_PAPERWORK.search, bystanders)):
+    if not all(map(_DOCUMENTS.search, others)):
         # Beside pictures, such as a README's, only the hub's own naming marks the data.
-        packed = [path for path in packed if _HUB_SHARD.search(path)]
+        packed = [path for path in packed if _HUB_NUMBERING.search(path)]
     return sorted(packed)
 
 
@@ -67,7 +72,7 @@ def _is_file_of(source: Location, suffixes: tuple[str, ...]) -> bool:
     return source.name.lower().endswith(suffixes) and source.is_file()
 
 
-def _shards(source: Location) -> list[Location]:
+def _parquet_files(source: Location) -> list[Location]:
     if _is_file_of(source, (_PARQUET,)):
         return [source]
     paths = [p for p in _packed_files(source, (_PARQUET,)) if p.count("/") <= _MAX_PARQUET_DEPTH]
@@ -81,8 +86,8 @@ def _shards(source: Location) -> list[Location]:
     return [source / path for path in paths]
 
 
-def _split(shard: Location) -> str:
-    return split_named(*re.split(r"[\W_]+", shard.name), shard.absolute().parent.name)
+def _split(parquet: Location) -> str:
+    return split_named(*re.split(r"[\W_]+", parquet.name), parquet.absolute().parent.name)
 
 
 def _archive(source: Location) -> Location | None:
@@ -107,8 +112,8 @@ def _name(file: Location, source: Location, shown_as: object) -> str:
 def _from_archive(archive: Location, shown_as: str, scratch: Path) -> Path:
     (folder := scratch / "members").mkdir()
     extract(local_copy(archive, scratch), folder, shown_as)
-    if shards := _shards(folder):
-        return _from_parquet(shards, read_cards(shards[0]), shown_as, folder, scratch)
+    if parts := _parquet_files(folder):
+        return _from_parquet(parts, read_cards(parts[0]), shown_as, folder, scratch)
     return folder
 
 
@@ -117,10 +122,10 @@ def _from_folder(source: Path, scratch: Path) -> Path:
 
 
 def _from_parquet(
-    shards: list[Location], cards: dict[str, str], shown_as: object, source: Location, scratch: Path
+    parts: list[Location], cards: dict[str, str], shown_as: object, source: Location, scratch: Path
 ) -> Path:
     (folder := scratch / "images").mkdir()
-    names = (_name(shard, source, shown_as) for shard in shards)
-    copies = (local_copy(shard, scratch) for shard in shards)
-    convert(list(map(Shard, names, copies, map(_split, shards))), cards, folder, shown_as)
+    names = (_name(parquet, source, shown_as) for parquet in parts)
+    copies = (local_copy(parquet, scratch) for parquet in parts)
+    convert(list(map(ParquetPart, names, copies, map(_split, parts))), cards, folder, shown_as)
     return folder

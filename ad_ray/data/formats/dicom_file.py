@@ -23,7 +23,7 @@ _READ_BY_PILLOW = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEG2000Loss
 _HOW_TO_CONVERT = "convert it with dcm2niix or gdcmconv --raw"
 
 
-class _RationedBytes(io.BytesIO):
+class _LimitedReads(io.BytesIO):
     """Millions of empty tags fit in a small file, and would keep pydicom busy for minutes."""
 
     reads = 0
@@ -36,8 +36,8 @@ class _RationedBytes(io.BytesIO):
 
 
 def read_tags(content: bytes, pixel_bytes: int = 0) -> Dataset:
-    """The header, and the pixel data too if given room for it."""
-    file = _RationedBytes(content)
+    """Parse the header, and also the pixel data if `pixel_bytes` gives room for it."""
+    file = _LimitedReads(content)
     file.seek(_PREAMBLE_BYTES)
     meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
     syntax = meta.TransferSyntaxUID
@@ -47,16 +47,16 @@ def read_tags(content: bytes, pixel_bytes: int = 0) -> Dataset:
     limit = min(_MAX_HEADER_BYTES, 2**16 + 4 * len(content)) + pixel_bytes
     body = memoryview(content)[file.tell() :]
     if syntax.is_deflated:  # dcmread would inflate all of it.
-        file = _RationedBytes(zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limit))
+        file = _LimitedReads(zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limit))
     else:
-        file = _RationedBytes(body[:limit])
+        file = _LimitedReads(body[:limit])
     end = _LAST_PIXEL_TAG + 1 if pixel_bytes else _FIRST_PIXEL_TAG
     tags = read_dataset(
         file, syntax.is_implicit_VR, syntax.is_little_endian, stop_when=lambda tag, *_: tag >= end
     )
     if file.tell() >= limit:
         raise TooLargeError("the DICOM file holds far more data than its image needs")
-    # Most sequences are parsed later, on use, out of the ration's sight.
+    # Most sequences are parsed later, on use, where reads are not counted.
     if not pixel_bytes and sum(map(file.getvalue()[: file.tell()].count, _ITEM_TAGS)) > _MAX_ITEMS:
         raise TooLargeError(_TOO_MANY_TAGS)
     tags.file_meta = FileMetaDataset(meta)
@@ -64,14 +64,14 @@ def read_tags(content: bytes, pixel_bytes: int = 0) -> Dataset:
 
 
 def shape_of(tags: Dataset) -> tuple[int, int, int]:
-    """Frames, rows and columns."""
+    """Return the numbers of frames, rows and columns."""
     if not (tags.get("Rows") and tags.get("Columns")):
         raise UnsupportedFormatError("the DICOM file holds no image")
     return max(1, int(tags.get("NumberOfFrames") or 1)), int(tags.Rows), int(tags.Columns)
 
 
 def read_frames(content: bytes, shape: tuple[int, int, int]) -> np.ndarray:
-    """The stored values, given a shape that is already known to be within the limits."""
+    """Decode the stored values, as an array of `shape`, which must be within the limits."""
     frames, rows, columns = shape
     tags = read_tags(content, 4 * frames * rows * columns)
     if tags.get("PhotometricInterpretation") not in ("MONOCHROME1", "MONOCHROME2"):

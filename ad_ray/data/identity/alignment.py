@@ -14,7 +14,10 @@ _INSIDE = np.flatnonzero(np.linalg.norm(_GRID - _CENTRE, axis=2) < _RADIUS - 2)
 
 
 def framed(image: np.ndarray) -> np.ndarray:
-    """The brain as a centred disc on black, its grey levels equalised; blank if there is none."""
+    """Redraw the brain as a centred, equalised disc on black, as uint8 (SIDE, SIDE).
+
+    The result is blank if the image shows no brain.
+    """
     background = _background(image)
     tissue = image > background + 0.12 * (image.max() - background)
     outlines, _ = cv2.findContours(
@@ -49,7 +52,7 @@ def _background(image: np.ndarray) -> float:
 
 
 def texture(frame: np.ndarray) -> np.ndarray:
-    """The folds at an even contrast, around mid-grey."""
+    """Bring out the brain's folds in a framed image, at an even contrast around mid-grey."""
     fine, coarse = (_blur(frame.astype(np.float32), sigma) for sigma in _BAND_SIGMAS)
     detail = fine - coarse
     contrast = np.sqrt(_blur(detail * detail, _CONTRAST_SIGMA))
@@ -57,25 +60,27 @@ def texture(frame: np.ndarray) -> np.ndarray:
 
 
 def vectors(textures: np.ndarray) -> np.ndarray:
-    """Unit rows without the outline, which framing makes the same for everyone."""
+    """Flatten textures to unit rows, without the outline, which framing makes the same for all."""
     rows = textures.reshape(-1, SIDE * SIDE).take(_INSIDE, axis=1).astype(np.float32)
     rows -= rows.mean(axis=1, keepdims=True)
     return unit(rows)
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1."""
     # scikit-learn's `normalize` takes longer to check one row than an alignment takes.
     return rows / (np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None] + 1e-9)
 
 
 def posed(image: np.ndarray, mirror: bool, degrees: float) -> np.ndarray:
+    """Mirror a framed image if asked, and turn it about its centre."""
     turn = cv2.getRotationMatrix2D((_CENTRE, _CENTRE), degrees, 1)
     image = cv2.flip(image, 1) if mirror else image
     return cv2.warpAffine(image, turn, (SIDE, SIDE), borderMode=cv2.BORDER_REPLICATE)
 
 
 def warped_onto(target: np.ndarray, moving: np.ndarray) -> np.ndarray:
-    """`moving`, smoothly bent to look like `target`."""
+    """Bend `moving` smoothly, so that it looks like `target`."""
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     search.setFinestScale(0)
     search.setPatchSize(12)

@@ -15,7 +15,7 @@ NEAR = 0.97
 
 
 class Pairs(NamedTuple):
-    """Rows of images, the most similar pair first."""
+    """Pairs of images, by their rows, with the most similar pair first."""
 
     one: np.ndarray
     other: np.ndarray
@@ -23,30 +23,33 @@ class Pairs(NamedTuple):
 
     @classmethod
     def sorted(cls, one: np.ndarray, other: np.ndarray, similarity: np.ndarray) -> "Pairs":
+        """Make pairs from arrays in any order."""
         order = np.argsort(-similarity, kind="stable")
         return cls(one[order], other[order], similarity[order])
 
     def between(self, scan: np.ndarray) -> "Pairs":
-        """Without the pairs within one volume, which are its neighbouring slices."""
+        """Keep the pairs of two different scans. `scan` names each image's scan."""
         return Pairs(*(column[scan[self.one] != scan[self.other]] for column in self))
 
     def count_repeats(self, images: int) -> int:
-        """How many images could go without losing a picture."""
+        """Count how many of the images could be removed without losing a picture."""
         return int(images - len(np.unique(self.groups(images))))
 
     def groups(self, images: int) -> np.ndarray:
+        """Number each of the images by the group that these pairs join it to."""
         graph = coo_array((self.similarity, (self.one, self.other)), shape=(images, images))
         return connected_components(graph, directed=False)[1]
 
 
 def exact_duplicates(likeness: Likeness) -> Pairs:
-    """Each image whose pixels an earlier one has, with that one."""
+    """Pair each image that repeats an earlier one's pixels with that one."""
     earliest = likeness.first[likeness.distinct]
     rows = np.flatnonzero(earliest != np.arange(len(earliest)))
     return Pairs(rows, earliest[rows], np.ones(len(rows)))
 
 
 def near_duplicates(likeness: Likeness) -> Pairs:
+    """Find the pairs of different images that are more similar than NEAR."""
     links = likeness.links
     ends = np.sort([links.row, links.col], axis=0)[:, links.data > NEAR]
     (one, other), once = np.unique(ends, axis=1, return_index=True)
@@ -54,8 +57,8 @@ def near_duplicates(likeness: Likeness) -> Pairs:
     return Pairs.sorted(likeness.first[one], likeness.first[other], similarity)
 
 
-def stand_ins(likeness: Likeness) -> np.ndarray:
-    """For each image, the one row that stands for it and its duplicates."""
+def representatives(likeness: Likeness) -> np.ndarray:
+    """Return, for each image, the one row that stands for it and its duplicates."""
     pairs = near_duplicates(likeness)
     group = pairs.groups(len(likeness.distinct))
     sizes = np.bincount(group)
@@ -69,7 +72,7 @@ def stand_ins(likeness: Likeness) -> np.ndarray:
 
 
 def closest_known(likeness: Likeness, asked: np.ndarray, known: np.ndarray) -> Pairs:
-    """For each of the rows `asked`, the most similar of the rows `known`."""
+    """Pair each of the rows `asked` with the most similar of the rows `known`."""
     vectors = likeness.signatures.individual
     # An index's first candidate need not be the best one.
     values, rows = search(vectors[likeness.distinct[asked]], vectors[likeness.distinct[known]], 8)

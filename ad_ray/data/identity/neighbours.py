@@ -13,7 +13,11 @@ _CELLS_SEARCHED = 24
 
 
 def search(queries: np.ndarray, known: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each query, the similarities and rows of `count` of `known`, in no order."""
+    """Find for each query the `count` most similar rows of `known`.
+
+    Both are unit rows. Returns their similarities and their rows, each as (queries, count), in no
+    order.
+    """
     count = int(min(count, len(known)))  # faiss takes no NumPy integer.
     if len(known) > _MOST_EXACT:
         return _search_indexes(queries, known, count)

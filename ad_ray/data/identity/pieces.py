@@ -17,7 +17,10 @@ _LEAST_BAND_SHARE = 0.05  # Among thousands of subjects, a few stand apart by ch
 
 
 def find_pieces(slices: Signatures, subject: np.ndarray, chains: coo_array) -> np.ndarray:
-    """For each group, whether it may be a part of a subject."""
+    """Tell, for each group of slices, whether it may be only a part of a subject.
+
+    `subject` numbers each slice's group, and `chains` links the neighbouring slices.
+    """
     sizes = np.bincount(subject)
     if sizes.max() == 1:
         return sizes == 1
@@ -42,7 +45,7 @@ def _miss_common_level(level: np.ndarray, subject: np.ndarray, chains: coo_array
 
 
 def in_separate_bands(shared: np.ndarray, subject: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether a class's groups form clusters, as when everyone lacks the same middle slices."""
+    """Tell whether a class's groups form clusters, as when all lack the same middle slices."""
     centres = pd.DataFrame(shared[:, :3]).groupby(subject).mean()
     for _, group in centres.groupby(pd.Series(labels).groupby(subject).first()):
         if len(group) > _BAND_NEIGHBOURS:

@@ -28,29 +28,36 @@ class Basis(NamedTuple):
     components: np.ndarray
 
     def individual(self, thumbnails: np.ndarray) -> np.ndarray:
+        """Reduce thumbnails to unit rows of their fine detail, less what the set has in common."""
         detail = _fine_detail(thumbnails)[:, self.varies] - self.mean
         return normalize(detail - detail @ self.components.T @ self.components, copy=False)
 
 
 @dataclass(frozen=True)
 class Signatures:
+    """Each slice's fine detail, split into what is its own and what it shares with others."""
+
     individual: np.ndarray  # Unit rows: a dot product of two is their similarity.
     shared: np.ndarray  # Each slice's place on the leading components, which follow its level.
     basis: Basis
 
 
 class Likeness:
-    """How some slices compare, worked out when first needed. Exact copies count once."""
+    """The similarities among some thumbnails, computed when first needed.
+
+    Exact copies count once: `first` is each distinct slice's first row, and `distinct` is each
+    row's distinct slice.
+    """
 
     def __init__(self, thumbnails: np.ndarray) -> None:
         # Sorting by content makes everything that follows independent of file order.
         as_bytes = thumbnails.reshape(len(thumbnails), -1).view(f"V{thumbnails[0].size}").ravel()
-        # Each distinct slice's first row, and each row's distinct slice.
         _, self.first, self.distinct = np.unique(as_bytes, return_index=True, return_inverse=True)
         self.thumbnails = thumbnails
 
     @cached_property
     def signatures(self) -> Signatures:
+        """The distinct slices' signatures."""
         return _signatures(self.thumbnails[self.first])
 
     @cached_property
@@ -86,7 +93,7 @@ def _signatures(thumbnails: np.ndarray) -> Signatures:
 
 
 def probe_rows(count: int) -> np.ndarray:
-    """An even sample of rows, enough to estimate a median."""
+    """Sample row numbers evenly, enough of them to estimate a median."""
     return np.arange(0, count, max(1, count // _PROBES))
 
 
@@ -109,7 +116,7 @@ def _components_to_remove(detail: np.ndarray, shared: np.ndarray) -> int:
 
 
 def best_of_other_groups(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For a sample of the rows, the highest similarity outside their own group, or else -1."""
+    """Find, for each of the `probe_rows`, its highest similarity outside its group, or -1."""
     probes = probe_rows(len(vectors))
     similarity = vectors[probes] @ vectors.T
     similarity[groups[probes, None] == groups] = -1
@@ -117,7 +124,7 @@ def best_of_other_groups(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def nearest(vectors: np.ndarray, groups: np.ndarray, count: int) -> coo_array:
-    """Each row's `count` most similar rows of other groups, with -1 where there are too few."""
+    """Link each row to its `count` most similar rows of other groups; -1 where too few exist."""
     rows, count = np.arange(len(vectors)), min(count, len(vectors) - 1)
     own = min(int(np.bincount(groups).max()), _MOST_OWN_ROWS)
     values, columns = search(vectors, vectors, count + own)

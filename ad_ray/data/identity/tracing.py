@@ -46,21 +46,21 @@ class _Originals:
         self.basis = components.T / np.sqrt(np.maximum(strengths, np.median(strengths)) + 1e-6)
         self.keys = np.concatenate([self._keys(b) for b in np.array_split(self.textures, blocks)])
 
-    def matches(self, views: np.ndarray, subjects: int) -> list[_Match]:
+    def matches(self, poses: np.ndarray, subjects: int) -> list[_Match]:
         """Aligns with the likeliest slice of each of the likeliest subjects, best first."""
-        similarity = self._keys(views) @ self.keys.T
+        similarity = self._keys(poses) @ self.keys.T
         best = similarity.max(axis=0)
         matches: list[_Match] = []
         while len(matches) < subjects and np.isfinite(best[row := int(best.argmax())]):
             best[self.subject == self.subject[row]] = -np.inf
-            matches.append(self._match(views[similarity[:, row].argmax()], row))
+            matches.append(self._match(poses[similarity[:, row].argmax()], row))
         return sorted(matches, key=lambda match: -match.score)
 
     def _keys(self, textures: np.ndarray) -> np.ndarray:
         return unit(vectors(textures) @ self.basis)
 
-    def _match(self, view: np.ndarray, row: int) -> _Match:
-        aligned = warped_onto(self.textures[row], view)
+    def _match(self, pose: np.ndarray, row: int) -> _Match:
+        aligned = warped_onto(self.textures[row], pose)
         first, second = vectors(np.stack([aligned, self.textures[row]]))
         return _Match(float(first @ second), row, aligned)
 
@@ -96,8 +96,8 @@ def _source(copy: np.ndarray, originals: _Originals) -> int:
 
 def _attempt(copy: np.ndarray, originals: _Originals, search: _Search) -> tuple[int, float, float]:
     """The best row, its score, and the best score of anyone else."""
-    views = [posed(copy, mirror, turn) for turn in search.degrees for mirror in (False, True)]
-    matches = originals.matches(np.stack(views), search.subjects)
+    poses = [posed(copy, mirror, turn) for turn in search.degrees for mirror in (False, True)]
+    matches = originals.matches(np.stack(poses), search.subjects)
     # Once roughly straightened, a copy finds its own slice and its closest rival.
     matches += originals.matches(matches[0].aligned[None], 2)
     best = max(matches, key=lambda match: match.score)

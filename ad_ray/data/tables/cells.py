@@ -30,22 +30,22 @@ class NoHeaderError(UserError):
 
 
 @dataclass(frozen=True)
-class Table:
-    """Columns go by their letters and digits alone, in lower case. A missing value is empty."""
+class TextTable:
+    """A table's cells as text. Columns go by their `column_name`; a missing cell has no key."""
 
     file: Location
     header: list[str]
     rows: list[tuple[int, dict[str, str]]]  # Each with its line number.
 
     def column(self, names: Iterable[str]) -> str:
-        """The first of these that the table has, or else empty."""
+        """Return the first of these column names that the table has, or else ""."""
         name = next((name for name in names if name in self.header), "")
         if name and self.header.count(name) > 1:
             raise UserError(f"{self.file} has two '{name}' columns; keep one.")
         return name
 
     def require_plain_text(self, columns: Sequence[str]) -> None:
-        """A stray quote, for one, makes a single cell of all the rows that follow it."""
+        """Refuse control characters in these columns, which an unclosed quote would put there."""
         for line, row in self.rows:
             for name in filter(None, columns):
                 if found := _CONTROL.search(row.get(name, "")):
@@ -55,8 +55,14 @@ class Table:
                     )
 
 
-def read_table(file: Location, is_header: Callable[[set[str]], bool], columns: str) -> Table:
-    """`columns` tells the user what a header needs."""
+def read_table(file: Location, is_header: Callable[[set[str]], bool], columns: str) -> TextTable:
+    """Read a CSV, TSV or Excel file.
+
+    Args:
+        file: The table.
+        is_header: Tells from a row's column names whether it is the header.
+        columns: What a header needs, in words, for the error if there is none.
+    """
     if (content := read_within(file, MAX_TABLE_BYTES)) is None:
         raise _too_large(file)
     if content.startswith(_OLD_EXCEL):
@@ -92,7 +98,7 @@ def _within_limits(file: Location, lines: Lines) -> Lines:
 
 def _under_header(
     file: Location, lines: Lines, is_header: Callable[[set[str]], bool]
-) -> Table | None:
+) -> TextTable | None:
     filled = ((n, row) for n, cells in lines if any(row := [_tidy(cell) for cell in cells]))
     top = ([column_name(cell) for cell in row] for _, row in islice(filled, _HEADER_SEARCH_ROWS))
     if not (header := next((row for row in top if is_header(set(row))), None)):
@@ -108,10 +114,11 @@ def _under_header(
         if any(column_name(cell) != name for cell, name in zip(row, header, strict=False)):
             cells = zip(header, row, strict=False)
             rows.append((line, {k: v for k, v in cells if v.casefold() not in _MISSING}))
-    return Table(file, header, rows)
+    return TextTable(file, header, rows)
 
 
 def column_name(cell: str) -> str:
+    """Normalise a header cell to its letters and digits, in lower case."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold())
 
 

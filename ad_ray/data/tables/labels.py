@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ad_ray.data.classes import class_of_rating, standard_names
 from ad_ray.data.layouts import subject_key, subject_name
-from ad_ray.data.tables.cells import Table, read_table
+from ad_ray.data.tables.cells import TextTable, read_table
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location
 
@@ -25,7 +25,7 @@ _OLDEST = 120
 
 
 class Entry(NamedTuple):
-    """What the row lacks is empty, or NaN."""
+    """One row of a label table. What the row lacks is empty, or NaN."""
 
     line: int
     path: str
@@ -39,6 +39,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelTable:
+    """A label table's rows, and which of the optional columns it has."""
+
     file: Location
     entries: list[Entry]
     has_paths: bool
@@ -48,7 +50,7 @@ class LabelTable:
 
 
 def path_key(path: str) -> str:
-    """One spelling for a path, whichever system wrote it."""
+    """Normalise a path for matching, whichever system wrote it."""
     return posixpath.normpath(unicodedata.normalize("NFC", path).replace("\\", "/"))
 
 
@@ -58,6 +60,7 @@ def _is_header(names: set[str]) -> bool:
 
 
 def read_label_table(file: Location) -> LabelTable:
+    """Read a `--labels` table, finding each column under any of its usual names."""
     table = read_table(file, _is_header, "label, and path or subject")
     path, subject, label = map(table.column, (_PATH, SUBJECT, LABEL))
     name = subject or ("" if path else table.column([_ID]))
@@ -105,7 +108,7 @@ def _number(cell: str) -> float:
         return math.nan
 
 
-def _rated(table: Table, line: int, cell: str) -> str:
+def _rated(table: TextTable, line: int, cell: str) -> str:
     if cell and not (name := class_of_rating(_number(cell))):
         raise UserError(f"{table.file}, line {line}: CDR '{cell}' is not 0, 0.5, 1, 2 or 3.")
     return cell and name
@@ -116,7 +119,7 @@ def _age(cell: str) -> float:
     return years if 0 < years <= _OLDEST else math.nan
 
 
-def _require_one_spelling(table: Table, lines: list[int], subjects: list[str]) -> None:
+def _require_one_spelling(table: TextTable, lines: list[int], subjects: list[str]) -> None:
     """Taking s01 and S01, or 7 and 007, as two subjects could put one subject in two folds."""
     spellings: dict[str, str] = {}
     for line, subject in zip(lines, subjects, strict=True):

@@ -14,19 +14,24 @@ _MOST_FOLDS = 100
 
 @dataclass(frozen=True)
 class Splits:
+    """The folds that the user gave."""
+
     file: Location
-    fold_of: dict[str, str]  # By `person_key`. A fold's name is any text, such as a site's.
+    fold_of: dict[str, str]  # By `subject_key`. A fold's name is any text, such as a site's.
 
     @property
     def names(self) -> list[str]:
+        """The folds' names, in order."""
         return sorted(set(self.fold_of.values()), key=natural_order)
 
     @property
     def digest(self) -> str:
+        """A short hash of who is in which fold."""
         return hashlib.sha256(repr(sorted(self.fold_of.items())).encode()).hexdigest()[:12]
 
 
 def read_splits(file: Location) -> Splits:
+    """Read a `--splits` table, and refuse one that puts a subject in two folds."""
     table = read_table(
         file, lambda names: "fold" in names and bool(names & set(SUBJECT)), "subject and fold"
     )

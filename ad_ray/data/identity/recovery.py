@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from sklearn.preprocessing import normalize
 
-from ad_ray.data.identity.duplicates import stand_ins
+from ad_ray.data.identity.duplicates import representatives
 from ad_ray.data.identity.pieces import find_pieces, in_separate_bands
 from ad_ray.data.identity.similarity import Likeness, best_of_other_groups, nearest
 from ad_ray.errors import UserError
@@ -23,6 +23,8 @@ _HARMLESS_REPEATS = 0.05
 
 
 class UnclearSubjectsError(UserError):
+    """The pixels do not show reliably which slices belong together."""
+
     def __init__(self, reason: str) -> None:
         super().__init__(
             f"The people cannot be told apart from the pixels: {reason}. A person split across "
@@ -33,6 +35,8 @@ class UnclearSubjectsError(UserError):
 
 @dataclass(frozen=True)
 class RecoveredSubjects:
+    """Each image's subject, and the similarities by which they were told apart."""
+
     subject: np.ndarray  # A number an image.
     is_piece: np.ndarray  # An image: whether its group may be part of another subject.
     neighbour_similarity: float
@@ -41,15 +45,19 @@ class RecoveredSubjects:
 
 
 def recover_subjects(likeness: Likeness, labels: np.ndarray) -> RecoveredSubjects:
+    """Group images into subjects, or raise UnclearSubjectsError.
+
+    `labels` has each image's class number. No gap is bridged between two classes.
+    """
     if len(likeness.first) < _MIN_IMAGES:
         raise UnclearSubjectsError(f"there are only {len(likeness.first)} different images")
-    kept, stand_in = np.unique(stand_ins(likeness), return_inverse=True)
+    kept, nearest_kept = np.unique(representatives(likeness), return_inverse=True)
     if len(kept) >= (1 - _HARMLESS_REPEATS) * len(likeness.first):
         return _chain_subjects(likeness, labels[likeness.first])
     # Many near duplicates would pass for the typical neighbour, and real neighbours for strangers.
     subjects = recover_subjects(Likeness(likeness.thumbnails[kept]), labels[kept])
     return replace(
-        subjects, subject=subjects.subject[stand_in], is_piece=subjects.is_piece[stand_in]
+        subjects, subject=subjects.subject[nearest_kept], is_piece=subjects.is_piece[nearest_kept]
     )
 
 
