@@ -57,7 +57,8 @@ def as_in_the_docs(demo, subject, phantoms, tmp_path, monkeypatch):
     (tmp_path / "runs").mkdir()
     for name in ("MODEL", "RUN", "OTHER_RUN", "runs/mine"):
         (tmp_path / name).symlink_to(demo[0])
-    (tmp_path / "DATA").symlink_to(phantoms[0])
+    for name in ("DATA", "scans"):
+        (tmp_path / name).symlink_to(phantoms[0])
     shutil.copy(subject[0], tmp_path / "scan.jpg")
     for file in subject:
         for folder in ("folder", "slices"):
