@@ -3,15 +3,16 @@
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from ad_ray.errors import UserError, describe_invalid
-from ad_ray.recipes.schema import GradientRecipe, LogisticRecipe, Recipe
+from ad_ray.recipes.schema import GradientRecipe, Recipe
 from ad_ray.storage import locate
 
 _FOLDER = Path(__file__).parent
+_SCHEMAS = {schema.model_fields["method"].default: schema for schema in get_args(Recipe)}
 # The networks that the papers compare with, by their timm names.
 COMPARED_NETWORKS = (
     *("vgg16", "vgg19", "resnet50", "resnet101", "densenet121", "densenet169"),
@@ -20,13 +21,20 @@ COMPARED_NETWORKS = (
 
 
 def builtin_names() -> list[str]:
+    """Return the names of the recipes that come with the package, sorted."""
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
 def load_recipes(names: Sequence[str], overrides: Sequence[str] = ()) -> list[Recipe]:
-    """Each `key=value` goes to every recipe that has the key; one that none has is refused."""
+    """Read and validate recipes.
+
+    Args:
+        names: Each is a built-in recipe's name, the path of a TOML file, or a timm network's name.
+        overrides: `key=value` changes. Each goes to every recipe that has the key, and one
+            whose key no recipe has is refused.
+    """
     recipes = [_validate(name, _read(name)) for name in names]
-    drafts = [recipe.model_dump() for recipe in recipes]
+    drafts = [recipe.settable() for recipe in recipes]
     for override in overrides:
         _apply(override, drafts)
     recipes = [_validate(name, draft) for name, draft in zip(names, drafts, strict=True)]
@@ -36,6 +44,7 @@ def load_recipes(names: Sequence[str], overrides: Sequence[str] = ()) -> list[Re
 
 
 def with_changes(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """Return a validated copy of the recipe, with new values for some top-level keys."""
     return _validate(recipe.name, {**recipe.model_dump(), **changes})
 
 
@@ -61,7 +70,8 @@ def _read(name: str) -> dict[str, Any]:
 
 
 def _validate(name: str, fields: dict[str, Any]) -> Recipe:
-    schema = LogisticRecipe if fields.get("method") == "logistic" else GradientRecipe
+    # The default schema also refuses a method that no schema has.
+    schema = _SCHEMAS.get(str(fields.get("method")), GradientRecipe)
     try:
         return schema.model_validate(fields)
     except ValidationError as error:

@@ -19,7 +19,7 @@ Choices = Annotated[list[bool | int | float | str], Field(min_length=1)]
 
 
 class Range(Strict):
-    """Of whole numbers, if both ends are."""
+    """An interval to draw values from. They are whole numbers if both ends are."""
 
     low: int | float
     high: int | float
@@ -37,7 +37,10 @@ class Range(Strict):
 
 
 class SearchSpace(Strict):
-    """With `trials`, Optuna draws so many points. Without, every combination is tried."""
+    """The values that a sweep may give each recipe key. One value for every key is a point.
+
+    With `trials`, Optuna draws that many points. Without it, every combination is tried.
+    """
 
     space: dict[str, Choices | Range] = Field(min_length=1)
     trials: int | None = Field(default=None, ge=1, le=MOST_TRIALS)
@@ -58,16 +61,21 @@ class SearchSpace(Strict):
 
     @property
     def size(self) -> int:
-        """The most points that it can give."""
+        """The largest number of different points that it can give."""
         has_range = any(isinstance(values, Range) for values in self.space.values())
         return MOST_TRIALS if has_range else math.prod(map(len, self._lists()))
 
     def grid(self) -> Iterator[Point]:
+        """Yield every combination of the listed values."""
         for values in itertools.product(*self._lists()):
             yield dict(zip(self.space, values, strict=True))
 
     def extremes(self) -> Iterator[tuple[str, Any]]:
-        """Each listed value, each end of a range, and a fraction if it can give one."""
+        """Yield the (key, value) pairs that a recipe must accept for the whole space to be valid.
+
+        These are each listed value, both ends of each range, and a fraction within each range
+        that is not of whole numbers.
+        """
         for (key, given), values in zip(self.space.items(), self._lists(), strict=True):
             yield from ((key, value) for value in values)
             if isinstance(given, Range) and not given.is_whole:
@@ -75,6 +83,7 @@ class SearchSpace(Strict):
 
 
 def parse_search_space(name: str, content: bytes) -> SearchSpace:
+    """Parse a `--space` TOML file, or raise a `UserError` that calls the file `name`."""
     try:
         return SearchSpace.model_validate(tomllib.loads(content.decode("utf-8-sig")))
     except ValidationError as error:

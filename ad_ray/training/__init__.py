@@ -1,1 +1,1 @@
-"""The one training loop. It knows nothing of Ray."""
+"""Training: splits, methods, losses and the training loop. Nothing here imports Ray."""

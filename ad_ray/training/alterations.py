@@ -17,21 +17,36 @@ _KINDS = ((_LEAST_GAMMA, 0, 0), (_MOST_GAMMA, 0, 0), (1, 1, 0), (1, _SHARPENING,
 
 
 def alter_randomly(images: Tensor) -> Tensor:
-    """For a network that learns its features, and so can meet a new copy in every epoch."""
+    """Give each image a random gamma and a random amount of blur or sharpening.
+
+    This is for a network that learns its features, and so can see a new copy in every epoch.
+
+    Args:
+        images: (batch, 1, height, width), in 0–1. The result has the same shape.
+    """
     draws = torch.rand(2, len(images), 1, 1, 1, device=images.device)
     gamma = _LEAST_GAMMA * (draws[0] * math.log(_MOST_GAMMA / _LEAST_GAMMA)).exp()
     return _alter(images, gamma, _SHARPENING + draws[1] * (1 - _SHARPENING))
 
 
 def alter_by_kind(images: Tensor) -> Tensor:
-    """For fixed features, which are computed once: a slice has one copy, of the kind `kinds_of`."""
+    """Give each image the one alteration that `kinds_of` picks for it.
+
+    This is for fixed features, which are computed only once for each image.
+
+    Args:
+        images: (batch, 1, height, width), in 0–1. The result has the same shape.
+    """
     kinds = kinds_of((images[:, 0] * 255).round().to(torch.uint8))
     gamma, blur, mirror = images.new_tensor(_KINDS)[kinds].T[:, :, None, None, None]
     return _alter(torch.where(mirror > 0, images.flip(-1), images), gamma, blur)
 
 
 def kinds_of(stored: Tensor) -> Tensor:
-    """From the pixels, so that neither the files' order nor the number of workers matters."""
+    """Pick a kind of alteration for each of the (batch, height, width) uint8 images.
+
+    The pixels decide, so that neither the files' order nor the number of workers matters.
+    """
     return stored.sum(dim=(1, 2), dtype=torch.uint8).long() % len(_KINDS)
 
 

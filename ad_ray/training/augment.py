@@ -11,7 +11,11 @@ _MAX_LOG_GAMMA = 0.1
 
 
 def augment(images: Tensor) -> Tensor:
-    """A random mirror, turn, zoom, shift and gamma for each image."""
+    """Give each image a random mirroring, rotation, zoom, shift and gamma.
+
+    Args:
+        images: (batch, 1, height, width), in 0–1. The result has the same shape.
+    """
     count, _, height, width = images.shape
     draws = torch.rand(6, count, device=images.device) * 2 - 1
     mirror = (draws[0] > 0) * 2 - 1

@@ -20,39 +20,54 @@ Weights = dict[str, Tensor]
 
 @dataclass
 class History:
-    """`epochs` has an entry for each finished epoch; `kept_epoch` counts from 1."""
+    """The course of one fold's training. Epochs are numbered from 1.
+
+    Attributes:
+        epochs: Each finished epoch's training loss, validation loss and validation accuracy.
+        steps: The optimiser steps taken.
+        plateaus: How often the validation score has gone `plateau_epochs` without improving.
+        best_epoch: The epoch with the best validation score.
+        kept_epoch: The epoch whose weights the fold ended with.
+        seconds: The time of each epoch.
+    """
 
     epochs: list[dict[str, float]] = field(default_factory=list)
     steps: int = 0
     plateaus: int = 0
     best_epoch: int = 0
     kept_epoch: int = 0
-    seconds: list[float] = field(default_factory=list, compare=False)  # Of each epoch.
+    seconds: list[float] = field(default_factory=list, compare=False)
 
     @property
     def without_times(self) -> dict[str, Any]:
-        """What a rerun repeats exactly."""
+        """The fields that a rerun repeats exactly, which are all but `seconds`."""
         return {key: value for key, value in asdict(self).items() if key != "seconds"}
 
 
 @dataclass(frozen=True)
 class FoldResult:
+    """A trained fold. The logits are (rows, classes), for its test and validation rows in order."""
+
     weights: Weights
-    logits: Tensor  # Of the held-out rows, in order.
+    logits: Tensor
     history: History
     validation_logits: Tensor | None = None
 
 
 def copy_weights(network: nn.Module) -> Weights:
+    """Return a copy of the network's state, which further training does not change."""
     return {name: tensor.clone() for name, tensor in network.state_dict().items()}
 
 
 def serialize(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """Return the tensors as the content of a safetensors file."""
     return save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata)
 
 
 @dataclass(frozen=True)
 class FoldFiles:
+    """One fold's two files: `state` exists while it trains, and `result` once it is done."""
+
     folder: Location
     fold: int
 
@@ -65,6 +80,7 @@ class FoldFiles:
         return self.folder / f"fold-{self.fold}.unfinished.safetensors"
 
     def save_result(self, result: FoldResult) -> None:
+        """Write the result, and then delete the checkpoint."""
         groups = {"weights": result.weights, "held_out": {"logits": result.logits}}
         if result.validation_logits is not None:
             groups["validation"] = {"logits": result.validation_logits}
@@ -72,6 +88,7 @@ class FoldFiles:
         self.state.unlink(missing_ok=True)
 
     def load_result(self) -> FoldResult:
+        """Read the result, or raise `StorageError` if its file is damaged."""
         groups, history = _read(self.result)
         validation = groups["validation"].get("logits")
         return FoldResult(groups["weights"], groups["held_out"]["logits"], history, validation)
@@ -79,6 +96,7 @@ class FoldFiles:
     def save_state(
         self, network: nn.Module, optimizer: optim.Optimizer, best: Weights, history: History
     ) -> None:
+        """Write a checkpoint. `best` holds the best epoch's weights, for early stopping."""
         moments = {
             f"optimizer.{name}": optimizer.state[p] for name, p in trainable(network).items()
         }
@@ -87,7 +105,11 @@ class FoldFiles:
     def restore_state(
         self, network: nn.Module, optimizer: optim.Optimizer
     ) -> tuple[Weights, History]:
-        """The best weights and the history so far; both are empty for a new fold."""
+        """Load the checkpoint, if there is one, into `network` and `optimizer`.
+
+        Returns:
+            The best epoch's weights and the history so far. Both are empty for a new fold.
+        """
         if not self.state.is_file():
             return {}, History()
         groups, history = _read(self.state)

@@ -11,7 +11,15 @@ _COLLINEAR = 1e-8
 
 
 def select_features(features: np.ndarray, label: np.ndarray) -> np.ndarray:
-    """Which columns to keep. All of them, if none passes: an empty input can teach nothing."""
+    """Choose the features that help to predict the label.
+
+    Args:
+        features: (rows, features).
+        label: (rows,), class numbers.
+
+    Returns:
+        (features,), True for each one to keep. If none passes the test, all are kept.
+    """
     rows, count = features.shape
     table = np.column_stack([features, label[:, None] == np.unique(label)]).astype(np.float64)
     table -= table.mean(axis=0)
@@ -20,7 +28,7 @@ def select_features(features: np.ndarray, label: np.ndarray) -> np.ndarray:
     chosen = np.zeros(count, bool)
 
     def partial_z() -> np.ndarray:
-        """For entering the model or, where already chosen, for leaving it."""
+        """Return each feature's Z for entering the model or, if chosen, for staying in it."""
         pivot = np.abs(swept.diagonal()[:count, None])
         explained = swept[:count, count:] ** 2 / np.where(pivot > _COLLINEAR, pivot, np.inf)
         entering = ~chosen[:, None]

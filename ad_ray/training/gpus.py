@@ -6,7 +6,10 @@ import torch
 
 
 def missing_kernels() -> str:
-    """Why it cannot, or else empty. CUDA reports an old GPU as available, then fails at once."""
+    """Return a message if a GPU is too old for this build of PyTorch, and otherwise "".
+
+    CUDA reports such a GPU as available, and then fails at the first computation.
+    """
     built_for = [int(n) for n in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
     for index in range(torch.cuda.device_count() if built_for else 0):
         major, minor = torch.cuda.get_device_capability(index)

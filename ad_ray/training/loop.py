@@ -2,60 +2,58 @@
 
 import math
 import time
-from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ad_ray.data.split import Split
 from ad_ray.errors import UserError
 from ad_ray.models.layers import device_of, learning_batch_norms
 from ad_ray.models.registry import apply_in_batches, to_input
 from ad_ray.recipes.schema import GradientRecipe
-from ad_ray.training.checkpoints import FoldFiles, History, copy_weights
-from ad_ray.training.feed import Feed
-from ad_ray.training.imbalance import STRATEGIES
+from ad_ray.training.block_loader import BlockLoader
+from ad_ray.training.checkpoints import History, copy_weights
+from ad_ray.training.dataset import Dataset
+from ad_ray.training.fit_context import FitContext
+from ad_ray.training.imbalance import strategy_of
+from ad_ray.training.loss_selection import build_loss
 from ad_ray.training.optimizers import build_optimizer, rate_at, set_rate
 from ad_ray.training.process_group import ProcessGroup
-from ad_ray.training.step import GraphedStep, Step, bf16_repays
+from ad_ray.training.step import GraphedStep, Step, should_use_bf16
 
 # On a GPU an epoch can take less time than writing its checkpoint, so some go without.
 TIME_PER_CHECKPOINT_TIME = 20
 _BATCH_NORM_ROWS = 512
 
 
-def logits_for(
-    network: nn.Module, images: Tensor, rows: np.ndarray, process_group: ProcessGroup
+def predict_logits(
+    network: nn.Module, inputs: Tensor, rows: np.ndarray, process_group: ProcessGroup
 ) -> Tensor:
-    """Every row once and in order, whichever worker computed it."""
-    mine = process_group.share(torch.as_tensor(rows))
-    logits = apply_in_batches(network.eval(), images, mine, device_of(network))
+    """Return the (rows, classes) logits of `inputs[rows]`. The workers divide the rows up."""
+    mine = process_group.own_rows(torch.as_tensor(rows))
+    logits = apply_in_batches(network.eval(), inputs, mine, device_of(network))
     return process_group.gather(logits.float(), len(rows))
 
 
 def seed_torch(*keys: int) -> None:
+    """Seed PyTorch from several numbers, such as a run's seed, a fold and an epoch."""
     torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
 
 
 def train_network(
-    recipe: GradientRecipe,
-    network: nn.Module,
-    images: Tensor,
-    split: Split,
-    classes: int,
-    seed: int,
-    files: FoldFiles,
-    process_group: ProcessGroup,
-    on_progress: Callable[[float], None],
+    recipe: GradientRecipe, network: nn.Module, dataset: Dataset, context: FitContext
 ) -> History:
-    """Continues from the fold's checkpoint, if any. `on_progress` gets the share that is done.
+    """Train `network` in place, continuing from the fold's checkpoint if there is one.
 
-    Fixed features may be followed by those of each row's altered copy.
+    With early stopping the network ends with its best epoch's weights, and otherwise its last.
     """
-    device, strategy = device_of(network), STRATEGIES[recipe.imbalance]
-    training, validation, label = split.training, split.validation, split.label
-    labels = torch.as_tensor(label, device=device)
+    device, strategy = device_of(network), strategy_of(recipe)
+    files, process_group = context.files, context.process_group
+    training, validation = dataset.split.training, dataset.split.validation
+    inputs, targets, has_copies = dataset.inputs, dataset.targets, dataset.altered is not None
+    if dataset.altered:  # The copy of row r becomes row r + len(targets).
+        inputs = torch.cat([inputs, dataset.altered.features])
+    labels = torch.as_tensor(targets, device=device)
 
     if recipe.batch_size < 2 * process_group.size and learning_batch_norms(network):
         raise UserError(
@@ -64,43 +62,40 @@ def train_network(
         )
     optimizer = build_optimizer(recipe, network)
     best, history = files.restore_state(network, optimizer)
-    loss = strategy.loss_for(labels[training], classes, recipe.outputs == "sigmoid")
-    has_copies = recipe.altered_copies and images.is_floating_point()
-    feed = Feed(images, labels.repeat(1 + has_copies), recipe.batch_size)
-    step = Step(recipe, network, optimizer, loss, feed.inputs, feed.labels, process_group)
-    step.bf16 = bf16_repays(images, recipe.epochs, device)
+    loss = build_loss(recipe, labels[training], dataset.classes)
+    loader = BlockLoader(inputs, labels.repeat(1 + has_copies), recipe.batch_size)
+    step = Step(recipe, network, optimizer, loss, loader.inputs, loader.labels, process_group)
+    step.bf16 = should_use_bf16(inputs, recipe.epochs, device)
     run_step = GraphedStep(step) if device.type == "cuda" else step
     total_steps = recipe.epochs * math.ceil(len(training) / recipe.batch_size)
     save_after, epoch_began = -math.inf, time.monotonic()
 
     while not _finished(recipe, history):
         # Seeded by the epoch, so that a resumed fold repeats an undisturbed one.
-        keys = seed, files.fold, len(history.epochs) + 1
+        keys = context.seed, files.fold, len(history.epochs) + 1
         rng = np.random.default_rng(keys)
-        order = strategy.draw_epoch(training, label[training], rng)
+        order = strategy.draw_epoch(training, targets[training], rng)
         if has_copies:
-            order = order + len(label) * rng.integers(2, size=len(order))
+            order = order + len(targets) * rng.integers(2, size=len(order))
         seed_torch(*keys, process_group.rank)
         network.train()
         step.loss_sum.zero_()
-        for batch in feed.batches(order):
+        for batch in loader.batches(order):
             set_rate(optimizer, rate_at(recipe, history.steps, total_steps, history.plateaus))
             run_step(batch)
             history.steps += 1
-            on_progress(history.steps / total_steps)
+            context.on_progress(history.steps / total_steps)
 
         if recipe.refresh_batch_norm:
             # Running statistics trail the weights, enough to make validation scores noise.
-            sample = images[order[:_BATCH_NORM_ROWS]].to(device)
+            sample = inputs[order[:_BATCH_NORM_ROWS]].to(device)
             _refresh_batch_norm(network, sample, recipe.batch_size)
         process_group.average_buffers(network)
         with step.precision():
-            logits, truth = (
-                logits_for(network, images, validation, process_group),
-                labels[validation],
-            )
+            logits = predict_logits(network, inputs, validation, process_group)
+        truth = labels[validation]
         epoch = {
-            "training_loss": process_group.add_up(step.loss_sum).item() / len(training),
+            "training_loss": process_group.all_reduce(step.loss_sum).item() / len(training),
             "validation_loss": loss(logits, truth).mean().item(),
             "validation_accuracy": (logits.argmax(dim=1) == truth).float().mean().item(),
         }
@@ -122,7 +117,10 @@ def train_network(
 
 @torch.no_grad()
 def _refresh_batch_norm(network: nn.Module, sample: Tensor, batch_size: int) -> None:
-    """Not torch's `update_bn`, which would also wipe a frozen backbone's statistics."""
+    """Recompute batch norm's running statistics from `sample`.
+
+    torch's own `update_bn` would also wipe the statistics of a frozen backbone.
+    """
     momenta = {layer: layer.momentum for layer in learning_batch_norms(network)}
     for number, batch in enumerate(sample.tensor_split(max(1, len(sample) // max(2, batch_size)))):
         for layer in momenta:
@@ -133,7 +131,7 @@ def _refresh_batch_norm(network: nn.Module, sample: Tensor, batch_size: int) -> 
 
 
 def _record(recipe: GradientRecipe, history: History, epoch: dict[str, float]) -> bool:
-    """Adds the epoch, and says whether it is the best so far."""
+    """Add the epoch to the history, and return whether it is the best so far."""
 
     def merit(entry: dict[str, float]) -> float:
         by_loss = recipe.monitor == "loss"

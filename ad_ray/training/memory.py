@@ -26,7 +26,7 @@ class TooLittleMemoryError(UserError):
 
 
 def free_memory() -> int:
-    """In bytes, within the limits of this process's container or batch job."""
+    """Return the bytes that are free, within the limits of this container or batch job."""
     return int(
         _USABLE_SHARE * max(0, min([psutil.virtual_memory().available, *_free_in_cgroups()]))
     )
@@ -48,34 +48,40 @@ def _free_in_cgroups() -> Iterator[int]:
 
 
 @contextmanager
-def room_for(size: int, purpose: str, way_out: str) -> Iterator[None]:
-    """The block may take `size` bytes. A machine's processes take turns at large ones.
+def reserve_memory(size: int, purpose: str, advice: str) -> Iterator[None]:
+    """Guard a block that will allocate `size` bytes, or raise `TooLittleMemoryError`.
 
-    Otherwise a sweep's trials would each find the same memory free, and all take it.
+    A machine's processes take turns at large blocks. Otherwise a sweep's trials would each find
+    the same memory free, and all take it.
+
+    Args:
+        purpose: What needs the memory. It starts the error's message.
+        advice: What the user can do about it. It ends the message.
     """
     with Path(__file__).open("rb") as shared:  # Locking this leaves no file behind.
         if size * (os.cpu_count() or 1) > free_memory():
             with suppress(OSError):  # Some network disks have no locks.
                 fcntl.flock(shared, fcntl.LOCK_EX)
-        _require(size, free_memory(), "memory", purpose, way_out)
+        _require(size, free_memory(), "memory", purpose, advice)
         yield
 
 
-def require_temporary_space(size: int, purpose: str, way_out: str) -> None:
+def require_temporary_space(size: int, purpose: str, advice: str) -> None:
+    """Raise `TooLittleMemoryError` unless a temporary file of `size` bytes would fit."""
     folder = Path(tempfile.gettempdir()).resolve()
     mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
     mounts.sort(key=lambda mount: len(mount.mountpoint))
     free = shutil.disk_usage(folder).free
     if mounts and mounts[-1].fstype == "tmpfs":  # Its files are in memory.
         free = min(free, free_memory())
-    way_out = f"Set TMPDIR to a folder on a larger disk. {way_out}"
-    _require(size, free, f"space in {folder}", purpose, way_out)
+    advice = f"Set TMPDIR to a folder on a larger disk. {advice}"
+    _require(size, free, f"space in {folder}", purpose, advice)
 
 
-def _require(size: int, free: int, what: str, purpose: str, way_out: str) -> None:
+def _require(size: int, free: int, what: str, purpose: str, advice: str) -> None:
     if size > free:
         raise TooLittleMemoryError(
-            f"{purpose} needs {_amount(size)} of {what}, and {_amount(free)} is free. {way_out}"
+            f"{purpose} needs {_amount(size)} of {what}, and {_amount(free)} is free. {advice}"
         )
 
 

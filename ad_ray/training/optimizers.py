@@ -14,6 +14,7 @@ _WARM_UP_SHARE = 0.1
 
 
 def build_optimizer(recipe: GradientRecipe, network: nn.Module) -> optim.Optimizer:
+    """Build the recipe's optimiser for the network's trainable parameters."""
     parameters = list(trainable(network).values())
     on_gpu = parameters[0].is_cuda
     # A CUDA graph would freeze a float rate at its value during capture.
@@ -32,6 +33,7 @@ def build_optimizer(recipe: GradientRecipe, network: nn.Module) -> optim.Optimiz
 
 
 def set_rate(optimizer: optim.Optimizer, rate: float) -> None:
+    """Set the learning rate, in place where it is a tensor, so that a CUDA graph sees it."""
     for group in optimizer.param_groups:
         if isinstance(group["lr"], torch.Tensor):
             group["lr"].fill_(rate)
@@ -40,7 +42,7 @@ def set_rate(optimizer: optim.Optimizer, rate: float) -> None:
 
 
 def rate_at(recipe: GradientRecipe, step: int, total_steps: int, plateaus: int) -> float:
-    """A function of counters alone, so a resumed fold needs no scheduler state."""
+    """Return a step's learning rate. It needs only counters, so resuming needs no scheduler."""
     rate = recipe.learning_rate / (1 + recipe.step_decay * step)
     if recipe.schedule == "halve-on-plateau":
         return rate * 0.5**plateaus

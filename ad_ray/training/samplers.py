@@ -21,16 +21,17 @@ from threadpoolctl import threadpool_info
 
 from ad_ray.data.split import NO_SYNTHETIC, Synthetic
 from ad_ray.errors import UserError
-from ad_ray.training.memory import room_for
+from ad_ray.training.memory import reserve_memory
 
 _NEIGHBOURS = 5  # imbalanced-learn's defaults.
 _BORDER_NEIGHBOURS = 10
 
-Resampled = tuple[np.ndarray, Synthetic]
+# The positions in the pool to train on, and the synthetic rows, which are numbered after the pool.
+ResampledRows = tuple[np.ndarray, Synthetic]
 
 
 class ChosenImages:
-    """Some rows of an array, and no way to the others, without the memory of a copy."""
+    """A view of some rows of an array. It copies nothing, and gives no access to other rows."""
 
     def __init__(self, images: np.ndarray, rows: np.ndarray) -> None:
         self._images, self._rows = images, rows
@@ -41,7 +42,13 @@ class ChosenImages:
 
 @dataclass(frozen=True)
 class Pool:
-    """All that a sampler may see. It answers with positions in the pool, synthetic ones last."""
+    """The rows that a sampler may see.
+
+    Attributes:
+        images: (rows, height, width) uint8.
+        label: (rows,), positions in `classes`.
+        classes: The classes' names, for messages.
+    """
 
     images: np.ndarray | ChosenImages
     label: np.ndarray
@@ -49,14 +56,16 @@ class Pool:
     seed: int
 
     def shortfalls(self) -> dict[int, int]:
-        """How many images each smaller class lacks."""
+        """Return, for each smaller class, how many images it has fewer than the largest."""
         counts = np.bincount(self.label)
         return {c: int(counts.max() - n) for c, n in enumerate(counts) if 0 < n < counts.max()}
 
-    def plus(self, synthetic: Synthetic) -> Resampled:
+    def plus(self, synthetic: Synthetic) -> ResampledRows:
+        """Return every row of the pool, followed by these synthetic ones."""
         return np.arange(len(self.label) + len(synthetic.parent)), synthetic
 
     def pixels(self, rows: sparse.csr_matrix) -> np.ndarray:
+        """Return the (rows, pixels) images that these rows of an identity matrix stand for."""
         # Floats: differences of uint8 wrap around.
         pixels = np.empty((rows.shape[0], self.images[0].size), np.float32)
         for row, position in zip(pixels, rows.indices, strict=True):
@@ -65,7 +74,7 @@ class Pool:
 
 
 class _PixelNeighbours(BaseEstimator):
-    """Holds pixels only while it searches."""
+    """A neighbour search that takes identity rows, and holds their pixels only as it searches."""
 
     def __init__(self, pixels: Callable[[Any], np.ndarray], n_neighbors: int) -> None:
         self.pixels, self.n_neighbors = pixels, n_neighbors
@@ -92,7 +101,8 @@ def _neighbours(pool: Pool, count: int = _NEIGHBOURS) -> _PixelNeighbours:
     return _PixelNeighbours(lambda rows: pool.pixels(rows), count + 1)  # An image finds itself.
 
 
-def keep(pool: Pool) -> Resampled:
+def keep(pool: Pool) -> ResampledRows:
+    """Leave the rows as they are."""
     return pool.plus(NO_SYNTHETIC)
 
 
@@ -101,22 +111,26 @@ def _pick(sampler: Any, pool: Pool) -> np.ndarray:
     return sampler.sample_indices_
 
 
-def random_over(pool: Pool) -> Resampled:
+def random_over(pool: Pool) -> ResampledRows:
+    """Repeat random images of the smaller classes until the classes are even."""
     repeats = _pick(over_sampling.RandomOverSampler(random_state=pool.seed), pool)[
         len(pool.label) :
     ]
     return pool.plus(Synthetic.copies_of(repeats, augmented=False))
 
 
-def random_under(pool: Pool) -> Resampled:
+def random_under(pool: Pool) -> ResampledRows:
+    """Drop random images of the larger classes until the classes are even."""
     return _pick(under_sampling.RandomUnderSampler(random_state=pool.seed), pool), NO_SYNTHETIC
 
 
-def smote(pool: Pool) -> Resampled:
+def smote(pool: Pool) -> ResampledRows:
+    """Fill the smaller classes with blends of an image and a neighbour of its class."""
     return _blend(over_sampling.SMOTE(k_neighbors=_neighbours(pool)), pool, "")
 
 
-def borderline_smote(pool: Pool) -> Resampled:
+def borderline_smote(pool: Pool) -> ResampledRows:
+    """Blend as SMOTE does, starting only from images that are near another class."""
     border = min(_BORDER_NEIGHBOURS, len(pool.label) - 1)
     sampler = over_sampling.BorderlineSMOTE(
         k_neighbors=_neighbours(pool), m_neighbors=_neighbours(pool, border)
@@ -125,13 +139,14 @@ def borderline_smote(pool: Pool) -> Resampled:
     return _blend(sampler, pool, needs)
 
 
-def adasyn(pool: Pool) -> Resampled:
+def adasyn(pool: Pool) -> ResampledRows:
+    """Blend as SMOTE does, most often from images with many neighbours in other classes."""
     needs = f"another class among its {_NEIGHBOURS} nearest neighbours"
     return _blend(over_sampling.ADASYN(n_neighbors=_neighbours(pool)), pool, needs)
 
 
 def search_bytes(pool: Pool, across_classes: bool) -> int:
-    """The peak memory of the neighbour search, which is that of the largest class to be filled."""
+    """Return the neighbour search's peak memory, reached at the largest class to be filled."""
     asked = max((int((pool.label == index).sum()) for index in pool.shortfalls()), default=0)
     if not asked:
         return 0
@@ -148,10 +163,10 @@ def _search_threads() -> int:
     return most if os.getenv("OMP_NUM_THREADS") else min(most, cpu_count(only_physical_cores=True))
 
 
-def _blend(sampler: Any, pool: Pool, needs: str) -> Resampled:
+def _blend(sampler: Any, pool: Pool, needs: str) -> ResampledRows:
     across_classes = type(sampler) is not over_sampling.SMOTE
     height, width = pool.images[0].shape
-    with room_for(
+    with reserve_memory(
         search_bytes(pool, across_classes),
         f"its search for neighbours in {len(pool.label):,} images of {height}×{width}",
         "Use a machine with more memory or a recipe with smaller images, or choose a strategy "
@@ -160,8 +175,8 @@ def _blend(sampler: Any, pool: Pool, needs: str) -> Resampled:
         return _blend_classes(sampler, pool, needs)
 
 
-def _blend_classes(sampler: Any, pool: Pool, needs: str) -> Resampled:
-    """A class at a time, so that one which the sampler cannot fill is named."""
+def _blend_classes(sampler: Any, pool: Pool, needs: str) -> ResampledRows:
+    """Fill one class at a time, so that an error can name the class, and what it `needs`."""
     identity = sparse.identity(len(pool.label), format="csr")
     blends = [identity[:0]]
     for index, lacking in pool.shortfalls().items():
@@ -192,12 +207,13 @@ def _blend_classes(sampler: Any, pool: Pool, needs: str) -> Resampled:
     return pool.plus(Synthetic(rows[parent], rows[partner], share, np.zeros(len(share), bool)))
 
 
-def augment_minorities(pool: Pool) -> Resampled:
+def augment_minorities(pool: Pool) -> ResampledRows:
+    """Fill the smaller classes with augmented copies of their images."""
     return pool.plus(even_copies(pool.label, pool.shortfalls(), pool.seed))
 
 
 def even_copies(label: np.ndarray, wanted: dict[int, int], seed: int) -> Synthetic:
-    """So many augmented copies of each class, spread evenly over its images."""
+    """Describe `wanted[c]` augmented copies for each class c, spread evenly over its images."""
     rng = np.random.default_rng(seed)
     rows = [np.resize(rng.permutation(np.flatnonzero(label == c)), n) for c, n in wanted.items()]
     return Synthetic.copies_of(np.concatenate([NO_SYNTHETIC.parent, *rows]), augmented=True)

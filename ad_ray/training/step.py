@@ -1,4 +1,4 @@
-"""One optimiser step on resident data. On a GPU, a CUDA graph replays all of it."""
+"""One optimiser step on data that is on the device. On a GPU, a CUDA graph replays it."""
 
 import warnings
 from functools import cache
@@ -11,7 +11,7 @@ from ad_ray.models.registry import to_input
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.alterations import alter_randomly
 from ad_ray.training.augment import augment
-from ad_ray.training.imbalance import Loss
+from ad_ray.training.losses import Loss
 from ad_ray.training.process_group import ProcessGroup
 
 _EAGER_STEPS_BEFORE_CAPTURE = 3
@@ -20,7 +20,14 @@ _PIXELS_OF_A_LONG_RUN = 5e8
 
 
 class Step:
-    """Called with a global batch's rows; each worker computes its share of the gradient."""
+    """Trains on one batch. Every worker calls it with the same rows, and computes its share.
+
+    Attributes:
+        images: (rows, height, width) uint8, or (rows, features) floats, on the device.
+        labels: (rows,), on the device.
+        loss_sum: This worker's loss, summed over its rows since the caller last zeroed it.
+        bf16: Whether the forward pass runs in bfloat16.
+    """
 
     def __init__(
         self,
@@ -45,7 +52,7 @@ class Step:
             self.optimizer.zero_grad()
         else:
             self.gradients.zero_()
-        mine = self.process_group.share(rows)
+        mine = self.process_group.own_rows(rows)
         if len(mine):
             inputs = to_input(self.images[mine])
             if self.recipe.augment:
@@ -53,21 +60,21 @@ class Step:
             if self.recipe.altered_copies and not self.images.is_floating_point():
                 inputs = alter_randomly(inputs)
             with self.precision():
-                logits = self.network(inputs) if len(mine) > 1 else self._forward_lone(inputs)
+                logits = self.network(inputs) if len(mine) > 1 else self._forward_one_row(inputs)
             loss = self.loss(logits.float(), self.labels[mine]).sum()
             # Dividing by the global count keeps unequal shares exact, which averaging would not.
             (loss / len(rows)).backward()
             self.loss_sum += loss.detach()
         if self.gradients is not None:
-            self.process_group.add_up(self.gradients)
+            self.process_group.all_reduce(self.gradients)
         self.optimizer.step()
 
     def precision(self) -> torch.autocast:
-        """For steps and each epoch's validation. The logits that are scored stay in fp32."""
+        """Return the autocast context of steps and validation. Held-out logits do not use it."""
         device = self.images.device.type
         return torch.autocast(device, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
 
-    def _forward_lone(self, inputs: Tensor) -> Tensor:
+    def _forward_one_row(self, inputs: Tensor) -> Tensor:
         """One row has no batch statistics, so batch norm uses its running ones."""
         for norm in learning_batch_norms(self.network):
             norm.eval()
@@ -76,8 +83,8 @@ class Step:
         return logits
 
 
-def bf16_repays(images: Tensor, epochs: int, device: torch.device) -> bool:
-    """Older GPUs and CPUs only emulate bf16, more slowly than they run fp32."""
+def should_use_bf16(images: Tensor, epochs: int, device: torch.device) -> bool:
+    """Return whether bf16 would save time. Older GPUs and CPUs only emulate it, slowly."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     is_long = images.dtype == torch.uint8 and images.numel() * epochs > _PIXELS_OF_A_LONG_RUN
@@ -85,7 +92,7 @@ def bf16_repays(images: Tensor, epochs: int, device: torch.device) -> bool:
 
 
 def _flat_gradients(network: nn.Module) -> Tensor:
-    """Makes every gradient a view of one buffer: one call clears it, and one exchanges it."""
+    """Make every gradient a view of one buffer: one call clears it, and one exchanges it."""
     parameters = list(trainable(network).values())
     flat = parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters))
     offset = 0
@@ -97,12 +104,15 @@ def _flat_gradients(network: nn.Module) -> Tensor:
 
 @cache
 def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all folds, since cuBLAS keeps a workspace for each stream that it has met."""
+    """Return one stream for all folds, since cuBLAS keeps a workspace for every stream."""
     return torch.cuda.Stream(device)
 
 
 class GraphedStep:
-    """Replays full batches as a CUDA graph. Warm-up steps are real steps, so none is undone."""
+    """Runs a `Step` as a CUDA graph, which saves launching each kernel from Python.
+
+    The first few batches, and any that is not full, run eagerly. They train like all the others.
+    """
 
     def __init__(self, step: Step) -> None:
         self.step = step
@@ -110,10 +120,10 @@ class GraphedStep:
         self.stream = _capture_stream(step.images.device)
         self.graph: torch.cuda.CUDAGraph | None = None
         self.warm_steps = 0
-        self.waits_for_the_host = False
+        self.synchronizes = False
 
     def __call__(self, rows: Tensor) -> None:
-        if len(rows) != len(self.rows) or self.waits_for_the_host:
+        if len(rows) != len(self.rows) or self.synchronizes:
             self._run_eagerly(rows)
         elif self.warm_steps < _EAGER_STEPS_BEFORE_CAPTURE:
             self._warm_up(rows)
@@ -124,7 +134,10 @@ class GraphedStep:
             self.graph.replay()
 
     def _warm_up(self, rows: Tensor) -> None:
-        """A few timm networks copy from the host as they run, which no graph can hold."""
+        """Run eagerly, and note whether the step waits for the host, which no graph can do.
+
+        A few timm networks do, because they copy from the host as they run.
+        """
         with warnings.catch_warnings(record=True, action="always") as caught:
             torch.cuda.set_sync_debug_mode("warn")
             try:
@@ -132,7 +145,7 @@ class GraphedStep:
             finally:
                 torch.cuda.set_sync_debug_mode("default")
         waited = any("called a synchronizing" in str(w.message) for w in caught or [])
-        self.waits_for_the_host = waited and self.warm_steps > 0  # The first step sets things up.
+        self.synchronizes = waited and self.warm_steps > 0  # The first step sets things up.
 
     def _run_eagerly(self, rows: Tensor) -> None:
         # On the capture stream, so that what libraries set up lazily belongs to that stream.

@@ -1,9 +1,14 @@
 """Training on phantoms, without Ray."""
 
+import os
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
-from helpers import phantom_cohort, recipe, tensor_for
+from helpers import ROOT, phantom_cohort, recipe, tensor_for
 from sklearn.metrics import roc_auc_score
 
 from ad_ray.models.pretrained import Pretrained
@@ -53,6 +58,29 @@ def train(chosen, folder, images=IMAGES, cohort=COHORT, folds=(0,), on_progress=
     job = job_for(chosen, folder, images, cohort, folds)
     cross_validate([job], torch.device(device), on_progress or (lambda *_: None))
     return [FoldFiles(folder, fold).load_result() for fold in folds]
+
+
+_TRAIN_CNN32 = """
+import sys
+from pathlib import Path
+from training_helpers import quick, train
+from ad_ray.training.recipe_check import check_recipe
+
+chosen = quick("cnn32", "learning_rate=2e-3", sys.argv[1])
+check_recipe(chosen)
+train(chosen, Path("checkpoints"))
+"""
+
+
+def train_with_new_file(path, source, override, folder):
+    """Trains a fold of cnn32 with `override`, on a copy of the package with one more file."""
+    shutil.copytree(ROOT / "ad_ray", folder / "ad_ray")
+    with (folder / "ad_ray" / path).open("x", encoding="utf-8") as new:
+        new.write(source)
+    paths = os.pathsep.join(map(str, (folder, ROOT / "tests" / "support")))
+    command = sys.executable, "-c", _TRAIN_CNN32, override
+    subprocess.run(command, cwd=folder, env={**os.environ, "PYTHONPATH": paths}, check=True)
+    return FoldFiles(folder / "checkpoints", 0).load_result()
 
 
 def held_out_auc(results, cohort=COHORT):

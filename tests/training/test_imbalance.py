@@ -18,7 +18,7 @@ from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.process_group import ProcessGroup
 from ad_ray.training.protocols import subject_split
 
-RESAMPLING = [name for name, each in STRATEGIES.items() if each.resample is not samplers.keep]
+RESAMPLING = [name for name, each in STRATEGIES.items() if each.resamples]
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_every_strategy_learns_with_every_kind_of_network(strategy, name, uneven
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_no_held_out_person_reaches_a_sampler_feature_selection_or_early_stopping(
+def test_no_held_out_subject_reaches_a_sampler_feature_selection_or_early_stopping(
     strategy, uneven, tmp_path
 ):
     """tinynet has all three. Its model is the same to the bit, whoever is held out."""
@@ -62,7 +62,7 @@ def test_no_held_out_person_reaches_a_sampler_feature_selection_or_early_stoppin
 
 @settings(max_examples=30)
 @given(st.sampled_from(RESAMPLING), st.integers(0, 999))
-def test_resampling_evens_the_classes_from_training_people_alone(strategy, seed):
+def test_resampling_evens_the_classes_from_training_subjects_alone(strategy, seed):
     rng = np.random.default_rng(seed)
     labels = rng.permutation(np.arange(3).repeat([30, 12, 9]))
     subject = rng.permutation(np.arange(len(labels)).repeat(3))
@@ -119,26 +119,10 @@ def test_the_balanced_sampler_draws_the_classes_equally():
     assert np.bincount(label[drawn]) == pytest.approx([2000] * 3, rel=0.06)
 
 
-@pytest.mark.parametrize(
-    ("strategy", "expected"),
-    [
-        ("none", -np.log(0.7)),
-        ("class-weights", -np.log(0.7) / (3 * 0.25)),
-        ("opposite-frequency", -(0.5 * np.log(0.8) + 0.75 * np.log(0.7) + 0.25 * np.log(0.9))),
-        ("focal", -(0.3**2) * np.log(0.7)),
-        ("logit-adjustment", -np.log(0.175 / (0.1 + 0.175 + 0.025))),
-    ],
-)
-def test_each_loss_is_its_equation(strategy, expected):
-    loss = STRATEGIES[strategy].loss_for(torch.tensor([0, 0, 1, 2]), 3)
-    value = loss(torch.tensor([[0.2, 0.7, 0.1]]).log(), torch.tensor([1]))
-    assert value.item() == pytest.approx(expected, abs=1e-5)
-
-
-def test_sigmoid_outputs_get_binary_cross_entropy():
-    logits, labels = torch.tensor([[40.0, -1, 2], [0, 3, -60]]), torch.tensor([1, 2])
-    expected = torch.nn.functional.binary_cross_entropy_with_logits(
-        logits, torch.eye(3)[labels], reduction="none"
-    )
-    loss = STRATEGIES["none"].loss_for(labels, 3, sigmoid=True)
-    torch.testing.assert_close(loss(logits, labels), expected.sum(dim=1))
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_strategy_counts_the_rows_that_it_would_leave(strategy):
+    label = np.arange(3).repeat([90, 40, 30])
+    images = np.random.default_rng(0).integers(0, 256, (len(label), 4, 4), np.uint8)
+    rows, _ = STRATEGIES[strategy].resample(samplers.Pool(images, label, list("abc"), 0))
+    counted = STRATEGIES[strategy].count_rows(np.bincount(label))
+    assert counted == pytest.approx(len(rows), rel=0.1 * (strategy == "adasyn"))

@@ -25,7 +25,7 @@ MEASURE = """
 import re, sys, numpy as np, torch
 from pathlib import Path
 from ad_ray.data.split import Synthetic
-from ad_ray.training import resident, samplers
+from ad_ray.training import device_dataset, samplers
 
 def status(key):
     return 1024 * int(re.search(key + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
@@ -43,7 +43,8 @@ for count in (60, 900):
         compare(samplers.search_bytes(pool, sampler is not samplers.smote), sampler, pool)
 for augmented in (False, True):
     real, made = torch.from_numpy(images), Synthetic.copies_of(np.arange(512), augmented)
-    compare(resident.making_bytes(real, made), resident._make, real, made, torch.device("cpu"))
+    estimate = device_dataset.synthesis_bytes(real, made)
+    compare(estimate, device_dataset._synthesize, real, made, torch.device("cpu"))
 """
 
 
@@ -131,7 +132,7 @@ def test_trials_take_turns_at_what_fits_only_once(monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 2)
 
     def search(_):
-        with memory.room_for(60 * MB, "A search", ""):
+        with memory.reserve_memory(60 * MB, "A search", ""):
             held.append(60 * MB)
             with pytest.raises(threading.BrokenBarrierError):
                 both_inside.wait()

@@ -12,7 +12,8 @@ from ad_ray.models.layers import MapDropout
 from ad_ray.models.registry import build_network, to_input
 from ad_ray.recipes.loading import builtin_names
 from ad_ray.training import augment as augmentation
-from ad_ray.training.imbalance import STRATEGIES
+from ad_ray.training.loss_selection import build_loss
+from ad_ray.training.losses import LOSSES
 from ad_ray.training.optimizers import build_optimizer, set_rate
 from ad_ray.training.process_group import ProcessGroup
 from ad_ray.training.step import GraphedStep, Step
@@ -33,7 +34,7 @@ def test_the_step_matches_plain_pytorch(name, device):
     network = build_network(chosen, 2).to(device)
     plain = copy.deepcopy(network)
     optimizer, plain_optimizer = build_optimizer(chosen, network), build_optimizer(chosen, plain)
-    loss = STRATEGIES[chosen.imbalance].loss_for(labels, 2)
+    loss = build_loss(chosen, labels, 2)
     step = Step(chosen, network, optimizer, loss, images, labels, ProcessGroup())
     run = GraphedStep(step) if device == "cuda" else step
 
@@ -51,13 +52,13 @@ def test_the_step_matches_plain_pytorch(name, device):
 
 
 @pytest.mark.parametrize(
-    ("name", "strategy"),
+    ("name", "loss_name"),
     [
-        *((name, "none") for name in (*NETWORK_RECIPES, "hybrid", "transfer")),
-        *(("cnn32", strategy) for strategy in STRATEGIES),
+        *((name, "cross-entropy") for name in (*NETWORK_RECIPES, "hybrid", "transfer")),
+        *(("cnn32", loss_name) for loss_name in LOSSES),
     ],
 )
-def test_a_step_never_reads_a_value_back(name, strategy):
+def test_a_step_never_reads_a_value_back(name, loss_name):
     """Fake tensors have no values, so this raises wherever a CUDA graph's capture would."""
     chosen = quick(name, "augment=true", "altered_copies=true")
     network = build_network(chosen, 2)
@@ -67,7 +68,7 @@ def test_a_step_never_reads_a_value_back(name, strategy):
         shape, labels = chosen.preprocessing, torch.zeros(16, dtype=torch.long)
         images = torch.zeros(16, shape.height, shape.width, dtype=torch.uint8)
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            loss = STRATEGIES[strategy].loss_for(torch.tensor([0, 1]), 2, name == "tinynet")
+            loss = LOSSES[loss_name].from_labels(torch.tensor([0, 1]), 2, name == "tinynet")
         optimizer = torch.optim.SGD(network.parameters(), foreach=False)
         step = Step(chosen, network, optimizer, loss, images, labels, ProcessGroup())
         step(torch.arange(16))
@@ -83,7 +84,7 @@ def test_the_gpu_path_learns(name, tmp_path):
 
 @pytest.mark.slow  # Where bf16 is emulated.
 def test_a_long_run_on_a_cpu_learns_in_bf16(tmp_path, monkeypatch):
-    monkeypatch.setattr("ad_ray.training.loop.bf16_repays", lambda *_: True)
+    monkeypatch.setattr("ad_ray.training.loop.should_use_bf16", lambda *_: True)
     assert held_out_auc(train(quick("light-cnn"), tmp_path)) > 0.9
 
 
@@ -95,7 +96,7 @@ def test_every_step_draws_new_dropout(device):
         torch.as_tensor(COHORT.label, device=device),
         build_network(chosen, 2).to(device),
     )
-    optimizer, loss = build_optimizer(chosen, network), STRATEGIES["none"].loss_for(labels, 2)
+    optimizer, loss = build_optimizer(chosen, network), build_loss(chosen, labels, 2)
     set_rate(optimizer, 0)
     step, losses = Step(chosen, network, optimizer, loss, images, labels, ProcessGroup()), set()
     run = GraphedStep(step) if device == "cuda" else step

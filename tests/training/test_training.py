@@ -18,8 +18,8 @@ from ad_ray.inference.torch_member import restore_network
 from ad_ray.models.registry import build_network, to_input
 from ad_ray.recipes.loading import builtin_names
 from ad_ray.training import loop
+from ad_ray.training.block_loader import BlockLoader
 from ad_ray.training.checkpoints import FoldFiles, History
-from ad_ray.training.feed import Feed
 from ad_ray.training.optimizers import rate_at
 from ad_ray.training.process_group import ProcessGroup
 
@@ -31,7 +31,7 @@ def test_every_recipe_learns_the_phantoms_atrophy(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["tissue-linear", "best", "small-cnn", "light-cnn", "bio-ad"])
-def test_held_out_people_have_no_effect_on_their_folds_model(name, tmp_path):
+def test_held_out_subjects_have_no_effect_on_their_folds_model(name, tmp_path):
     chosen = quick(name, *["epochs=2"] * (recipe(name).method == "gradient"))
     images, labels = IMAGES.copy(), COHORT.subject_label.copy()
     images[COHORT.held_out(0)] ^= 0x55
@@ -77,7 +77,7 @@ def test_data_that_does_not_fit_trains_as_data_that_does(name, device, tmp_path,
     (whole,) = train(chosen, tmp_path / "whole", cohort=uneven, device=device)
     monkeypatch.setattr("ad_ray.training.device_dataset._SHARE_OF_FREE_GPU", 0)
     monkeypatch.setattr("ad_ray.data.arrays.MOST_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr("ad_ray.training.feed.BYTES_A_BLOCK", 0)
+    monkeypatch.setattr("ad_ray.training.block_loader.BYTES_PER_BLOCK", 0)
     (streamed,) = train(chosen, tmp_path / "streamed", cohort=uneven, device=device)
     tolerance = 0.05 if device == "cuda" else 0  # cuDNN's sums have no fixed order.
     torch.testing.assert_close(streamed.logits, whole.logits, rtol=0, atol=tolerance)
@@ -86,10 +86,10 @@ def test_data_that_does_not_fit_trains_as_data_that_does(name, device, tmp_path,
 @given(rows=st.integers(1, 60), batch=st.integers(1, 9), block=st.integers(0, 500))
 def test_blocks_give_the_epochs_own_batches(rows, batch, block):
     inputs, order = torch.arange(rows)[:, None], np.random.default_rng(0).choice(rows, 2 * rows)
-    with patch("ad_ray.training.feed.BYTES_A_BLOCK", block):
-        feed = Feed(inputs, -inputs[:, 0], batch)
-    for fed, wanted in zip(feed.batches(order), torch.tensor(order).split(batch), strict=True):
-        assert feed.inputs[fed, 0].tolist() == (-feed.labels[fed]).tolist() == wanted.tolist()
+    with patch("ad_ray.training.block_loader.BYTES_PER_BLOCK", block):
+        loader = BlockLoader(inputs, -inputs[:, 0], batch)
+    for fed, wanted in zip(loader.batches(order), torch.tensor(order).split(batch), strict=True):
+        assert loader.inputs[fed, 0].tolist() == (-loader.labels[fed]).tolist() == wanted.tolist()
 
 
 def test_early_stopping_keeps_the_best_validation_epoch(tmp_path):
@@ -131,16 +131,18 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
 @pytest.mark.parametrize("name", ["small-cnn", "tissue-linear"])
 @pytest.mark.parametrize(("rows", "workers"), [(1, 2), (5, 2), (7, 3), (2, 4)])
 def test_workers_score_every_row_once(name, rows, workers, monkeypatch):
-    monkeypatch.setattr(ProcessGroup, "add_up", lambda self, tensor: tensor)
+    monkeypatch.setattr(ProcessGroup, "all_reduce", lambda self, tensor: tensor)
     chosen = recipe(name, *SMALL)
     network, images = build_network(chosen, 2), tensor_for(IMAGES[:9], chosen.preprocessing)
     arguments = network, torch.from_numpy(images), np.arange(rows) + 1
-    parts = [loop.logits_for(*arguments, ProcessGroup(rank, workers)) for rank in range(workers)]
-    torch.testing.assert_close(sum(parts), loop.logits_for(*arguments, ProcessGroup()))
+    parts = [
+        loop.predict_logits(*arguments, ProcessGroup(rank, workers)) for rank in range(workers)
+    ]
+    torch.testing.assert_close(sum(parts), loop.predict_logits(*arguments, ProcessGroup()))
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_the_linear_head_reproduces_the_regression_on_person_means(classes, tmp_path):
+def test_the_linear_head_reproduces_the_regression_on_subject_means(classes, tmp_path):
     labels = np.arange(len(COHORT.subject_label)) % classes
     cohort = replace(COHORT, classes=list("abc")[:classes], subject_label=labels)
     chosen = recipe("tissue-linear", *SMALL, "altered_copies=false")

@@ -44,23 +44,25 @@ def work(rank, folder):
     torch.set_num_threads(1)
     store = distributed.FileStore(str(folder / "meeting"), 2)
     distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
-    train_fold, sums = cross_validation._train_fold, {}
+    build_network, built, sums = cross_validation.build_network, [], {}
 
-    def recording(job, fold, network, *rest):
-        def measure():
-            weights = [t for t in network.state_dict().values() if t.is_floating_point()]
-            return [t.abs().sum().item() for t in weights]
+    def measure(network):
+        weights = [t for t in network.state_dict().values() if t.is_floating_point()]
+        return [t.abs().sum().item() for t in weights]
 
-        before = measure()
-        train_fold(job, fold, network, *rest)
-        sums[job.recipe.name] = before, measure()
+    def recording(*arguments):
+        network = build_network(*arguments)
+        built.append((network, measure(network)))
+        return network
 
-    cross_validation._train_fold = recording
+    cross_validation.build_network = recording
     cross_validation.FoldFiles.save_state = cross_validation.FoldFiles.save_result = lambda *_: None
     for name in NAMES:
         cross_validation.cross_validate(
             [short_job(name, folder / name)], torch.device("cpu"), lambda *_: None
         )
+        network, before = built.pop()
+        sums[name] = before, measure(network)
     with pytest.raises(RuntimeError, match="weights differ"):
         torch.manual_seed(rank)
         ProcessGroup.current().require_same_weights(torch.nn.Linear(3, 3))
