@@ -3,7 +3,9 @@
 import os
 from typing import TYPE_CHECKING
 
-from ad_ray.api import Model, Results, audit, evaluate, load, run, train
+from ad_ray.api import audit, evaluate, run, train
+from ad_ray.api.model import Model, load
+from ad_ray.api.results import Results
 from ad_ray.errors import UserError
 from ad_ray.process.imports import keeping_environment
 

@@ -1,7 +1,6 @@
-"""The `ad-ray` command."""
+"""The `ad-ray` command: each subcommand's arguments, and one call of `api`."""
 
 import json
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,13 +9,13 @@ import typer
 from typer import Argument, Context, Option
 
 from ad_ray import api
+from ad_ray.api.options import TrainingOptions
 from ad_ray.cli import options
-from ad_ray.errors import UserError, describe_os_error, name_some
+from ad_ray.errors import UserError, describe_os_error
 from ad_ray.process.caller import in_this_process
 from ad_ray.process.setup import own_process
-from ad_ray.progress.console import ConsoleReporter
 from ad_ray.recipes.schema import Protocol
-from ad_ray.storage import locate, require_lasting
+from ad_ray.storage import locate
 
 app = typer.Typer(
     help="Train, compare and serve Alzheimer's classifiers for brain MRI, scored on unseen "
@@ -34,7 +33,7 @@ def _start_no_child(context: Context) -> None:
 
 def _shared(context: Context) -> Any:
     """The values of those of the command's options that every training command has."""
-    return {k: v for k, v in context.params.items() if k in api.Training.__optional_keys__}
+    return {k: v for k, v in context.params.items() if k in TrainingOptions.__optional_keys__}
 
 
 @app.command()
@@ -73,10 +72,7 @@ def demo(
     address: options.Address = None,
 ) -> None:
     """The same as run, on generated phantom scans. Needs no data and no network."""
-    from ad_ray.workflows.demo import run_demo
-
-    places = api.paths_for(["demo"], out / "phantoms", out, api.Training, _shared(context))
-    run_demo(places, api.study_for(_shared(context), []), ConsoleReporter())
+    api.demo(out, **_shared(context))
 
 
 @app.command()
@@ -141,7 +137,6 @@ def evaluate(
     address: options.Address = None,
 ) -> None:
     """Score a model on another labelled cohort. People that it trained on are an error."""
-    reading: api.Reading = {"labels": labels, "cache": cache, "address": address}
     api.evaluate(
         model,
         data,
@@ -149,7 +144,9 @@ def evaluate(
         ids_coincide=ids_coincide,
         ignore_input_check=ignore_input_check,
         overlap_unchecked=overlap_unchecked,
-        **reading,
+        labels=labels,
+        cache=cache,
+        address=address,
     )
 
 
@@ -183,11 +180,7 @@ def sweep(
     address: options.Address = None,
 ) -> None:
     """Compare imbalance strategies or hyperparameters, and score the winner on other people."""
-    from ad_ray.workflows.sweep import run_sweep
-
-    shared = _shared(context)
-    places = api.paths_for(["sweep"], data, out, api.Training, shared, recipe=recipe, space=space)
-    run_sweep(places, api.study_for(shared, [recipe]), space, parallel, ConsoleReporter())
+    api.sweep(data, out, recipe, space, parallel, **_shared(context))
 
 
 @app.command()
@@ -215,12 +208,7 @@ def reproduce(
     address: options.Address = None,
 ) -> None:
     """Put each paper's claim beside its own protocol, unseen people and two controls."""
-    from ad_ray.workflows.reproduce import run_reproduction
-
-    shared, own = _shared(context), {"comparisons": comparisons, "only": only}
-    places = api.paths_for(["reproduce"], data, out, api.Training, shared, **own)
-    study = api.study_for(shared, [], prefer_recipe_task=True)
-    run_reproduction(places, study, comparisons, only or [], ConsoleReporter())
+    api.reproduce(data, out, comparisons, only or [], **_shared(context))
 
 
 @app.command()
@@ -231,18 +219,13 @@ def ensemble(
     out: options.Out,
 ) -> None:
     """Combine finished runs into one calibrated model, and score it beside its best member."""
-    from ad_ray.workflows.ensemble import run_ensemble
-
-    command = shlex.join(["ad-ray", "ensemble", *runs, "--out", str(out)])
-    run_ensemble(list(map(locate, runs)), out, command, ConsoleReporter())
+    api.ensemble(runs, out)
 
 
 @app.command()
 def recipes() -> None:
     """List the recipes."""
-    from ad_ray.recipes.loading import builtin_names, load_recipes
-
-    for recipe in load_recipes(builtin_names()):
+    for recipe in api.list_recipes():
         print(f"{recipe.name:<15}{recipe.task:<13}{recipe.description}")
 
 
@@ -263,29 +246,16 @@ def predict(
     ] = "explanations",
 ) -> None:
     """Classify slices or volumes with a trained model."""
-    from ad_ray.workflows import predict as job
+    from ad_ray.cli.printing import describe_answer
 
-    for option, place in (("--csv", csv), ("--out", explain and out)):
-        if place:
-            require_lasting(option, place)
-            place.exists()  # A missing bucket is named before the work, not after it.
-    if csv:
-        job.require_replaceable(csv)
-    predictor, scans = api.load(model).predictor, job.find_scans(list(map(locate, files)))
+    answers = api.predict(model, files, person, csv, out if explain else None)
     if not as_json:
-        synthetic = " The model was trained on phantoms." * bool(predictor.index.card["synthetic"])
-        print(predictor.combiner.notice + synthetic, file=sys.stderr)
-    rows, task = [], (predictor, scans, out if explain else None)
-    for row in [job.predict_subject(*task)] if person else job.predict_each(*task):
-        rows.append(row)
+        print(answers.notice, file=sys.stderr)
+    for row in answers.rows:
         if as_json:
             print(json.dumps(row))
         elif "error" not in row:
-            print(job.describe_answer(row))
-    if csv:
-        job.write_answers(csv, predictor, rows)
-    if failed := [f"{row['file']}: {row['error']}" for row in rows if "error" in row]:
-        raise UserError("No answer for:\n  " + name_some(failed, 10, separator="\n  "))
+            print(describe_answer(row))
 
 
 @app.command()
@@ -308,12 +278,11 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the model and its upload page until interrupted, following changes to MODEL."""
-    from ad_ray.workflows.serve import run_server
-
-    run_server(model, host, port, replicas, gpu, address, logs, ConsoleReporter())
+    api.serve(model, host, port, replicas, gpu, address, logs)
 
 
 def main(*command: str) -> None:
+    """Run the command line, after any words in `command`. A user's error ends with its message."""
     try:
         with own_process():
             app([*command, *sys.argv[1:]], prog_name="ad-ray")

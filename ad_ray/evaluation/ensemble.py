@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,45 +11,52 @@ from ad_ray.evaluation.calibration import COVERAGE, Calibration, fit_calibration
 from ad_ray.evaluation.intervals import Resampled
 from ad_ray.evaluation.metrics import calibration_error
 from ad_ray.evaluation.pooling import subject_logits
-from ad_ray.evaluation.summary import Scored
+from ad_ray.evaluation.summary import Predictions, Rows, Scored
 from ad_ray.recipes.schema import Recipe
 
 
 @dataclass(frozen=True)
 class Answers:
-    """One level's rows, each answered by a calibration of the other folds."""
+    """One level's calibrated answers, with a row for each slice or for each subject."""
 
     label: np.ndarray
     subject: np.ndarray
-    probabilities: np.ndarray
-    plausible: np.ndarray
-    said: np.ndarray
-    of_everyone: Calibration | None  # For the bundle. Nothing is scored with it.
+    probabilities: np.ndarray  # (rows, classes)
+    plausible: np.ndarray  # (rows, classes), true for the classes in a row's prediction set.
+    predicted: np.ndarray
+    # The bundle's, fitted to all its training subjects. Cross-validation scores nobody with it.
+    calibration: Calibration | None
 
 
 @dataclass(frozen=True)
-class Ensemble(Scored):
-    names: list[str]
-    answers: dict[str, Answers]
+class CalibratedPredictions(Predictions):
+    """Predictions as a bundle gives them, with prediction sets and a decision threshold."""
 
-    def at(self, level: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    names: list[str]  # Of the members.
+    answers: dict[str, Answers]  # By level.
+
+    def at(self, level: str) -> Rows:
         answers = self.answers[level]
-        return answers.label, answers.subject, answers.probabilities
+        return Rows(answers.label, answers.subject, answers.probabilities)
 
-    def said(self, level: str) -> np.ndarray:
-        return self.answers[level].said
+    def predicted(self, level: str) -> np.ndarray:
+        return self.answers[level].predicted
 
-    def with_probabilities_of(self, other: Scored) -> "Ensemble":
-        own = {k: replace(one, probabilities=other.at(k)[2]) for k, one in self.answers.items()}
-        return replace(self, answers=own)
+    def with_probabilities_of(self, other: Predictions) -> Self:
+        """Return the same answers, with other probabilities for the same rows."""
+        answers = {
+            level: replace(one, probabilities=other.at(level).probabilities)
+            for level, one in self.answers.items()
+        }
+        return replace(self, answers=answers)
 
     def describe(self) -> dict[str, Any]:
-        """How the members are combined, and how far the answers can be trusted."""
+        """Return `ensemble` for metrics.json: each level's weights, coverage and decision."""
         levels = {level: self._describe(answers) for level, answers in self.answers.items()}
         return {"stated_coverage": COVERAGE, **levels}
 
     def _describe(self, answers: Answers) -> dict[str, Any]:
-        label, fitted = answers.label, answers.of_everyone
+        label, fitted = answers.label, answers.calibration
         assert fitted
         covered = answers.plausible[np.arange(len(label)), label]
         facts = {
@@ -68,52 +75,65 @@ class Ensemble(Scored):
             facts["decision"] = {
                 "control": self.classes[control],
                 "threshold": fitted.threshold(control),
-                "sensitivity": np.mean(answers.said[label != control] != control),
-                "specificity": np.mean(answers.said[label == control] == control),
+                "sensitivity": np.mean(answers.predicted[label != control] != control),
+                "specificity": np.mean(answers.predicted[label == control] == control),
             }
         return facts
 
-    def beside(self, member: int, seed: int) -> dict[str, Any]:
-        """The ensemble's gain in AUC per subject over one member, with a paired interval."""
+
+@dataclass(frozen=True)
+class Ensemble(CalibratedPredictions):
+    """Cross-fitted predictions: each fold is answered by a calibration of the other folds."""
+
+    members: Scored
+
+    def gain_over_member(self, member: int, seed: int) -> dict[str, Any]:
+        """Return the gain in AUC per subject over one member, with a paired interval."""
         ours, theirs = (
             Resampled.of(self.classes, *one.at("subject"), seed)
-            for one in (self, self.member(member))
+            for one in (self, self.members.member(member))
         )
         gain, interval = ours.gain_over(theirs, "auc")
         return {"name": self.names[member], "auc_gain": gain, "interval": interval}
 
 
 def fit_ensemble(scored: Scored, fold: np.ndarray, recipes: Sequence[Recipe]) -> Ensemble:
-    """`scored` has each member's out-of-fold logits, and `fold` each row's fold."""
-    everyone = list(range(len(recipes)))
+    """Weight and calibrate the members, for lone slices and for whole subjects.
+
+    Args:
+        scored: Each member's out-of-fold logits.
+        fold: The fold of each slice.
+        recipes: The members' recipes, in the order of the logits.
+    """
+    every_member = list(range(len(recipes)))
     # Where no member reads lone slices, all do, and the slice calibration allows for it.
-    slice_voters = [m for m in everyone if not recipes[m].needs_whole_subject] or everyone
+    of_slices = [m for m in every_member if not recipes[m].needs_whole_subject] or every_member
     # A regression on subjects is nearly calibrated as it is, and a fit to a few hundred adds noise.
-    of_subjects = [m for m in everyone if recipes[m].needs_whole_subject]
+    of_subjects = [m for m in every_member if recipes[m].needs_whole_subject]
     subjects, first, subject = np.unique(scored.subject, return_index=True, return_inverse=True)
     pooled = Scored(
         scored.classes, scored.label[first], subjects, subject_logits(scored.logits, subject)
     )
     answers = {
-        "subject": _cross_fit(pooled, fold[first], everyone, of_subjects),
-        "slice": _cross_fit(scored, fold, slice_voters, []),
+        "subject": _cross_fit(pooled, fold[first], every_member, of_subjects),
+        "slice": _cross_fit(scored, fold, of_slices, []),
     }
     names = [recipe.name for recipe in recipes]
-    return Ensemble(scored.classes, scored.label, scored.subject, scored.logits, names, answers)
+    return Ensemble(scored.classes, scored.label, scored.subject, names, answers, scored)
 
 
 def _cross_fit(
-    scored: Scored, fold: np.ndarray, voters: list[int], incumbents: list[int]
+    scored: Scored, fold: np.ndarray, members: list[int], defaults: list[int]
 ) -> Answers:
     def fit(rows: Scored) -> Calibration:
-        return fit_calibration(rows.logits, rows.label, rows.subject, voters, incumbents)
+        return fit_calibration(rows.logits, rows.label, rows.subject, members, defaults)
 
     probabilities = np.empty(scored.logits.shape[1:])
-    plausible, said = np.empty(probabilities.shape, bool), np.empty(len(fold), int)
+    plausible, predicted = np.empty(probabilities.shape, bool), np.empty(len(fold), int)
     control = control_class(scored.classes)
     for held in (fold == number for number in np.unique(fold)):
         calibration = fit(scored.only(~held))
-        probabilities[held] = calibration.probabilities(scored.logits[voters][:, held])
+        probabilities[held] = calibration.probabilities(scored.logits[members][:, held])
         plausible[held] = calibration.plausible(probabilities[held], control)
-        said[held] = calibration.verdict(probabilities[held], control)
-    return Answers(scored.label, scored.subject, probabilities, plausible, said, fit(scored))
+        predicted[held] = calibration.verdict(probabilities[held], control)
+    return Answers(scored.label, scored.subject, probabilities, plausible, predicted, fit(scored))

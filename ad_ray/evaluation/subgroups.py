@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ad_ray.data.manifest import COVARIATES
 from ad_ray.evaluation.intervals import Resampled
-from ad_ray.evaluation.summary import Scored
+from ad_ray.evaluation.summary import Predictions
 
 AGED_60_OR_MORE = "60 and over"
 _AGES = {"under 60": 60, "60–69": 70, "70–79": 80, "80 and over": np.inf}
@@ -16,20 +17,33 @@ _MOST_GROUPS = 100
 _UNKNOWN = "unknown"
 
 
-def subgroup_scores(
-    scored: Scored, covariates: pd.DataFrame, seed: int
-) -> dict[str, dict[str, Any]]:
-    """`covariates` has a row for each slice. A group of one class has an accuracy only."""
-    by_age = covariates.assign(subject=scored.subject).sort_values("age")
+def subgroup_metrics(predictions: Predictions, table: pd.DataFrame, seed: int) -> dict[str, Any]:
+    """Score the subjects of each age band, sex and site. A group of one class has only an accuracy.
+
+    Args:
+        table: The covariates, with a row for each slice of `predictions`.
+
+    Returns:
+        `groups`, as metrics.json has it, or an empty dictionary if no covariate is known.
+    """
+    by_age = table[COVARIATES].assign(subject=predictions.subject).sort_values("age")
     subjects = by_age.groupby("subject").first()  # At their first scan.
-    (label, _, probabilities), said = scored.at("subject"), scored.said("subject")
+    (label, _, probabilities), predicted = (
+        predictions.at("subject"),
+        predictions.predicted("subject"),
+    )
 
     def scores(rows: np.ndarray) -> dict[str, Any]:
         found: dict[str, Any] = {"count": int(rows.sum()), "intervals": {}}
         if len(set(label[rows])) < 2:
-            return {**found, "accuracy": np.mean(said[rows] == label[rows])}
+            return {**found, "accuracy": np.mean(predicted[rows] == label[rows])}
         drawn = Resampled.of(
-            scored.classes, label[rows], np.flatnonzero(rows), probabilities[rows], seed, said[rows]
+            predictions.classes,
+            label[rows],
+            np.flatnonzero(rows),
+            probabilities[rows],
+            seed,
+            predicted[rows],
         )
         if rows.sum() >= _FEWEST_FOR_INTERVALS:
             found["intervals"] = {k: v for k, v in drawn.intervals().items() if k in _SCORES}
@@ -45,4 +59,4 @@ def subgroup_scores(
                 groups[AGED_60_OR_MORE] = subjects["age"].astype(float) >= 60
             groups[_UNKNOWN] = values.isna() | groups.get(_UNKNOWN, False)
             tables[key] = {k: scores(rows.to_numpy()) for k, rows in groups.items() if rows.any()}
-    return tables
+    return {"groups": tables} if tables else {}

@@ -1,7 +1,8 @@
 """Held-out scores per slice and per subject, with intervals resampled over subjects."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import confusion_matrix
@@ -10,46 +11,52 @@ from ad_ray.evaluation.intervals import CONFIDENCE, RESAMPLES, Resampled
 from ad_ray.evaluation.metrics import auc_classes, score
 from ad_ray.evaluation.pooling import slice_probabilities, subject_probabilities
 
+BOTH_LEVELS = ("subject", "slice")
+
+
+class Rows(NamedTuple):
+    """Predictions at one level, where a row is a slice or a whole subject."""
+
+    label: np.ndarray
+    subject: np.ndarray
+    probabilities: np.ndarray  # (rows, classes)
+
 
 @dataclass(frozen=True)
-class Scored:
-    """Held-out rows. `logits` is (models, rows, classes); the models are averaged."""
+class Predictions(ABC):
+    """A model's answers for labelled slices. `label` and `subject` have a number for each slice."""
 
     classes: list[str]
     label: np.ndarray
     subject: np.ndarray
-    logits: np.ndarray
 
-    def only(self, rows: np.ndarray) -> "Scored":
-        return Scored(self.classes, self.label[rows], self.subject[rows], self.logits[:, rows])
+    @abstractmethod
+    def at(self, level: str) -> Rows:
+        """Return the predictions for each "slice", or for each "subject"."""
 
-    def member(self, index: int) -> "Scored":
-        return Scored(self.classes, self.label, self.subject, self.logits[[index]])
-
-    def at(self, level: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Labels, subjects and probabilities: a row a "slice", or a row a "subject"."""
-        if level == "slice":
-            return self.label, self.subject, slice_probabilities(self.logits)
-        subjects, first, subject = np.unique(self.subject, return_index=True, return_inverse=True)
-        return self.label[first], subjects, subject_probabilities(self.logits, subject)
-
-    def said(self, level: str) -> np.ndarray:
-        """The class given for each row of `at`. Without a calibration, it is the likeliest."""
-        return self.at(level)[2].argmax(axis=1)
+    @abstractmethod
+    def predicted(self, level: str) -> np.ndarray:
+        """Return the number of the class that is answered for each row of `at`."""
 
     def summarize(self, levels: tuple[str, ...], seed: int) -> dict[str, Any]:
-        return {level: self._summarize(*self.at(level), self.said(level), seed) for level in levels}
+        """Return each level's scores, bootstrap intervals and confusion matrix."""
+        return {
+            level: self._summarize(*self.at(level), self.predicted(level), seed) for level in levels
+        }
 
     def summarize_baseline(self, levels: tuple[str, ...], seed: int) -> dict[str, Any]:
-        """Always the class that is largest at the first level, with the classes' shares."""
-        largest = int(np.bincount(self.at(levels[0])[0]).argmax())
+        """Score a model that always answers the class that is largest at the first level.
+
+        Its probabilities are the classes' shares.
+        """
+        largest = int(np.bincount(self.at(levels[0]).label).argmax())
         scores: dict[str, Any] = {"class": self.classes[largest]}
         for level in levels:
             label, subject, _ = self.at(level)
             shares = np.bincount(label, minlength=len(self.classes)) / len(label)
-            said = np.full(len(label), largest)
+            predicted = np.full(len(label), largest)
             scores[level] = self._summarize(
-                label, subject, np.tile(shares, (len(label), 1)), said, seed
+                label, subject, np.tile(shares, (len(label), 1)), predicted, seed
             )
         return scores
 
@@ -58,19 +65,46 @@ class Scored:
         label: np.ndarray,
         subject: np.ndarray,
         probabilities: np.ndarray,
-        said: np.ndarray,
+        predicted: np.ndarray,
         seed: int,
     ) -> dict[str, Any]:
-        resampled = Resampled.of(self.classes, label, subject, probabilities, seed, said)
+        resampled = Resampled.of(self.classes, label, subject, probabilities, seed, predicted)
         return {
-            **score(self.classes, label, probabilities, said),
+            **score(self.classes, label, probabilities, predicted),
             "intervals": resampled.intervals(),
-            "confusion": confusion_matrix(label, said, labels=range(len(self.classes))).tolist(),
+            "confusion": confusion_matrix(
+                label, predicted, labels=range(len(self.classes))
+            ).tolist(),
             "count": len(label),
         }
 
 
+@dataclass(frozen=True)
+class Scored(Predictions):
+    """Uncalibrated predictions: the members' probabilities are averaged, and the likeliest wins."""
+
+    logits: np.ndarray  # (members, slices, classes)
+
+    def only(self, rows: np.ndarray) -> "Scored":
+        """Return the predictions for some of the slices."""
+        return Scored(self.classes, self.label[rows], self.subject[rows], self.logits[:, rows])
+
+    def member(self, index: int) -> "Scored":
+        """Return one member's own predictions."""
+        return Scored(self.classes, self.label, self.subject, self.logits[[index]])
+
+    def at(self, level: str) -> Rows:
+        if level == "slice":
+            return Rows(self.label, self.subject, slice_probabilities(self.logits))
+        subjects, first, subject = np.unique(self.subject, return_index=True, return_inverse=True)
+        return Rows(self.label[first], subjects, subject_probabilities(self.logits, subject))
+
+    def predicted(self, level: str) -> np.ndarray:
+        return self.at(level).probabilities.argmax(axis=1)
+
+
 def describe_scoring(classes: list[str], seed: int) -> dict[str, Any]:
+    """Return the keys of metrics.json that say what its AUC and its intervals mean."""
     controls = auc_classes(classes)
     scored = f"{classes[controls[0]]} against the rest"
     return {

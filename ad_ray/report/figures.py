@@ -142,7 +142,7 @@ def learning_curves(folds: list[dict[str, Any]], narrow: bool = False) -> Figure
     return figure
 
 
-def views(
+def projections(
     classes: list[str],
     points: dict[str, np.ndarray],
     label: np.ndarray,

@@ -11,14 +11,32 @@ from unittest.mock import patch
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ad_ray.evaluation.summary import Scored
+from ad_ray.evaluation.summary import Predictions
 from ad_ray.inference.bundle import NOTICE
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.contents import with_contents
 from ad_ray.report.findings import findings
 from ad_ray.report.palette import themed
-from ad_ray.report.pictures import Exhibit, Illustrations
+from ad_ray.report.pictures import Example, Illustrations
 from ad_ray.report.verdicts import audit_size, verdict
+
+
+class ReportContent(NamedTuple):
+    """The results that a report shows."""
+
+    metrics: dict[str, Any]  # The content of metrics.json.
+    audit: dict[str, Any]  # The content of audit.json.
+    notes: list[str]
+    recipes: Sequence[Recipe]
+    predictions: Predictions
+
+
+class Provenance(NamedTuple):
+    """What it takes to repeat a result."""
+
+    command: str
+    versions: dict[str, str]
+    data_fingerprint: str  # Empty where no scans were read.
 
 
 class Report(NamedTuple):
@@ -27,17 +45,13 @@ class Report(NamedTuple):
 
 
 def render_report(
-    metrics: dict[str, Any],
-    data: dict[str, Any],
-    notes: list[str],
-    recipes: Sequence[Recipe],
-    scored: Scored,
-    illustrations: Illustrations,
-    rerun: dict[str, Any],
+    content: ReportContent, illustrations: Illustrations, provenance: Provenance
 ) -> Report:
+    """Render the page of a run, an ensemble, a sweep or an evaluation, and its figures."""
+    metrics = content.metrics
     draw, classes = _import_figures(), metrics["classes"]
     level = "subject" if "subject" in metrics else "slice"
-    label, _, probabilities = scored.at(level)
+    label, _, probabilities = content.predictions.at(level)
     cautions = {
         "Synthetic phantoms.": metrics["synthetic"],
         "Paper's protocol, not unseen people.": level == "slice",
@@ -56,32 +70,38 @@ def render_report(
     }
     if "sweep" in metrics:
         wide["sweep"] = partial(draw.sweep, metrics["sweep"])
-    if illustrations.views:
-        wide["views"] = partial(draw.views, classes, *illustrations.views)
+    if illustrations.projections:
+        wide["views"] = partial(draw.projections, classes, *illustrations.projections)
     figures |= {name: svg(figure) for name, figure in wide.items()}
     page = _render(
         "report.html",
         verdict=verdict(metrics),
         metrics=metrics,
-        data=data,
-        notes=notes,
-        recipes=[recipe.model_dump(mode="json") for recipe in recipes],
+        data=content.audit,
+        notes=content.notes,
+        recipes=[recipe.model_dump(mode="json") for recipe in content.recipes],
         figures=figures,
         narrow={name: svg(partial(figure, narrow=True)) for name, figure in wide.items()},
-        exhibits=illustrations.exhibits,
-        galleries=illustrations.galleries,
-        rerun=rerun,
+        examples=illustrations.examples,
+        evidence_maps=illustrations.evidence_maps,
+        provenance=provenance,
     )
     return Report(page, figures)
 
 
-def render_audit(data: dict[str, Any], exhibits: dict[str, list[Exhibit]], command: str) -> str:
-    values = {"findings": findings(data), "exhibits": exhibits, "command": command}
+def render_audit(data: dict[str, Any], examples: dict[str, list[Example]], command: str) -> str:
+    """Render the page of an audit. `data` is the content of audit.json."""
+    values = {"findings": findings(data), "examples": examples, "command": command}
     return _render("audit.html", data=data, size=audit_size(data), **values)
 
 
 def render_reproduction(lines: list[dict[str, Any]], data: dict[str, Any]) -> tuple[str, str]:
-    """The page, and its figure as an SVG file."""
+    """Render the page of `reproduce`, and its figure as an SVG file.
+
+    Args:
+        lines: The rows of reproduction.csv, with the nearest-neighbour control last.
+        data: The content of audit.json.
+    """
     caption = "Synthetic phantoms. " * data["synthetic"] + lines[-1]["warning"]
     draw = _import_figures()
     wide, narrow = (draw.as_svg(caption, draw.claims, lines, each) for each in (False, True))

@@ -6,20 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Shown(NamedTuple):
+class SliceImage(NamedTuple):
     png: bytes
     name: str
     subject: str
     label: str
 
 
-class Exhibit(NamedTuple):
-    slices: list[Shown]
+class Example(NamedTuple):
+    """One slice, or a pair to compare."""
+
+    slices: list[SliceImage]
     caption: str
 
 
-class Picture(NamedTuple):
-    """A slice under its evidence map."""
+class EvidenceMap(NamedTuple):
+    """A slice under the evidence for the model's answer."""
 
     png: bytes
     label: str
@@ -27,13 +29,17 @@ class Picture(NamedTuple):
     probability: float
 
 
-class Views(NamedTuple):
-    points: dict[str, np.ndarray]  # By method.
+class Projections(NamedTuple):
+    """A sample of the slices, projected onto two dimensions."""
+
+    points: dict[str, np.ndarray]  # (slices, 2), by method.
     label: np.ndarray
     subject: np.ndarray
 
 
 class Illustrations(NamedTuple):
-    exhibits: Mapping[str, list[Exhibit]] = {}
-    galleries: Mapping[str, list[Picture]] = {}
-    views: Views | None = None
+    """A report's pictures. An ensemble of finished runs has no scans, and so none."""
+
+    examples: Mapping[str, list[Example]] = {}  # By what they show, such as "mistakes".
+    evidence_maps: Mapping[str, list[EvidenceMap]] = {}  # By heading.
+    projections: Projections | None = None

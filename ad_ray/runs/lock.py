@@ -26,6 +26,7 @@ class LostLockError(StorageError):
 
 @contextmanager
 def locked(folder: Location) -> Iterator[None]:
+    """Hold the folder's lock for the block, or raise `UserError` if another command has it."""
     file = folder / _NAME
     with ExitStack() as held:
         try:

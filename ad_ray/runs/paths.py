@@ -14,6 +14,8 @@ _OWN_TABLES = ("manifest.csv", "subjects.csv", "predictions.csv", "left-out.csv"
 
 @dataclass(frozen=True)
 class RunPaths:
+    """A command's options that name places, already resolved."""
+
     data: Location | str  # Text for hf://.
     out: Location
     labels: Location | None = None
@@ -23,16 +25,18 @@ class RunPaths:
     command: str = ""  # What would repeat the job, for its report.
 
     def require_kept(self, option: str, table: Location | None) -> None:
-        """A table that the user made by editing one of a run's own would lose those edits."""
+        """Refuse a table that the command would overwrite, such as an edited manifest.csv."""
         if table and table.resolve() in [(self.out / name).resolve() for name in _OWN_TABLES]:
             raise UserError(f"{option} {table} would be overwritten; copy it out of --out.")
 
     def read_source(self, needs_labels: bool = True) -> Source:
+        """List the scans and their labels, first unpacking an archive or a download."""
         self.require_kept("--labels", self.labels)
         root, own_table = unpack(self.data, self.open_cache().folder)
         return read_source(root, self.labels or own_table, needs_labels)
 
     def open_cache(self) -> Cache:
+        """Return the cache of preprocessed images."""
         require_lasting(*(("--cache", self.cache) if self.cache else ("--out", self.out)))
         # It holds the scans' pixels, so by default it stays with the run.
         return Cache((self.cache or self.out / "cache").absolute())

@@ -33,6 +33,8 @@ _LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbala
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A folder of results, whose run.json records the settings that they were made with."""
+
     path: Location
 
     @property
@@ -55,8 +57,17 @@ class RunFolder:
             recipe |= _KEYS_SINCE_FORMAT_1 | recipe
         return settings
 
+    @property
+    def may_use_copies(self) -> bool:
+        """False for a run that began without augmented copies, and so goes on without them."""
+        return not (settings := self.settings) or bool(settings["augmented_set"])
+
     def as_recorded(self, recipes: Sequence[Recipe], overrides: Sequence[str]) -> list[Recipe]:
-        """A run from an earlier release goes on without what its recipes have gained since."""
+        """Return the recipes as this folder's run began with them.
+
+        A run from an earlier release goes on without what its recipes have gained since, unless
+        `overrides` asks for it.
+        """
         if self._read_record()["format_version"] > 1 or not self.settings:
             return list(recipes)
         asked = {change.partition("=")[0].strip() for change in overrides}
@@ -65,7 +76,10 @@ class RunFolder:
         return list(recipes if "preprocessing.steps" in asked else map(_without_new_steps, recipes))
 
     def require_same(self, settings: dict[str, Any]) -> None:
-        """Compares only the given keys, so that those known early are refused early."""
+        """Refuse settings that differ from the recorded ones.
+
+        Only the given keys are compared, so that those known early are refused early.
+        """
         stored = self.settings
         if stored and stored.get("command") != settings.get("command", stored.get("command")):
             raise UserError(f"{self.path} holds another command's results; choose another --out.")
@@ -76,6 +90,7 @@ class RunFolder:
             )
 
     def claim(self, settings: dict[str, Any]) -> None:
+        """Record the settings, or check them if the folder already has some."""
         self.require_same(settings)
         if self.settings is None:
             self._write_record(settings)
@@ -93,6 +108,7 @@ def _without_new_steps(recipe: Recipe) -> Recipe:
 
 
 def versions() -> dict[str, str]:
+    """Return the versions of Python and of the libraries that can change a result."""
     return {"python": python_version(), **{name: version(name) for name in _LIBRARIES}}
 
 
@@ -110,6 +126,7 @@ def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
 
 @contextmanager
 def open_run_folder(path: Location) -> Iterator[RunFolder]:
+    """Create or open the folder, locked for the block. One with files not ours is refused."""
     require_lasting("--out", path)
     folder = RunFolder(path.absolute())
     if not folder.record.is_file():

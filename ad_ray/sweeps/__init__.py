@@ -1,1 +1,1 @@
-"""A sweep: its search, a trial's score, and its results."""
+"""The stages of `sweep`: its space, its search, a trial's score, the trials and the results."""

@@ -1,4 +1,4 @@
-"""A finished sweep's table, its comparison with the baseline, and its winner's model."""
+"""A finished sweep's table, its comparison with the baseline, and its winning recipe."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,13 +9,11 @@ import tomli_w
 from ad_ray.data.folds import Cohort
 from ad_ray.errors import UserError
 from ad_ray.evaluation.intervals import Resampled
-from ad_ray.recipes.schema import Recipe
+from ad_ray.recipes.schema import Recipe, Task
 from ad_ray.recipes.search_space import RECIPE_KEY
-from ad_ray.runs.outputs.collect import collect_held_out
-from ad_ray.runs.outputs.portrait import Portrait
-from ad_ray.runs.outputs.results import write_results
+from ad_ray.runs.outputs.publish import collect_held_out, load_fold_results
+from ad_ray.runs.outputs.results import SweepSummary
 from ad_ray.runs.plan import Plan
-from ad_ray.runs.workshop import Workshop
 from ad_ray.storage import write_bytes, write_csv
 from ad_ray.sweeps.search import BASELINE, Search, Trial
 
@@ -23,11 +21,16 @@ _COMPARED = ("balanced_accuracy", "auc")
 _FEWEST_TO_COMPARE = 5
 
 
-def write_sweep(
-    search: Search, plan: Plan, workshop: Workshop, portrait: Portrait, notes: list[str]
-) -> str:
-    """Returns the verdict."""
-    out, trials = plan.folder.path, search.trials
+def conclude_sweep(search: Search, plan: Plan, notes: list[str]) -> tuple[Plan, SweepSummary]:
+    """Choose the winner, and write trials.csv and winner.toml.
+
+    Args:
+        notes: Warnings for the report, to which this may add one.
+
+    Returns:
+        The plan of the winning trial, and what its report should say of the sweep.
+    """
+    out, trials, cohort = plan.folder.path, search.trials, plan.cohort
 
     def plan_of(trial: Trial) -> Plan:
         recipes = [search.recipe_of(trial)]
@@ -36,12 +39,12 @@ def write_sweep(
     # The choice is made before any held-out logit is read. A tie goes to the earlier trial.
     whole = [trial for trial in trials if trial.status == "ok"]
     winner = max(whole, key=lambda trial: round(trial.score or 0, 12), default=None)
-    held_out = {trial.key: _resample(plan_of(trial), workshop) for trial in whole}
+    held_out = {trial.key: _score_held_out(plan_of(trial)) for trial in whole}
     rows = [
         {
             "trial": number,
             **_settings(trial, search),
-            **_scores(plan.cohort.classes, held_out.get(trial.key), held_out.get(trials[0].key)),
+            **_scores(cohort.classes, held_out.get(trial.key), held_out.get(trials[0].key)),
             "winner": trial is winner,
             "folder": f"trials/{trial.key}",
             "error": trial.error,
@@ -51,26 +54,24 @@ def write_sweep(
     write_csv(out / "trials.csv", rows[0], ([*row.values()] for row in rows))
     if not winner:
         raise UserError(f"Every trial failed; trials.csv has the causes. {trials[0].error}")
+    write_bytes(out / "winner.toml", _as_toml(search.recipe_of(winner), plan.protocol.task))
 
-    classes, comparable = plan.cohort.classes, _comparable_classes(plan.cohort)
-    if comparable and (few := ", ".join(name for name in classes if name not in comparable)):
+    comparable = _comparable_classes(cohort)
+    if comparable and (few := ", ".join(c for c in cohort.classes if c not in comparable)):
         notes = [*notes, f"The trials' balanced accuracies leave out {few}, for too few people."]
-    best = plan_of(winner)
-    write_bytes(out / "winner.toml", _as_toml(best.recipes[0], plan))
-    sweep = {
-        "ranking_people": len(np.unique(plan.cohort.subject[plan.cohort.ranking_rows])),
-        "has_enough_people": bool(comparable),
-        "winner": trials.index(winner),
-        "names": [search.name_of(trial) for trial in trials],
-        "trials": rows,
-        "notes": notes,
-    }
-    return write_results(best, workshop, portrait, sweep)
+    return plan_of(winner), SweepSummary(
+        ranking_people=len(np.unique(cohort.subject[cohort.ranking_rows])),
+        has_enough_people=bool(comparable),
+        winner=trials.index(winner),
+        names=[search.name_of(trial) for trial in trials],
+        trials=rows,
+        notes=notes,
+    )
 
 
-def _resample(plan: Plan, workshop: Workshop) -> Resampled:
-    results = {recipe: [f.load_result() for f in plan.files(recipe)] for recipe in plan.recipes}
-    scored = collect_held_out(plan, workshop, results).scored
+def _score_held_out(plan: Plan) -> Resampled:
+    """Its balanced accuracy is over the classes that are large enough to compare."""
+    scored = collect_held_out(plan, load_fold_results(plan)).scored
     resampled = Resampled.of(scored.classes, *scored.at("subject"), plan.cohort.seed)
     recalls = [f"recall_{name}" for name in _comparable_classes(plan.cohort) or scored.classes]
     for values in (resampled.scores, resampled.resamples):
@@ -111,7 +112,7 @@ def _scores(
     return scores
 
 
-def _as_toml(recipe: Recipe, plan: Plan) -> bytes:
+def _as_toml(recipe: Recipe, task: Task | None) -> bytes:
     """Without the paper's claim and citation, which were for other settings."""
     dropped: Any = {
         "citation": True,
@@ -120,4 +121,4 @@ def _as_toml(recipe: Recipe, plan: Plan) -> bytes:
     }
     fields = recipe.model_dump(mode="json", exclude=dropped, exclude_none=True)
     fields["description"] = f"The winner of a sweep over {recipe.name}"
-    return tomli_w.dumps({**fields, "task": plan.task or recipe.task}).encode()
+    return tomli_w.dumps({**fields, "task": task or recipe.task}).encode()

@@ -10,14 +10,17 @@ from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.report.page import render_audit
 from ad_ray.report.verdicts import audit_verdict
-from ad_ray.runs.outputs.exhibits import data_exhibits
+from ad_ray.runs.outputs.examples import data_examples
 from ad_ray.runs.paths import RunPaths
 from ad_ray.runs.run_folder import open_run_folder
 from ad_ray.storage import write_bytes
 
 
 def run_audit(paths: RunPaths, recipes: Sequence[str], reporter: Reporter) -> None:
-    """Where the subjects cannot be found, all the rest is written before the error."""
+    """Audit the scans, and fill the cache for any `recipes`.
+
+    Where the subjects cannot be found, everything else is written before the error is raised.
+    """
     settings = [recipe.preprocessing for recipe in load_recipes(recipes)]
     for one in settings:
         check_steps(one)
@@ -29,7 +32,7 @@ def run_audit(paths: RunPaths, recipes: Sequence[str], reporter: Reporter) -> No
             scope = Scope(settings, inspects=True, copies_for=settings, needs_subjects=False)
             audit = audit_source(source, cache, scope, reporter)
         audit.write(folder.path)
-        page = render_audit(audit.summary, data_exhibits(source, audit), paths.command)
+        page = render_audit(audit.summary, data_examples(source, audit), paths.command)
         write_bytes(folder.path / "report.html", page.encode())
     reporter.say(audit_verdict(audit.summary))
     reporter.say(f"Report:   {paths.out / 'report.html'}\nManifest: {paths.out / 'manifest.csv'}")

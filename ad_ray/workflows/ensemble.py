@@ -1,141 +1,30 @@
-"""Combine finished runs, from their out-of-fold logits. Needs neither the scans nor Ray."""
+"""`ensemble`: combine finished runs from their out-of-fold logits, without the scans or Ray."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import count
-from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from ad_ray.auditing.audit import AUDIT_FILES
-from ad_ray.errors import UserError
-from ad_ray.inference.bundle import ROSTER_FILE, Bundle, load_bundle
 from ad_ray.progress.reporter import Reporter
-from ad_ray.recipes.schema import Protocol
-from ad_ray.runs.outputs.held_out import LOGITS_FILE, HeldOut
-from ad_ray.runs.outputs.presentation import Presentation
-from ad_ray.runs.outputs.publish import Background, Trained, publish
+from ad_ray.report.pictures import Illustrations
+from ad_ray.report.verdicts import verdict
+from ad_ray.runs.outputs.files import save_run, write_report
+from ad_ray.runs.outputs.finished import combine_runs, newest_of, read_finished_run
+from ad_ray.runs.outputs.scoring import score_run
 from ad_ray.runs.run_folder import open_run_folder
 from ad_ray.storage import Location, write_bytes
-
-_RESULTS = (
-    "subject",
-    "slice",
-    "baseline",
-    "calibrated",
-    "ensemble",
-    "sweep",
-    "groups",
-    "training",
-    "members",
-    "answers_by",
-)
-
-
-@dataclass(frozen=True)
-class _Run:
-    path: Location
-    metrics: dict[str, Any]
-    bundle: Bundle
-    held_out: HeldOut
 
 
 def run_ensemble(
     paths: Sequence[Location], out: Location, command: str, reporter: Reporter
 ) -> None:
-    runs = [_read_run(path) for path in paths]
-    # It gives the input check, of which a later format has more.
-    first = max(runs, key=lambda run: run.bundle.index.format_version)
-    for run in runs:
-        _require_comparable(first, run)
-    members, logits = _distinct_members(runs, reporter)
-    held_out = replace(first.held_out, scored=replace(first.held_out.scored, logits=logits))
-    facts = {key: value for key, value in first.metrics.items() if key not in _RESULTS}
-    facts["overrides"] = list(dict.fromkeys(o for run in runs for o in run.metrics["overrides"]))
-    check, roster = first.bundle.input_check, first.bundle.roster
-    assert check and roster  # A bundle with a roster also has a check.
-    background = Background(facts, _read_json(first.path / "audit.json"), check, roster)
-
+    """Write one model and report for the runs in `paths`, which must share their data and folds."""
+    runs = [read_finished_run(path) for path in paths]
+    combined = combine_runs(runs, reporter)
     with open_run_folder(out) as folder:
         folder.claim({"models": [run.bundle.id for run in runs]})
         for name in AUDIT_FILES:
-            write_bytes(out / name, (first.path / name).read_bytes())
-        reporter.say(publish(folder.path, members, held_out, background, Presentation(command)))
+            write_bytes(out / name, (newest_of(runs).path / name).read_bytes())
+        scores = score_run(combined)
+        content = save_run(folder.path, combined, scores)
+        write_report(folder.path, content, Illustrations(), command)
+        reporter.say(verdict(scores.metrics))
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
-
-
-def _read_json(path: Location) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(
-            f"{path} is damaged; repeat that run's command to write it again."
-        ) from error
-
-
-def _read_run(path: Location) -> _Run:
-    if (path / "bundle.json").is_file():
-        path = path.absolute().parent
-    if not all((path / name).is_file() for name in ("metrics.json", "report.html")):
-        raise UserError(f"{path} is not a finished run: give the --out of run, train or ensemble.")
-    bundle, metrics = load_bundle(path), _read_json(path / "metrics.json")
-    if metrics["protocol"] == Protocol.PAPER:
-        raise UserError(
-            f"{path} was trained under --protocol paper, so it has no predictions for unseen "
-            "people to weigh it by. Train it without that option."
-        )
-    missing = [name for name in (LOGITS_FILE, *AUDIT_FILES) if not (path / name).is_file()]
-    if missing := missing + [ROSTER_FILE] * (not bundle.roster):
-        raise UserError(
-            f"{path} has no {missing[0]}. Repeat that run's command, which writes it without "
-            "training again."
-        )
-    return _Run(path, metrics, bundle, HeldOut.load(path))
-
-
-def _require_comparable(first: _Run, other: _Run) -> None:
-    """Rows are in the order of the files' content, so names and locations may differ."""
-    ours, theirs = first.held_out.table, other.held_out.table
-
-    def same_groups(column: str) -> bool:
-        return np.array_equal(pd.factorize(ours[column])[0], pd.factorize(theirs[column])[0])
-
-    classes = [", ".join(run.held_out.scored.classes) for run in (first, other)]
-    if ("sweep" in first.metrics) != ("sweep" in other.metrics):
-        problem = "differ in their folds, as a sweep sets people aside. Train its winner.toml first"
-    elif not ours["digest"].equals(theirs["digest"]):
-        problem = "were trained on different data. Give both the same images"
-    elif classes[0] != classes[1]:
-        problem = f"have different classes ({'; '.join(classes)}). Give both the same --task"
-    elif not (same_groups("subject") and ours["label"].equals(theirs["label"])):
-        problem = "have different people or labels in their data. Give both the same --labels"
-    elif not same_groups("fold"):
-        problem = "have different folds. Give both the same --seed and --folds, or --splits"
-    else:
-        return
-    raise UserError(f"{first.path} and {other.path} {problem}.")
-
-
-def _distinct_members(runs: Sequence[_Run], reporter: Reporter) -> tuple[list[Trained], np.ndarray]:
-    members: dict[str, Trained] = {}
-    logits = []
-    for run in runs:
-        for member, own in zip(run.bundle.index.members, run.held_out.scored.logits, strict=True):
-            old, weights = member.recipe.name, run.bundle.weights(member)
-            if any(weights == known.weights for known in members.values()):
-                reporter.say(f"{old} of {run.path} is already a member, and counts once.")
-                continue
-            names = (f"{old[:60]}-{number}" if number > 1 else old for number in count(1))
-            name = next(name for name in names if name.casefold() not in members)
-            if name != old:
-                reporter.say(f"{old} of {run.path} is called {name}.")
-            recipe = member.recipe.model_copy(update={"name": name})
-            histories, typical = (
-                run.metrics["members"][old]["folds"],
-                run.bundle.typical_maps(member),
-            )
-            members[name.casefold()] = Trained(recipe, weights, histories, typical)
-            logits.append(own)
-    return list(members.values()), np.stack(logits)

@@ -1,69 +1,60 @@
-"""The main job: audit, folds, training, then the results. `run` and `train` share it."""
+"""`run` and `train`: audit the scans, cross-validate the recipes, write a model and a report."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-
-from ad_ray.auditing.audit import Scope
-from ad_ray.distributed.capacity import WorkerResources
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.loading import load_recipes
-from ad_ray.recipes.schema import Protocol, Recipe
-from ad_ray.runs.outputs.portrait import portray
-from ad_ray.runs.outputs.publish import small_class_notes
-from ad_ray.runs.outputs.results import small_classes, write_results
+from ad_ray.recipes.schema import Recipe
+from ad_ray.runs.config import RunConfig
+from ad_ray.runs.dataset import Dataset
+from ad_ray.runs.inputs import Inputs, check_inputs
+from ad_ray.runs.outputs.profile import profile_in_background
+from ad_ray.runs.outputs.publish import publish_plan
+from ad_ray.runs.outputs.results import small_class_notes
 from ad_ray.runs.paths import RunPaths
-from ad_ray.runs.plan import RunConfig, describe_recipes
+from ad_ray.runs.plan import describe_recipes, make_plan, record_plan
 from ad_ray.runs.run_folder import RunFolder, open_run_folder
-from ad_ray.runs.start import Start
+from ad_ray.runs.training import train_plans
+from ad_ray.runs.workers import Workers, start_workers
 
 CPU_RECIPES = ("tissue-linear", "small-cnn")
 GPU_RECIPES = (*CPU_RECIPES, "light-cnn")
 
 
-def run_study(paths: RunPaths, config: RunConfig, reporter: Reporter) -> None:
+def run_training(paths: RunPaths, config: RunConfig, reporter: Reporter) -> None:
+    """Check the inputs, lock the run folder, and train there."""
     recipes = load_recipes(config.recipes or GPU_RECIPES, config.overrides)
-    start = Start.checked(paths, config, recipes, reporter)
+    inputs = check_inputs(paths, config, recipes)
     with open_run_folder(paths.out) as folder:
-        run_study_in(folder, start, config)
+        train_and_publish(folder, inputs, config, reporter)
 
 
-def run_study_in(folder: RunFolder, start: Start, config: RunConfig) -> None:
-    folder.require_same(config.settings(start.source.images))
-    reporter = start.reporter
-    named = load_recipes(config.recipes, config.overrides) if config.recipes else []
-    with start.on_ray(folder, config.workers, config.gpu) as (cluster, resources):
-        recipes = named or load_recipes(_default_recipes(resources, folder), config.overrides)
-        recipes = folder.as_recorded(recipes, config.overrides)
-        reporter.say(f"Training {', '.join(r.name for r in recipes)} on {resources}: {cluster}.")
+def train_and_publish(
+    folder: RunFolder, inputs: Inputs, config: RunConfig, reporter: Reporter
+) -> None:
+    """Do every stage from Ray's start to the report. Finished folds are not trained again."""
+    folder.require_same(config.settings(inputs.source.images))
+    with start_workers(inputs, folder, config.workers, config.gpu, reporter) as workers:
+        recipes = _choose_recipes(config, workers, folder)
+        names = ", ".join(recipe.name for recipe in recipes)
+        reporter.say(f"Training {names} on {workers.resources}: {workers.cluster}.")
         folder.require_same(describe_recipes(recipes))
 
-        workshop = start.open_workshop(_scope(config, recipes, folder))
-        reporter.say(config.choose_task(recipes[0], workshop.audit)[1])
-        plan = workshop.plan(folder, config, recipes)
-        workshop.claim(plan)
-        for note in small_class_notes(small_classes(plan)):
+        scope = config.protocol_class.audit_scope(recipes, config.splits, folder.may_use_copies)
+        dataset = Dataset(inputs.source, inputs.cache, scope, reporter)
+        reporter.say(config.choose_task(recipes[0], dataset.audit).explanation)
+        plan = make_plan(folder, config, recipes, dataset, inputs.weights)
+        record_plan(plan)
+        for note in small_class_notes(plan.small_classes):
             reporter.say(note)
-        with ThreadPoolExecutor(1) as meanwhile:
-            portrait = meanwhile.submit(portray, plan, workshop)
-            workshop.train([plan], cluster, resources)
-    reporter.say(write_results(plan, workshop, portrait.result()))
+        with profile_in_background(plan) as profile:
+            train_plans([plan], inputs.weights, workers, reporter)
+    reporter.say(publish_plan(plan, profile.result(), inputs.paths.command))
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
 
 
-def _scope(config: RunConfig, recipes: Sequence[Recipe], folder: RunFolder) -> Scope:
-    by_subjects = config.protocol is Protocol.SUBJECT
-    learners = [recipe.preprocessing for recipe in recipes if not recipe.needs_whole_subject]
-    # A run that began without the copies goes on without them.
-    began_without = folder.settings and not folder.settings["augmented_set"]
-    copies_for = learners if by_subjects and learners and not began_without else None
-    return Scope(
-        [recipe.preprocessing for recipe in recipes], by_subjects, copies_for, config.splits
-    )
-
-
-def _default_recipes(resources: WorkerResources, folder: RunFolder) -> list[str]:
+def _choose_recipes(config: RunConfig, workers: Workers, folder: RunFolder) -> list[Recipe]:
     """A resumed run keeps the defaults that it began with, whatever the hardware is now."""
-    began_with = tuple((folder.settings or {}).get("recipes", ()))
-    if began_with in (CPU_RECIPES, GPU_RECIPES):
-        return list(began_with)
-    return list(GPU_RECIPES if resources.gpus else CPU_RECIPES)
+    defaults = tuple((folder.settings or {}).get("recipes", ()))
+    if defaults not in (CPU_RECIPES, GPU_RECIPES):
+        defaults = GPU_RECIPES if workers.resources.gpus else CPU_RECIPES
+    recipes = load_recipes(config.recipes or defaults, config.overrides)
+    return folder.as_recorded(recipes, config.overrides)

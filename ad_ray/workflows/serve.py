@@ -1,4 +1,4 @@
-"""Serve a bundle until interrupted, and roll out whatever later takes its place."""
+"""`serve`: serve a bundle until interrupted, and roll out whatever later takes its place."""
 
 import shutil
 import socket
@@ -35,6 +35,7 @@ def run_server(
     logs: Path | None,
     reporter: Reporter,
 ) -> None:
+    """Start Ray Serve with the model, and keep it up to date with the model's folder."""
     require_key_beyond_loopback(host, key_from_environment())
     _require_free(host, port)
     bundle, model = load_bundle(model), str(locate(model).absolute())
@@ -73,7 +74,7 @@ def run_server(
             url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
             reporter.say(f"Ready: open {url}, or POST a scan to {url}/v1/predict")
             reporter.say(EnsembleCombiner(bundle).notice)
-            _follow(model, bundle, roll_out, reporter)
+            _follow_changes(model, bundle, roll_out, reporter)
 
 
 def _require_free(host: str, port: int) -> None:
@@ -86,7 +87,7 @@ def _require_free(host: str, port: int) -> None:
         ) from error
 
 
-def _follow(
+def _follow_changes(
     model: str, serving: Bundle, roll_out: Callable[[Bundle], None], reporter: Reporter
 ) -> NoReturn:
     """A bundle that is refused is tried again, since it may still be being copied."""

@@ -64,9 +64,9 @@ def test_the_scores_count_the_verdict_which_never_contradicts_the_decision():
     answers, decision = ensemble.answers["subject"], ensemble.describe()["subject"]["decision"]
     confusion = np.array(ensemble.summarize(("subject",), 0)["subject"]["confusion"])
     assert confusion[1:, 1:].sum() / confusion[1:].sum() == pytest.approx(decision["sensitivity"])
-    assert answers.plausible[np.arange(400), answers.said].all()
+    assert answers.plausible[np.arange(400), answers.predicted].all()
 
-    calibration, probabilities = answers.of_everyone, answers.probabilities
+    calibration, probabilities = answers.calibration, answers.probabilities
     verdict = calibration.verdict(probabilities, 0)
     assert np.array_equal(verdict > 0, calibration.positive(probabilities, 0))
     assert np.array_equal(verdict[verdict > 0], 1 + probabilities[verdict > 0, 1:].argmax(axis=1))
@@ -98,7 +98,7 @@ def test_nobody_is_answered_by_anything_fitted_to_their_own_label():
     before, after = (fit_ensemble(one, fold, CNNS).answers for one in (scored, relabelled))
     for level, answers in before.items():
         own = answers.subject % 5 == 0
-        for part in ("probabilities", "plausible", "said"):
+        for part in ("probabilities", "plausible", "predicted"):
             old, new = getattr(answers, part), getattr(after[level], part)
             assert np.array_equal(old[own], new[own]) and not np.array_equal(old[~own], new[~own])
 
@@ -106,11 +106,11 @@ def test_nobody_is_answered_by_anything_fitted_to_their_own_label():
 def test_slices_and_people_are_calibrated_apart():
     scored, fold = simulate(300, 0, 16, 2)[0], np.arange(300).repeat(16) % 5
     answers = fit_ensemble(scored, fold, [CNNS[0], recipe("tissue-linear")]).answers
-    one, whole = answers["slice"].of_everyone, answers["subject"].of_everyone
+    one, whole = answers["slice"].calibration, answers["subject"].calibration
     assert (one.voters, whole.voters) == ([0], [0, 1])
     assert one.weights[0] < whole.weights[0] / 2
     lone = fit_ensemble(scored.member(0), fold, [recipe("tissue-linear")])
-    assert lone.answers["slice"].of_everyone.voters == [0]
+    assert lone.answers["slice"].calibration.voters == [0]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -125,14 +125,14 @@ def test_a_model_of_people_stands_unless_a_fit_clearly_beats_it(seed):
         return ensemble.answers["subject"]
 
     assert answers(np.log(truth), overconfident).probabilities == pytest.approx(truth, abs=1e-4)
-    assert answers(np.log(truth) / 2, useless).of_everyone.weights == pytest.approx([2, 0], abs=0.6)
-    assert answers(overconfident, useless).of_everyone.weights[0] < 0.7
-    assert answers(useless, overconfident).of_everyone.shares[1] > 0.7
+    assert answers(np.log(truth) / 2, useless).calibration.weights == pytest.approx([2, 0], abs=0.6)
+    assert answers(overconfident, useless).calibration.weights[0] < 0.7
+    assert answers(useless, overconfident).calibration.shares[1] > 0.7
 
 
 def test_the_gain_over_a_member_is_paired():
     ensemble = fit_ensemble(simulate(300, 0)[0], np.arange(300) % 5, CNNS)
-    good, useless = (ensemble.beside(member, 0)["interval"] for member in (0, 1))
+    good, useless = (ensemble.gain_over_member(member, 0)["interval"] for member in (0, 1))
     assert -0.06 < good[0] < 0 < good[1] < 0.06 and useless[0] > 0.1
 
 
@@ -151,4 +151,4 @@ def test_any_cohort_that_can_train_gets_sound_answers(counts, scale, signal, fol
     )
     for answers in fit_ensemble(scored, assign_folds(label, folds, 0), CNNS).answers.values():
         assert answers.probabilities.sum(axis=1) == pytest.approx(1)
-        assert answers.plausible.any(axis=1).all() and min(answers.of_everyone.weights) >= 0
+        assert answers.plausible.any(axis=1).all() and min(answers.calibration.weights) >= 0

@@ -23,12 +23,14 @@ from ad_ray.errors import UserError
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.recipes.loading import with_changes
 from ad_ray.recipes.search_space import parse_search_space
+from ad_ray.runs.config import RunConfig
+from ad_ray.runs.paths import RunPaths
 from ad_ray.storage import write_bytes
 from ad_ray.sweeps.search import Search
 from ad_ray.training.checkpoints import FoldFiles
 from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.protocols import subject_split
-from ad_ray.workflows.sweep import RunConfig, RunPaths, run_sweep
+from ad_ray.workflows.sweep import run_sweep
 
 
 def test_the_twelve_strategies_are_ranked_and_the_winner_is_scored_on_others(sweep):

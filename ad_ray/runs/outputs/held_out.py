@@ -1,55 +1,51 @@
-"""A run's held-out rows, and the files that hold them."""
+"""A run's held-out rows, and the file that holds their logits."""
 
 import json
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from ad_ray.data.manifest import COVARIATES
 from ad_ray.errors import UserError
-from ad_ray.evaluation.subgroups import subgroup_scores
-from ad_ray.evaluation.summary import Scored
-from ad_ray.storage import Location, metadata_of, write_bytes, write_csv
+from ad_ray.evaluation.subgroups import subgroup_metrics
+from ad_ray.evaluation.summary import BOTH_LEVELS, Predictions, Scored
+from ad_ray.storage import Location, metadata_of, write_bytes
 
 LOGITS_FILE = "held-out.safetensors"
-BOTH_LEVELS = ("subject", "slice")
-_TABLES = {"slice": "predictions.csv", "subject": "subjects.csv"}
+
+
+@dataclass(frozen=True)
+class PaperFindings:
+    """What must be said beside a score under a paper's protocol."""
+
+    warning: str
+    overlap: dict[str, Any]
+    claim: float | None
+    real_slice: dict[str, Any] | None  # The scores without synthetic test rows, if there are any.
+
+    def as_metrics(self) -> dict[str, Any]:
+        """Return its part of metrics.json."""
+        real = {"real_slice": self.real_slice} if self.real_slice else {}
+        return {"warning": self.warning, "overlap": self.overlap, "claim": self.claim, **real}
 
 
 @dataclass(frozen=True)
 class HeldOut:
+    """The test rows of all the folds, with each member's logits for them."""
+
     table: pd.DataFrame  # path, subject, fold and label first; a row for each of `scored`'s.
     scored: Scored
-    levels: tuple[str, ...]  # The first is the one that is reported first.
-    facts: dict[str, Any]
+    levels: tuple[str, ...]  # Those that can be scored, with the headline level first.
+    paper: PaperFindings | None = None
 
-    def write_predictions(self, out: Location, reported: Scored) -> None:
-        for level in self.levels:
-            rows = self.table.drop(columns=["digest", *COVARIATES], errors="ignore")
-            if level == "subject":
-                rows = rows.groupby(reported.subject).first().drop(columns=["path", "slice"])
-            elif (rows["slice"] < 0).all():
-                rows = rows.drop(columns="slice")
-            shares = pd.DataFrame(reported.at(level)[2], columns=reported.classes).add_prefix("p_")
-            last = rows.filter(["slice", "warning"])  # After the probabilities.
-            table = rows.drop(columns=last.columns).join(shares).join(last)
-            table["answer"] = np.array(reported.classes)[reported.said(level)]
-            table = table.sort_values(list(rows.columns))
-            write_csv(out / _TABLES[level], table.columns, table.itertuples(index=False))
-
-    def subgroups(self, reported: Scored, seed: int) -> dict[str, Any]:
-        """`groups`, where the label table has ages, sexes or sites."""
-        if "subject" not in self.levels:
-            return {}
-        groups = subgroup_scores(reported, self.table[COVARIATES], seed)
-        return {"groups": groups} if groups else {}
+    def subgroup_metrics(self, reported: Predictions, seed: int) -> dict[str, Any]:
+        """Return `groups` for metrics.json, if subjects are scored and have covariates."""
+        return subgroup_metrics(reported, self.table, seed) if "subject" in self.levels else {}
 
     def save_logits(self, out: Location) -> None:
-        """Each member's own, which is what another ensemble is made from."""
+        """Write each member's own logits, from which `ensemble` can combine runs later."""
         arrays = {
             "label": self.scored.label,
             "person": self.scored.subject,
@@ -60,6 +56,7 @@ class HeldOut:
 
     @classmethod
     def load(cls, run: Location) -> "HeldOut":
+        """Read what `save_logits` wrote in a run folder."""
         content = (run / LOGITS_FILE).read_bytes()
         try:
             arrays, about = load(content), json.loads(metadata_of(content)["about"])
@@ -71,5 +68,4 @@ class HeldOut:
             pd.DataFrame(about["table"]),
             Scored(about["classes"], arrays["label"], arrays["person"], arrays["logits"]),
             BOTH_LEVELS,
-            {},
         )

@@ -1,145 +1,107 @@
-"""From members' held-out logits to the tables, the scores, the bundle and the report."""
+"""The last stages of a plan, from its stored folds to its report."""
 
-import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
-
-from ad_ray.data.decode import MAX_FILES_A_REQUEST
-from ad_ray.evaluation.ensemble import Ensemble, fit_ensemble
-from ad_ray.inference.bundle import NOTICE, ROSTER_FILE, Calibrations, make_bundle
+from ad_ray.evaluation.summary import describe_scoring
+from ad_ray.inference.bundle import ROSTER_FILE
+from ad_ray.inference.evidence import typical_maps
+from ad_ray.models.registry import fixed_features_key
 from ad_ray.recipes.schema import Recipe
+from ad_ray.report.pictures import Illustrations
 from ad_ray.report.verdicts import verdict
+from ad_ray.runs.outputs.evidence_maps import FoldModels, draw_evidence_maps
+from ad_ray.runs.outputs.examples import worst_mistakes
+from ad_ray.runs.outputs.files import save_run, write_report
 from ad_ray.runs.outputs.held_out import HeldOut
-from ad_ray.runs.outputs.presentation import Presentation
-from ad_ray.storage import Location, write_bytes, write_json
+from ad_ray.runs.outputs.profile import DataProfile
+from ad_ray.runs.outputs.results import RunDescription, SweepSummary, TrainedMember, TrainedRun
+from ad_ray.runs.outputs.scoring import score_run
+from ad_ray.runs.plan import Plan
+from ad_ray.training.checkpoints import FoldResult, serialize
 
-_SHUFFLED = "A control: the diagnoses were shuffled between the people, and mean nothing."
-_WHOLE_SUBJECT = 0.75  # Of the slices that a training subject typically has.
-
-
-@dataclass(frozen=True)
-class Trained:
-    """A member, with each fold's serialised weights and its history."""
-
-    recipe: Recipe
-    weights: list[bytes]
-    histories: list[dict[str, Any]]
-    typical_maps: bytes | None
+FoldResults = Mapping[Recipe, list[FoldResult]]
 
 
-@dataclass(frozen=True)
-class Background:
-    """What is known of the data and the run, apart from the members."""
-
-    facts: dict[str, Any]
-    audit: dict[str, Any]
-    input_check: bytes
-    roster: bytes
-    sweep: dict[str, Any] | None = None
-
-
-def publish(
-    out: Location,
-    members: list[Trained],
-    held_out: HeldOut,
-    background: Background,
-    presentation: Presentation,
+def publish_plan(
+    plan: Plan, profile: DataProfile, command: str, sweep: SweepSummary | None = None
 ) -> str:
-    """Returns the verdict. The report is written last, so a folder that has it is whole."""
-    (out / "report.html").unlink(missing_ok=True)
-    scored, levels, facts = held_out.scored, held_out.levels, {**background.facts, **held_out.facts}
-    recipes, seed = [member.recipe for member in members], facts["seed"]
-    own = [scored.member(index).summarize(levels, seed) for index in range(len(members))]
-    facts["baseline"] = scored.summarize_baseline(levels, seed)
+    """Score a trained plan, write its files and report, and return its verdict in words.
 
-    ensemble, served = None, own[0]
-    if "subject" in levels:
-        ensemble = fit_ensemble(scored, held_out.table["fold"].to_numpy(), recipes)
-        served, facts["ensemble"] = ensemble.summarize(levels, seed), ensemble.describe()
-        held_out.save_logits(out)
-    # A paper's row and a sweep's trial measure an imbalance strategy, which a threshold would undo.
-    reported, scores, facts["answers_by"] = scored, own[0], "likeliest class"
-    if ensemble and len(members) > 1:
-        reported, scores, facts["answers_by"] = ensemble, served, "verdict"
-        best = int(np.argmax([one["subject"]["auc"] for one in own]))
-        facts["ensemble"]["best_member"] = ensemble.beside(best, seed)
-    elif ensemble and not (recipes[0].citation or background.sweep):
-        reported = ensemble.with_probabilities_of(scored)
-        scores, facts["answers_by"] = reported.summarize(levels, seed), "verdict"
+    Args:
+        command: The command line that would repeat the run, for the report.
+        sweep: The sweep that chose the plan's recipe, if one did.
+    """
+    out, source = plan.folder.path, plan.dataset.source
+    results = load_fold_results(plan)
+    run = TrainedRun(
+        _describe(plan, profile),
+        [_member(plan, recipe, folds) for recipe, folds in results.items()],
+        collect_held_out(plan, results),
+        plan.dataset.audit.summary,
+        profile.input_check,
+        profile.fingerprints,
+        sweep,
+    )
+    scores = score_run(run)
+    content = save_run(out, run, scores)
 
-    held_out.write_predictions(out, reported)
-    metrics = {
-        **facts,
-        **scores,
-        **held_out.subgroups(reported, seed),
-        **({"sweep": background.sweep} if background.sweep else {}),
-        **({"calibrated": served} if served is not scores else {}),
-        "training": {"steps": sum(h["steps"] for member in members for h in member.histories)},
-        "members": {
-            member.recipe.name: {**one, "folds": member.histories}
-            for member, one in zip(members, own, strict=True)
-        },
-    }
-    write_json(out / "metrics.json", metrics)
-    write_bytes(out / ROSTER_FILE, background.roster)
-    make_bundle(
-        scored.classes,
-        {member.recipe: member.weights for member in members},
-        _card({**facts, **served, "answers_by": "verdict"}, recipes),
-        _calibrations(ensemble, facts) if ensemble else None,
-        background.input_check,
-        background.roster,
-        {member.recipe: member.typical_maps for member in members},
-    ).save(out / "model")
-
-    notes = [_SHUFFLED] * facts["shuffled"] + background.audit["notes"]
-    notes += background.sweep["notes"] if background.sweep else []
-    notes += small_class_notes(facts["too_few_people"])
-    presentation = presentation.with_galleries(reported, ensemble)
-    presentation.write(out, metrics, background.audit, notes, recipes, held_out.table, reported)
-    return verdict(metrics)
-
-
-def small_class_notes(subjects: dict[str, int]) -> list[str]:
-    merges = {"ModerateDemented": "merge it with --task three-stage, or "}
-    return [
-        f"{name} has {count} {'person' if count == 1 else 'people'}, too few to score on its own. "
-        f"It is kept, but its scores mean little; {merges.get(name, '')}add people."
-        for name, count in subjects.items()
+    table = run.held_out.table
+    models = [
+        FoldModels(one.recipe, [fold.weights for fold in results[one.recipe]], one.typical_maps)
+        for one in run.members
     ]
+    illustrations = Illustrations(
+        {**profile.examples, "mistakes": worst_mistakes(source, table, scores.reported)},
+        draw_evidence_maps(source, plan.cohort, table, models, scores),
+        profile.projections,
+    )
+    write_report(out, content, illustrations, command, source)
+    return verdict(scores.metrics)
 
 
-def _calibrations(ensemble: Ensemble, facts: dict[str, Any]) -> Calibrations:
-    typical = np.median(np.bincount(ensemble.subject))
-    if data := facts.get("training_data"):  # An ensemble of earlier releases' runs has none.
-        typical = data["slices_a_person"]
-    of_slice, of_subject = (ensemble.answers[level].of_everyone for level in ("slice", "subject"))
-    assert of_slice and of_subject
-    return Calibrations(
-        slice=of_slice,
-        person=of_subject,
-        whole_person=min(math.ceil(_WHOLE_SUBJECT * typical), MAX_FILES_A_REQUEST),
+def is_published(plan: Plan) -> bool:
+    """Return whether the folder has its report, and the files that earlier releases left out."""
+    wanted = "report.html", ROSTER_FILE, *plan.protocol.extra_files
+    return all((plan.folder.path / name).is_file() for name in wanted)
+
+
+def load_fold_results(plan: Plan) -> FoldResults:
+    """Read every fold of every recipe. All must be finished."""
+    return {one: [files.load_result() for files in plan.files(one)] for one in plan.recipes}
+
+
+def collect_held_out(plan: Plan, results: FoldResults) -> HeldOut:
+    """Join the folds' test logits into one set of held-out rows."""
+    return plan.protocol.held_out(
+        {recipe: [fold.logits.numpy() for fold in folds] for recipe, folds in results.items()}
     )
 
 
-def _card(facts: dict[str, Any], recipes: list[Recipe]) -> dict[str, Any]:
-    if by_subjects := "ensemble" in facts:
-        holds = "Each member's fold models, averaged; not a refit on everyone."
-        scores = (
-            "Cross-validated: each person was scored by models, weights and a calibration "
-            "that were fitted to other people."
-        )
-    else:
-        holds = "The one model trained on the paper's split."
-        scores = "None: this model has not been scored on unseen people."
-    cautions = [facts.get("warning", ""), _SHUFFLED * facts["shuffled"]]
-    return {
-        "notice": " ".join(filter(None, [NOTICE, *cautions])),
-        "holds": holds,
-        "scores": scores,
-        "calibrated": by_subjects,
-        "members": [recipe.name for recipe in recipes],
-        **facts,
-    }
+def _member(plan: Plan, recipe: Recipe, folds: list[FoldResult]) -> TrainedMember:
+    first, *others = (fold.weights for fold in folds)
+    if fixed_features_key(recipe):  # The bundle holds a frozen backbone once, in the first fold.
+        others = [{k: t for k, t in own.items() if k.startswith("head.")} for own in others]
+    images = plan.dataset.tensor(recipe.preprocessing)
+    return TrainedMember(
+        recipe,
+        list(map(serialize, (first, *others))),
+        [fold.history.without_times for fold in folds],
+        typical_maps(recipe, len(plan.cohort.classes), first, images),
+    )
+
+
+def _describe(plan: Plan, profile: DataProfile) -> RunDescription:
+    config, cohort = plan.config, plan.cohort
+    return RunDescription(
+        protocol=config.protocol,
+        synthetic=plan.dataset.audit.summary["synthetic"],
+        shuffled=config.shuffled,
+        overrides=config.overrides,
+        task=plan.protocol.task,
+        too_few_people=plan.small_classes,
+        folds=plan.protocol.folds,
+        splits=config.splits.file.name if cohort.fold_names and config.splits else None,
+        **describe_scoring(cohort.classes, cohort.seed),
+        training_data=profile.training_data,
+        two_people_refused=profile.two_people_refused,
+    )

@@ -1,78 +1,98 @@
-"""What a finished plan has to publish, gathered from its checkpoints and its data."""
+"""A finished run as plain values: what is scored, saved and reported."""
 
-from typing import Any
+from dataclasses import asdict, dataclass, fields
+from typing import Any, TypedDict
 
-import numpy as np
-
-from ad_ray.evaluation.summary import describe_scoring
-from ad_ray.inference.evidence import typical_maps
-from ad_ray.models.registry import fixed_features_key
 from ad_ray.recipes.schema import Recipe
-from ad_ray.runs.outputs.collect import collect_held_out
-from ad_ray.runs.outputs.gallery import Gallery
-from ad_ray.runs.outputs.portrait import Portrait
-from ad_ray.runs.outputs.presentation import Presentation
-from ad_ray.runs.outputs.publish import Background, Trained, publish
-from ad_ray.runs.plan import Plan
-from ad_ray.runs.workshop import Workshop
-from ad_ray.training.checkpoints import FoldResult, serialize
+from ad_ray.runs.outputs.held_out import HeldOut
+
+SHUFFLED_NOTE = "A control: the diagnoses were shuffled between the people, and mean nothing."
+_OPTIONAL_KEYS = ("splits", "training_data", "two_people_refused")
 
 
-def small_classes(plan: Plan) -> dict[str, int]:
-    """Classes that cannot have a subject in every fold."""
-    counts = zip(plan.cohort.classes, np.bincount(plan.cohort.subject_label).tolist(), strict=True)
-    return {name: count for name, count in counts if count < plan.config.folds}
+@dataclass(frozen=True, kw_only=True)
+class RunDescription:
+    """How a run was made. The fields are the first keys of metrics.json, and are in the card."""
+
+    protocol: str
+    synthetic: bool
+    shuffled: bool
+    overrides: list[str]
+    task: str | None
+    too_few_people: dict[str, int]
+    folds: int
+    splits: str | None = None  # The name of the user's table of folds.
+    classes: list[str]
+    seed: int
+    auc_of: str
+    intervals: dict[str, Any]
+    # Runs from before 0.3.0 have neither.
+    training_data: dict[str, Any] | None = None
+    two_people_refused: float | None = None
+
+    @classmethod
+    def from_metrics(cls, metrics: dict[str, Any]) -> "RunDescription":
+        """Read it back from the content of a metrics.json."""
+        return cls(**{one.name: metrics[one.name] for one in fields(cls) if one.name in metrics})
+
+    def as_metrics(self) -> dict[str, Any]:
+        """Return its part of metrics.json."""
+        return {k: v for k, v in asdict(self).items() if v is not None or k not in _OPTIONAL_KEYS}
 
 
-def write_results(
-    plan: Plan, workshop: Workshop, portrait: Portrait, sweep: dict[str, Any] | None = None
-) -> str:
-    """Returns the verdict."""
-    results = {r: [files.load_result() for files in plan.files(r)] for r in plan.recipes}
-    held_out = collect_held_out(plan, workshop, results)
-    typical = {
-        recipe: typical_maps(
-            recipe,
-            len(plan.cohort.classes),
-            folds[0].weights,
-            workshop.tensor(recipe.preprocessing),
-        )
-        for recipe, folds in results.items()
-    }
-    members = [
-        Trained(r, _bundled(r, folds), [fold.history.without_times for fold in folds], typical[r])
-        for r, folds in results.items()
+@dataclass(frozen=True)
+class TrainedMember:
+    """One recipe's models, with serialised weights and a training history for each fold."""
+
+    recipe: Recipe
+    weights: list[bytes]
+    histories: list[dict[str, Any]]
+    typical_maps: bytes | None
+
+
+class SweepSummary(TypedDict):
+    """`sweep` in metrics.json."""
+
+    ranking_people: int  # The size of the selection set.
+    has_enough_people: bool
+    winner: int  # An index into `names` and `trials`.
+    names: list[str]
+    trials: list[dict[str, Any]]  # The rows of trials.csv.
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    """Trained members with their held-out logits. It needs neither the scans nor PyTorch."""
+
+    description: RunDescription
+    members: list[TrainedMember]
+    held_out: HeldOut
+    audit: dict[str, Any]  # The content of audit.json.
+    input_check: bytes
+    fingerprints: bytes  # Of the training subjects: the content of roster.safetensors.
+    sweep: SweepSummary | None = None
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [member.recipe for member in self.members]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of its scores should be warned of."""
+        return [
+            *[SHUFFLED_NOTE] * self.description.shuffled,
+            *self.audit["notes"],
+            *(self.sweep["notes"] if self.sweep else []),
+            *small_class_notes(self.description.too_few_people),
+        ]
+
+
+def small_class_notes(subjects: dict[str, int]) -> list[str]:
+    """Return a warning for each class, given the number of its subjects."""
+    merges = {"ModerateDemented": "merge it with --task three-stage, or "}
+    return [
+        f"{name} has {count} {'person' if count == 1 else 'people'}, too few to score on its own. "
+        f"It is kept, but its scores mean little; {merges.get(name, '')}add people."
+        for name, count in subjects.items()
     ]
-    audit = workshop.audit.summary
-    facts = {**_describe(plan, audit["synthetic"]), **portrait.facts}
-    background = Background(facts, audit, portrait.input_check, portrait.roster, sweep)
-    gallery = Gallery(plan, workshop, held_out.table, results, typical)
-    presentation = Presentation(workshop.command, workshop.source, portrait.illustrations, gallery)
-    return publish(plan.folder.path, members, held_out, background, presentation)
-
-
-def _bundled(recipe: Recipe, folds: list[FoldResult]) -> list[bytes]:
-    """Only the first fold holds a frozen backbone."""
-    first, *others = (fold.weights for fold in folds)
-    if fixed_features_key(recipe):
-        others = [{k: t for k, t in own.items() if k.startswith("head.")} for own in others]
-    return list(map(serialize, (first, *others)))
-
-
-def _describe(plan: Plan, synthetic: bool) -> dict[str, Any]:
-    classes = plan.cohort.classes
-    return {
-        "protocol": plan.config.protocol,
-        "synthetic": synthetic,
-        "shuffled": plan.config.shuffled,
-        "overrides": plan.config.overrides,
-        "task": plan.task,
-        "too_few_people": small_classes(plan),
-        "folds": plan.folds,
-        **(
-            {"splits": plan.config.splits.file.name}
-            if plan.cohort.fold_names and plan.config.splits
-            else {}
-        ),
-        **describe_scoring(classes, plan.cohort.seed),
-    }

@@ -1,4 +1,4 @@
-"""What `reproduce` says of its time before it trains."""
+"""Estimate how long `reproduce` will train."""
 
 import math
 from collections.abc import Mapping
@@ -8,19 +8,17 @@ import numpy as np
 from ad_ray.distributed.capacity import WorkerResources
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.runs.plan import Plan
-from ad_ray.runs.workshop import Workshop
 from ad_ray.training import samplers
 from ad_ray.training.duration import Workload
 from ad_ray.training.imbalance import STRATEGIES
 
 
-def describe_time(
-    papers: Mapping[str, list[Plan]], workshop: Workshop, resources: WorkerResources
-) -> str:
+def describe_time(papers: Mapping[str, list[Plan]], resources: WorkerResources) -> str:
+    """Time a few steps of each plan on a worker, and say how long each paper should take."""
     from ad_ray.distributed.estimate import estimate_on
 
     owners = [paper for paper, plans in papers.items() for _ in plans]
-    workloads = [_workload(plan, workshop) for plans in papers.values() for plan in plans]
+    workloads = [_workload(plan) for plans in papers.values() for plan in plans]
     seconds = dict.fromkeys(papers, 0.0)
     for paper, own in zip(owners, estimate_on(resources, workloads), strict=True):
         seconds[paper] += own
@@ -31,20 +29,14 @@ def describe_time(
     )
 
 
-def _workload(plan: Plan, workshop: Workshop) -> Workload:
+def _workload(plan: Plan) -> Workload:
     """Counts the rows without making the splits, which for SMOTE takes minutes."""
     (recipe,), counts = plan.recipes, np.bincount(plan.cohort.label)
     assert isinstance(recipe, GradientRecipe)
-    resample, paper = STRATEGIES[recipe.imbalance].resample, recipe.paper
+    resample = STRATEGIES[recipe.imbalance].resample
     evened_to = counts.min() if resample is samplers.random_under else counts.max()
     rows = float(counts.sum() if resample is samplers.keep else evened_to * len(counts))
-    if plan.by_subjects:
-        rows *= (1 - 1 / plan.folds) * (1 - recipe.validation_share)
-    elif paper.split == "originals":
-        copies = len(workshop.copies_for(plan, recipe)) or paper.copies * counts.sum()
-        rows = copies * (1 - paper.validation_share)
-    else:
-        rows *= 1 - paper.test_share - paper.validation_share
+    rows = plan.protocol.estimate_training_rows(recipe, rows)
     folds = len(plan.unfinished(recipe))
     return Workload(recipe, len(counts), int(counts.sum()), round(rows * folds))
 

@@ -16,21 +16,29 @@ _KNOWN_OVERLAPS = (
 )
 
 
-def require_strangers(
-    roster: TrainingFingerprints,
+def require_new_subjects(
+    fingerprints: TrainingFingerprints,
     table: pd.DataFrame,
     thumbnails: np.ndarray,
     ids_coincide: bool,
     out: Location,
 ) -> list[str]:
-    """Returns what was compared."""
-    by_pixels = pd.Series(roster.knows_slices(thumbnails)).groupby(table["subject"]).any()
+    """Refuse any subject that the model was trained on, and list them in trained-on.csv.
+
+    Args:
+        table: Has the `subject` of each of the `thumbnails`.
+        ids_coincide: Whether a common ID, such as sub-01, may be two different subjects.
+
+    Returns:
+        What was compared: "pixels", and "IDs" if the training subjects had any.
+    """
+    by_pixels = pd.Series(fingerprints.knows_slices(thumbnails)).groupby(table["subject"]).any()
     is_certain = by_pixels | by_pixels.index.map(is_study_id).to_numpy(bool)
-    by_name = roster.knows_names(by_pixels.index) & (is_certain | (not ids_coincide))
+    by_name = fingerprints.knows_names(by_pixels.index) & (is_certain | (not ids_coincide))
     known = by_pixels[by_pixels | by_name]
     if known.empty:
         (out / "trained-on.csv").unlink(missing_ok=True)
-        return ["pixels", *["IDs"] * bool(len(roster.names))]
+        return ["pixels", *["IDs"] * bool(len(fingerprints.names))]
     signs = known.map({True: "pixels", False: "ID"})
     write_csv(out / "trained-on.csv", ("subject", "recognised_by"), signs.items())
     may_coincide = not is_certain[known.index].any()
@@ -44,6 +52,7 @@ def require_strangers(
 
 
 def overlap_notes(compared: list[str], subjects: Iterable[str]) -> list[str]:
+    """Say how far the overlap was checked, and which public cohorts are known to overlap."""
     if compared:
         caution = (
             f"Nobody here matches a training person's {' or '.join(compared)}. That does not prove "

@@ -1,0 +1,93 @@
+"""The options that the functions share, and how they become a workflow's arguments."""
+
+import os
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from ad_ray.api.command_line import format_command
+from ad_ray.api.paths import PathArg, as_given, as_list, resolve
+from ad_ray.errors import UserError
+from ad_ray.recipes.schema import Task
+from ad_ray.storage import HUB_SCHEME
+
+if TYPE_CHECKING:
+    from ad_ray.runs.config import RunConfig
+    from ad_ray.runs.paths import RunPaths
+
+
+class DataOptions(TypedDict, total=False):
+    """The options of every function that reads `data`, named as in the commands."""
+
+    labels: PathArg | None
+    cache: PathArg | None
+    address: str | None
+
+
+class TrainingOptions(DataOptions, total=False):
+    """The options of every function that trains."""
+
+    task: Literal["binary", "three-stage", "four-stage"] | Task | None
+    overrides: Sequence[str] | None  # As --set takes them: ["epochs=3"].
+    folds: int
+    splits: PathArg | None
+    seed: int
+    workers: int | None
+    gpu: bool | None
+    weights: str | Path | None
+
+
+def make_paths(
+    words: Sequence[Any],
+    data: PathArg,
+    out: PathArg,
+    accepted: Any,
+    options: Mapping[str, Any],
+    **own: Any,
+) -> "RunPaths":
+    """Check the options' names, and resolve those that are paths.
+
+    Args:
+        words: The command and its arguments, as they would be typed.
+        accepted: The TypedDict that lists the shared `options` that this command takes.
+        own: The options that only this command has, for the command line in its report.
+    """
+    from ad_ray.runs.paths import RunPaths
+
+    if unknown := options.keys() - accepted.__optional_keys__:
+        raise TypeError(f"{words[0]}() has no option '{min(unknown)}'")
+    data = as_given(data)
+    labels, cache = options.get("labels"), options.get("cache") or os.environ.get("AD_RAY_CACHE")
+    weights = options.get("weights") or os.environ.get("AD_RAY_WEIGHTS")
+    return RunPaths(
+        data if str(data).startswith(HUB_SCHEME) else resolve(data),
+        resolve(out),
+        resolve(labels) if labels else None,
+        resolve(cache) if cache else None,
+        options.get("address"),
+        Path(weights).expanduser() if weights else None,
+        format_command(words, {"out": out, **own, **options}),
+    )
+
+
+def make_config(options: TrainingOptions, recipes: Sequence[str], **own: Any) -> "RunConfig":
+    """Check the options that decide what is trained. `own` sets further fields of the result."""
+    from ad_ray.runs.config import RunConfig
+
+    task, splits = options.get("task"), options.get("splits")
+    numbers: Any = {k: v for k, v in options.items() if k in ("folds", "seed", "workers", "gpu")}
+    overrides = as_list(options.get("overrides") or ())
+    config = RunConfig(
+        list(recipes), overrides, choose(Task, task) if task else None, **numbers, **own
+    )
+    if config.folds < 2 or config.seed < 0 or (config.workers is not None and config.workers < 1):
+        raise UserError("folds must be 2 or more, workers 1 or more, and seed 0 or more.")
+    return config.with_splits(resolve(splits) if splits else None)
+
+
+def choose[Choice: StrEnum](kind: type[Choice], name: str) -> Choice:
+    """Return the enum's member of this name, or raise a `UserError` that lists them."""
+    if name not in list(kind):
+        raise UserError(f"{kind.__name__.lower()} must be one of {', '.join(kind)}, not '{name}'.")
+    return kind(name)

@@ -1,0 +1,20 @@
+"""Results as text for a terminal."""
+
+from ad_ray.runs.prediction.answers import AnswerRow, describe_input
+
+
+def describe_answer(row: AnswerRow) -> str:
+    """Put an answer on one line, followed by its notes and the paths of its evidence maps."""
+    shares = ", ".join(f"{name} {p:.2f}" for name, p in row["probabilities"].items())
+    text = f"{describe_input(row)}: {row['label']} ({shares})"
+    if decision := row["decision"]:
+        side = "over" if decision["positive"] else "within"
+        text += (
+            f"; not {decision['control']}: {decision['probability']:.2f}, "
+            f"{side} the threshold of {decision['threshold']:.2f}"
+        )
+    if row["plausible"]:
+        text += f"; plausible: {', '.join(row['plausible'])}"
+    if row["level"] == "person" and row["calibrated_for"] == "slice":
+        text += "; too few different slices for a whole person, so calibrated as one slice"
+    return "\n  ".join([text, *row["notes"], *row.get("explanations", [])])

@@ -1,0 +1,1 @@
+"""The stages of `evaluate`: external validation of a finished model on another cohort."""

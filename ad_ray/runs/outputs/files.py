@@ -1,0 +1,119 @@
+"""Write a scored run's files: its tables, scores, bundle and report."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ad_ray.data.decode import MAX_FILES_A_REQUEST
+from ad_ray.data.manifest import COVARIATES, Source, fingerprint
+from ad_ray.evaluation.ensemble import Ensemble
+from ad_ray.evaluation.summary import Predictions
+from ad_ray.inference.bundle import NOTICE, ROSTER_FILE, Calibrations, make_bundle
+from ad_ray.report.page import Provenance, ReportContent, render_report
+from ad_ray.report.pictures import Illustrations
+from ad_ray.runs.outputs.results import SHUFFLED_NOTE, RunDescription, TrainedRun
+from ad_ray.runs.outputs.scoring import RunScores
+from ad_ray.runs.run_folder import versions
+from ad_ray.storage import Location, write_bytes, write_csv, write_json
+
+_TABLES = {"slice": "predictions.csv", "subject": "subjects.csv"}
+_WHOLE_SUBJECT = 0.75  # Of the slices that a training subject typically has.
+
+
+def save_run(out: Location, run: TrainedRun, scores: RunScores) -> ReportContent:
+    """Write everything but the report, and return what the report should say.
+
+    Any earlier report is removed first, since a folder that has one counts as finished.
+    """
+    (out / "report.html").unlink(missing_ok=True)
+    if scores.ensemble:
+        run.held_out.save_logits(out)
+    write_predictions(out, run.held_out.table, scores.reported, run.held_out.levels)
+    write_json(out / "metrics.json", scores.metrics)
+    write_bytes(out / ROSTER_FILE, run.fingerprints)
+    make_bundle(
+        run.held_out.scored.classes,
+        {member.recipe: member.weights for member in run.members},
+        _model_card(run, scores),
+        _calibrations(scores.ensemble, run.description) if scores.ensemble else None,
+        run.input_check,
+        run.fingerprints,
+        {member.recipe: member.typical_maps for member in run.members},
+    ).save(out / "model")
+    return ReportContent(scores.metrics, run.audit, run.notes, run.recipes, scores.reported)
+
+
+def write_predictions(
+    out: Location, slices: pd.DataFrame, predictions: Predictions, levels: tuple[str, ...]
+) -> None:
+    """Write a CSV file for each level. `slices` has a row for each slice of `predictions`."""
+    classes = predictions.classes
+    for level in levels:
+        rows = slices.drop(columns=["digest", *COVARIATES], errors="ignore")
+        if level == "subject":
+            rows = rows.groupby(predictions.subject).first().drop(columns=["path", "slice"])
+        elif (rows["slice"] < 0).all():
+            rows = rows.drop(columns="slice")
+        shares = pd.DataFrame(predictions.at(level).probabilities, columns=classes).add_prefix("p_")
+        last = rows.filter(["slice", "warning"])  # After the probabilities.
+        table = rows.drop(columns=last.columns).join(shares).join(last)
+        table["answer"] = np.array(classes)[predictions.predicted(level)]
+        table = table.sort_values(list(rows.columns))
+        write_csv(out / _TABLES[level], table.columns, table.itertuples(index=False))
+
+
+def write_report(
+    out: Location,
+    content: ReportContent,
+    illustrations: Illustrations,
+    command: str,
+    source: Source | None = None,
+) -> None:
+    """Write the figures, and then report.html, which marks the folder as finished.
+
+    Args:
+        command: The command line that would repeat the result.
+        source: The scans, if they were read. The report gives their fingerprint.
+    """
+    provenance = Provenance(command, versions(), fingerprint(source.images) if source else "")
+    report = render_report(content, illustrations, provenance)
+    for name, figure in report.figures.items():
+        write_bytes(out / "figures" / f"{name}.svg", figure.encode())
+    write_bytes(out / "report.html", report.page.encode())
+
+
+def _calibrations(ensemble: Ensemble, description: RunDescription) -> Calibrations:
+    typical = np.median(np.bincount(ensemble.subject))
+    if description.training_data:
+        typical = description.training_data["slices_a_person"]
+    of_slice, of_subject = (ensemble.answers[level].calibration for level in ("slice", "subject"))
+    assert of_slice and of_subject
+    return Calibrations(
+        slice=of_slice,
+        person=of_subject,
+        whole_person=min(math.ceil(_WHOLE_SUBJECT * typical), MAX_FILES_A_REQUEST),
+    )
+
+
+def _model_card(run: TrainedRun, scores: RunScores) -> dict[str, Any]:
+    if scores.ensemble:
+        holds = "Each member's fold models, averaged; not a refit on everyone."
+        how_scored = (
+            "Cross-validated: each person was scored by models, weights and a calibration "
+            "that were fitted to other people."
+        )
+    else:
+        holds = "The one model trained on the paper's split."
+        how_scored = "None: this model has not been scored on unseen people."
+    paper = run.held_out.paper
+    cautions = [paper.warning if paper else "", SHUFFLED_NOTE * run.description.shuffled]
+    return {
+        "notice": " ".join(filter(None, [NOTICE, *cautions])),
+        "holds": holds,
+        "scores": how_scored,
+        "calibrated": bool(scores.ensemble),
+        "members": [recipe.name for recipe in run.recipes],
+        **scores.for_card,
+    }

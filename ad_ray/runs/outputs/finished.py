@@ -1,0 +1,127 @@
+"""Read finished runs back from their folders, and combine their members."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ad_ray.auditing.audit import AUDIT_FILES
+from ad_ray.errors import UserError
+from ad_ray.inference.bundle import ROSTER_FILE, Bundle, load_bundle
+from ad_ray.progress.reporter import Reporter
+from ad_ray.recipes.schema import Protocol
+from ad_ray.runs.outputs.held_out import LOGITS_FILE, HeldOut
+from ad_ray.runs.outputs.results import RunDescription, TrainedMember, TrainedRun
+from ad_ray.storage import Location
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    path: Location
+    metrics: dict[str, Any]
+    bundle: Bundle
+    held_out: HeldOut
+
+
+def read_finished_run(path: Location) -> FinishedRun:
+    """Read a run folder, or the one around a model/ folder. It must have out-of-fold logits."""
+    if (path / "bundle.json").is_file():
+        path = path.absolute().parent
+    if not all((path / name).is_file() for name in ("metrics.json", "report.html")):
+        raise UserError(f"{path} is not a finished run: give the --out of run, train or ensemble.")
+    bundle, metrics = load_bundle(path), _read_json(path / "metrics.json")
+    if metrics["protocol"] == Protocol.PAPER:
+        raise UserError(
+            f"{path} was trained under --protocol paper, so it has no predictions for unseen "
+            "people to weigh it by. Train it without that option."
+        )
+    missing = [name for name in (LOGITS_FILE, *AUDIT_FILES) if not (path / name).is_file()]
+    if missing := missing + [ROSTER_FILE] * (not bundle.roster):
+        raise UserError(
+            f"{path} has no {missing[0]}. Repeat that run's command, which writes it without "
+            "training again."
+        )
+    return FinishedRun(path, metrics, bundle, HeldOut.load(path))
+
+
+def newest_of(runs: Sequence[FinishedRun]) -> FinishedRun:
+    """Return the first run with the latest bundle format, whose input check is the fullest."""
+    return max(runs, key=lambda run: run.bundle.index.format_version)
+
+
+def combine_runs(runs: Sequence[FinishedRun], reporter: Reporter) -> TrainedRun:
+    """Return one run with every distinct member. Runs on other data or folds are refused."""
+    base = newest_of(runs)
+    for run in runs:
+        _require_comparable(base, run)
+    members, logits = _distinct_members(runs, reporter)
+    overrides = list(dict.fromkeys(one for run in runs for one in run.metrics["overrides"]))
+    input_check, fingerprints = base.bundle.input_check, base.bundle.roster
+    assert input_check and fingerprints  # A bundle with fingerprints also has a check.
+    return TrainedRun(
+        replace(RunDescription.from_metrics(base.metrics), overrides=overrides),
+        members,
+        replace(base.held_out, scored=replace(base.held_out.scored, logits=logits)),
+        _read_json(base.path / "audit.json"),
+        input_check,
+        fingerprints,
+    )
+
+
+def _read_json(path: Location) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(
+            f"{path} is damaged; repeat that run's command to write it again."
+        ) from error
+
+
+def _require_comparable(first: FinishedRun, other: FinishedRun) -> None:
+    """Rows are in the order of the files' content, so names and locations may differ."""
+    ours, theirs = first.held_out.table, other.held_out.table
+
+    def same_groups(column: str) -> bool:
+        return np.array_equal(pd.factorize(ours[column])[0], pd.factorize(theirs[column])[0])
+
+    classes = [", ".join(run.held_out.scored.classes) for run in (first, other)]
+    if ("sweep" in first.metrics) != ("sweep" in other.metrics):
+        problem = "differ in their folds, as a sweep sets people aside. Train its winner.toml first"
+    elif not ours["digest"].equals(theirs["digest"]):
+        problem = "were trained on different data. Give both the same images"
+    elif classes[0] != classes[1]:
+        problem = f"have different classes ({'; '.join(classes)}). Give both the same --task"
+    elif not (same_groups("subject") and ours["label"].equals(theirs["label"])):
+        problem = "have different people or labels in their data. Give both the same --labels"
+    elif not same_groups("fold"):
+        problem = "have different folds. Give both the same --seed and --folds, or --splits"
+    else:
+        return
+    raise UserError(f"{first.path} and {other.path} {problem}.")
+
+
+def _distinct_members(
+    runs: Sequence[FinishedRun], reporter: Reporter
+) -> tuple[list[TrainedMember], np.ndarray]:
+    members: dict[str, TrainedMember] = {}
+    logits = []
+    for run in runs:
+        for member, own in zip(run.bundle.index.members, run.held_out.scored.logits, strict=True):
+            old, weights = member.recipe.name, run.bundle.weights(member)
+            if any(weights == known.weights for known in members.values()):
+                reporter.say(f"{old} of {run.path} is already a member, and counts once.")
+                continue
+            names = (f"{old[:60]}-{number}" if number > 1 else old for number in count(1))
+            name = next(name for name in names if name.casefold() not in members)
+            if name != old:
+                reporter.say(f"{old} of {run.path} is called {name}.")
+            recipe = member.recipe.model_copy(update={"name": name})
+            histories = run.metrics["members"][old]["folds"]
+            typical = run.bundle.typical_maps(member)
+            members[name.casefold()] = TrainedMember(recipe, weights, histories, typical)
+            logits.append(own)
+    return list(members.values()), np.stack(logits)

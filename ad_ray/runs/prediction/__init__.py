@@ -1,0 +1,1 @@
+"""The stages of `predict`: from paths to scans, to answers, to a table."""

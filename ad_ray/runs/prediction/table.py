@@ -1,0 +1,44 @@
+"""The CSV file of answers that `predict --csv` writes."""
+
+import re
+from collections.abc import Sequence
+
+from ad_ray.errors import UserError
+from ad_ray.inference.predictor import Predictor
+from ad_ray.runs.prediction.answers import AnswerRow, describe_input
+from ad_ray.storage import Location, read_within, write_csv
+
+_FIRST_COLUMNS = ("path", "label")
+_LAST_COLUMNS = ("error", "notice", "plausible", "calibrated_for", "risk", "threshold")
+_OWN_HEADER = re.compile(
+    rb'path,label(,p_[^,"]*|,"p_([^"]|"")*")+,error,notice(,plausible,calibrated_for)?'
+    rb"(,risk,threshold)?\r\n"
+)
+_MOST_ANSWER_BYTES = 2**30
+
+
+def require_replaceable(path: Location) -> None:
+    """Refuse to overwrite anything but an empty file, or the answers of an earlier `predict`."""
+    if not path.exists():
+        return
+    content = read_within(path, _MOST_ANSWER_BYTES) if path.is_file() else None
+    if content is None or (content and not _OWN_HEADER.match(content)):
+        raise UserError(
+            f"--csv {path} already exists, and is not a table of answers that ad-ray wrote. "
+            "Choose another name."
+        )
+
+
+def write_answers(path: Location, predictor: Predictor, rows: Sequence[AnswerRow]) -> None:
+    """Write a line for each row, with or without an answer."""
+    classes = predictor.index.classes
+
+    def cells(row: AnswerRow) -> list[object]:
+        probabilities = [row.get("probabilities", {}).get(name) for name in classes]
+        sureness = ["; ".join(row.get("plausible") or []), row.get("calibrated_for")]
+        remarks = [row.get("error"), " ".join([predictor.combiner.notice, *row.get("notes", [])])]
+        sureness += [(row.get("decision") or {}).get(key) for key in ("probability", "threshold")]
+        return [describe_input(row), row.get("label"), *probabilities, *remarks, *sureness]
+
+    shares = [f"p_{name}" for name in classes]
+    write_csv(path, [*_FIRST_COLUMNS, *shares, *_LAST_COLUMNS], map(cells, rows))
