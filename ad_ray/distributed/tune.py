@@ -110,10 +110,13 @@ class _SuccessiveHalving(ASHAScheduler):
     def __init__(self, search: SearchLike[Any], folds: int) -> None:
         super().__init__("folds", "score", "max", folds, reduction_factor=2)
         self._first = search.trials[0].key
+        no_controller: Any = None  # This scheduler never consults it.
         for trial in search.trials:  # Those of an earlier run still set the bar.
             earlier: Any = SimpleNamespace(trial_id=trial.key)
+            self.on_trial_add(no_controller, earlier)
             for count in range(1, len(trial.fold_scores) + 1):
-                self._brackets[0].on_result(earlier, count, sum(trial.fold_scores[:count]) / count)
+                result = {"folds": count, "score": sum(trial.fold_scores[:count]) / count}
+                super().on_trial_result(no_controller, earlier, result)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         action = super().on_trial_result(tune_controller, trial, result)

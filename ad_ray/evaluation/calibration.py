@@ -22,22 +22,29 @@ _MOST_SHARPENING = 5
 
 
 class Pooling(Strict):
-    """softmax(Σ weight × a member's log probabilities + bias). The sum sets the temperature."""
+    """Combines members as softmax(Σ weight × log probabilities + bias).
+
+    The sum of the weights acts as an inverse temperature.
+    """
 
     weights: list[float]
     bias: list[float]
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """`logits` is (members, rows, classes)."""
+        """Turn logits of (members, rows, classes) into probabilities of (rows, classes)."""
         return softmax(np.tensordot(self.weights, _evidence(logits), 1) + self.bias, axis=1)
 
     @property
     def shares(self) -> list[float]:
+        """The weights, scaled to add up to 1."""
         return [weight / (sum(self.weights) or 1) for weight in self.weights]
 
 
 class Calibration(Pooling):
-    """For one slice, or for one whole subject."""
+    """A pooling with its prediction sets and threshold, for slices or for whole subjects.
+
+    `control` is the number of the class of healthy controls, or None if there is no such class.
+    """
 
     voters: list[int] = Field(min_length=1)  # The members that take part, each with a weight.
     plausible_from: list[float]  # For each class, the least probability that makes it plausible.
@@ -45,27 +52,29 @@ class Calibration(Pooling):
 
     @property
     def carrying_weight(self) -> dict[int, float]:
-        """The members that move the answer, and their weights."""
+        """The weight of each member that has any, by the member's number."""
         return {m: weight for m, weight in zip(self.voters, self.weights, strict=True) if weight}
 
     def verdict(self, probabilities: np.ndarray, control: int | None) -> np.ndarray:
-        """Each row's class: the control below the threshold, or else the likeliest other one."""
+        """Return each row's class: the control below the threshold, or the likeliest other one."""
         if control is None:
             return probabilities.argmax(axis=1)
         others = np.where(np.arange(probabilities.shape[1]) == control, -1, probabilities)
         return np.where(self.positive(probabilities, control), others.argmax(axis=1), control)
 
     def plausible(self, probabilities: np.ndarray, control: int | None) -> np.ndarray:
+        """Return each row's conformal prediction set, as a mask of (rows, classes)."""
         inside = probabilities >= self.plausible_from
         for always in (probabilities.argmax(axis=1), self.verdict(probabilities, control)):
             inside[np.arange(len(inside)), always] = True
         return inside
 
     def threshold(self, control: int) -> float:
-        """For "not a control". On calibrated probabilities this maximises balanced accuracy."""
+        """Return the probability of "not a control" above which balanced accuracy is best."""
         return 1 - self.prevalence[control]
 
     def positive(self, probabilities: np.ndarray, control: int) -> np.ndarray:
+        """Return whether each row's probability of "not a control" is over the threshold."""
         return 1 - probabilities[:, control] > self.threshold(control)
 
 
@@ -73,14 +82,19 @@ def fit_calibration(
     logits: np.ndarray,
     label: np.ndarray,
     subject: np.ndarray,
-    voters: list[int],
-    incumbents: Sequence[int] = (),
+    members: list[int],
+    defaults: Sequence[int] = (),
 ) -> Calibration:
-    """From out-of-fold logits. Each subject counts once, however many rows they have.
+    """Fit a calibration in which each subject counts once, however many rows they have.
 
-    The plain mean of any `incumbents` stands, unless a fit beats it beyond noise.
+    Args:
+        logits: Out-of-fold logits, as (members, rows, classes).
+        label: Each row's class.
+        subject: Each row's subject.
+        members: The numbers of the members that take part.
+        defaults: Members whose plain mean is kept, unless a fit beats it beyond noise.
     """
-    logits, stands = logits[voters], np.isin(voters, incumbents)
+    logits, is_default = logits[members], np.isin(members, defaults)
     _, first, subject, rows = np.unique(
         subject, return_index=True, return_inverse=True, return_counts=True
     )
@@ -89,12 +103,12 @@ def fit_calibration(
     group = assign_folds(label[first], _INNER_FOLDS, seed=0)[subject]
     unseen = np.empty(logits.shape[1:])
     for held in (group == number for number in np.unique(group)):
-        pooling = _choose_pooling(logits[:, ~held], label[~held], share[~held], stands)
+        pooling = _choose_pooling(logits[:, ~held], label[~held], share[~held], is_default)
         unseen[held] = pooling.probabilities(logits[:, held])
     classes = range(logits.shape[2])
     return Calibration(
-        **_choose_pooling(logits, label, share, stands).model_dump(),
-        voters=voters,
+        **_choose_pooling(logits, label, share, is_default).model_dump(),
+        voters=members,
         plausible_from=[_lower_limit(unseen[label == c, c], share[label == c]) for c in classes],
         prevalence=(np.bincount(label[first], minlength=len(classes)) / len(first)).tolist(),
     )
@@ -105,15 +119,15 @@ def _evidence(logits: np.ndarray) -> np.ndarray:
 
 
 def _choose_pooling(
-    logits: np.ndarray, label: np.ndarray, share: np.ndarray, stands: np.ndarray
+    logits: np.ndarray, label: np.ndarray, share: np.ndarray, is_default: np.ndarray
 ) -> Pooling:
-    """The incumbents as they are, at another temperature, or the whole fit: by likelihood ratio."""
+    """Choose by likelihood ratio: the defaults' mean, that at a temperature, or the full fit."""
     fitted, (members, rows, classes) = _fit_pooling(logits, label, share), logits.shape
-    if not stands.any():
+    if not is_default.any():
         return fitted
 
     def tempered(total: float) -> Pooling:
-        return Pooling(weights=(total * stands / stands.sum()).tolist(), bias=[0] * classes)
+        return Pooling(weights=(total * is_default / is_default.sum()).tolist(), bias=[0] * classes)
 
     def deviance(pooling: Pooling) -> float:
         return -2 * share @ np.log(pooling.probabilities(logits)[np.arange(rows), label])

@@ -1,4 +1,4 @@
-"""Two-dimensional views of a sample of the slices."""
+"""Two-dimensional projections of a sample of the slices."""
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -12,7 +12,10 @@ _COMPONENTS = 50
 
 
 def sample_subjects(cohort: Cohort) -> np.ndarray:
-    """Rows of whole subjects, the classes taking turns, so that a subject's slices can cluster."""
+    """Return the rows of a sample of whole subjects, taking the classes in turn.
+
+    Whole subjects are needed to show that one subject's slices form a cluster.
+    """
     rng = np.random.default_rng(cohort.seed)
     turn = np.empty(len(cohort.subject_label))
     for label in range(len(cohort.classes)):
@@ -24,6 +27,7 @@ def sample_subjects(cohort: Cohort) -> np.ndarray:
 
 
 def embed(images: np.ndarray) -> dict[str, np.ndarray]:
+    """Project images of (rows, height, width) to points of (rows, 2), by PCA and by t-SNE."""
     pixels = images.reshape(len(images), -1).astype(np.float32) / 255
     reduced = PCA(min(_COMPONENTS, *pixels.shape), random_state=0).fit_transform(pixels)
     tsne = TSNE(perplexity=min(30, (len(images) - 1) / 3), max_iter=500, random_state=0)

@@ -19,7 +19,7 @@ _AT_ONCE = 50
 
 @dataclass(frozen=True)
 class Resampled:
-    """A model's scores, and each one's value in every resample."""
+    """A model's scores, and each one's value in every bootstrap resample of the subjects."""
 
     scores: dict[str, float]
     resamples: dict[str, np.ndarray]
@@ -32,11 +32,18 @@ class Resampled:
         subject: np.ndarray,
         probabilities: np.ndarray,
         seed: int,
-        said: np.ndarray | None = None,
+        predicted: np.ndarray | None = None,
     ) -> "Resampled":
-        """`said` is each row's answer; by default, its likeliest class."""
-        said = probabilities.argmax(axis=1) if said is None else said
-        scorer = WeightedScorer(classes, labels, probabilities, said)
+        """Score the rows as they are, and in each resample.
+
+        Args:
+            labels: Each row's class.
+            subject: Each row's subject, whose rows are drawn together.
+            probabilities: (rows, classes).
+            predicted: The class answered for each row. By default, its likeliest.
+        """
+        predicted = probabilities.argmax(axis=1) if predicted is None else predicted
+        scorer = WeightedScorer(classes, labels, probabilities, predicted)
         plain = scorer.scores(np.ones((len(labels), 1), np.int32))
         drawn = list(map(scorer.scores, _resamples(labels, subject, seed)))
         return cls(
@@ -45,10 +52,14 @@ class Resampled:
         )
 
     def intervals(self) -> dict[str, list[float]]:
+        """Return each score's percentile interval, as [low, high]."""
         return {key: _bounds(values) for key, values in self.resamples.items()}
 
     def gain_over(self, other: "Resampled", key: str) -> tuple[float, list[float]]:
-        """With a paired interval. Both must be of the same rows and seed."""
+        """Return the difference in one score, and its paired interval.
+
+        Both must have been made from the same rows and seed.
+        """
         gains = self.resamples[key] - other.resamples[key]
         return self.scores[key] - other.scores[key], _bounds(gains)
 
@@ -89,29 +100,37 @@ class _Ranking:
 
 
 class WeightedScorer:
+    """Scores fixed predictions under many weightings of their rows at once."""
+
     def __init__(
-        self, classes: list[str], labels: np.ndarray, probabilities: np.ndarray, said: np.ndarray
+        self,
+        classes: list[str],
+        labels: np.ndarray,
+        probabilities: np.ndarray,
+        predicted: np.ndarray,
     ) -> None:
         self.classes, self.present, rows = classes, np.unique(labels), np.arange(len(labels))
-        cell = labels * len(classes) + said
+        cell = labels * len(classes) + predicted
         ones = np.ones(len(rows), np.int32)
         self.cells = csr_array((ones, (cell, rows)), shape=(len(classes) ** 2, len(rows)))
         self.rankings = {c: _Ranking(labels == c, probabilities[:, c]) for c in self.present}
 
     def scores(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """Each score, for each column of `weights`."""
+        """Return each score for each column of `weights`, which is (rows, resamples)."""
         count, joint = len(self.classes), self.cells @ weights
         joint = (joint / joint.sum(axis=0)).reshape(count, count, -1)
-        true, said, accuracy = joint.sum(axis=1), joint.sum(axis=0), joint.trace()
-        chance = (true * said).sum(axis=0)
-        spread = np.sqrt(abs((1 - (said**2).sum(axis=0)) * (1 - (true**2).sum(axis=0))))
-        right, true, said = (values[self.present] for values in (joint.diagonal().T, true, said))
+        true, answered, accuracy = joint.sum(axis=1), joint.sum(axis=0), joint.trace()
+        chance = (true * answered).sum(axis=0)
+        spread = np.sqrt(abs((1 - (answered**2).sum(axis=0)) * (1 - (true**2).sum(axis=0))))
+        right, true, answered = (
+            values[self.present] for values in (joint.diagonal().T, true, answered)
+        )
         auc = {index: ranking.auc(weights) for index, ranking in self.rankings.items()}
         by_class = {
-            "precision": right / np.where(said > 0, said, 1),
+            "precision": right / np.where(answered > 0, answered, 1),
             "recall": right / true,
-            "f1": 2 * right / (true + said),
-            "specificity": 1 - (said - right) / (1 - true),
+            "f1": 2 * right / (true + answered),
+            "specificity": 1 - (answered - right) / (1 - true),
             "auc": np.array(list(auc.values())),
         }
         return {

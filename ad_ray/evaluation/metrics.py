@@ -12,18 +12,19 @@ _CALIBRATION_BINS = 5
 
 
 def auc_classes(classes: list[str]) -> list[int]:
-    """Whose one-against-rest AUCs make up `auc`: the controls', if known, or else all."""
+    """Return the classes whose one-against-rest AUCs make up `auc`: the controls, or else all."""
     control = control_class(classes)
     return list(range(len(classes))) if control is None else [control]
 
 
 def headline_auc(classes: list[str], by_class: dict[int, Any]) -> Any:
+    """Return `auc`, given the one-against-rest AUC of each class that has rows."""
     chosen = [by_class[index] for index in auc_classes(classes) if index in by_class]
     return np.mean(chosen or list(by_class.values()), axis=0)
 
 
 def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    """The mean gap between the likeliest class's probability and its hit rate, in equal bins."""
+    """Return the expected calibration error of the likeliest class, over bins of equal size."""
     confidence = probabilities.max(axis=1)
     excess = (confidence - (probabilities.argmax(axis=1) == labels))[np.argsort(confidence)]
     return float(sum(abs(b.sum()) for b in np.array_split(excess, _CALIBRATION_BINS)) / len(labels))
@@ -32,6 +33,13 @@ def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
 def score(
     classes: list[str], labels: np.ndarray, probabilities: np.ndarray, answers: np.ndarray
 ) -> dict[str, float]:
+    """Return every score, by its name in metrics.json.
+
+    Args:
+        labels: Each row's true class, as an index into `classes`.
+        probabilities: (rows, classes).
+        answers: The class answered for each row, which need not be its likeliest.
+    """
     present = np.unique(labels)
     truth = labels[:, None] == np.arange(len(classes))
     precision, recall, f1, support = metrics.precision_recall_fscore_support(

@@ -7,7 +7,10 @@ from ad_ray.data.split import Split
 
 
 def nearest_neighbour_logits(images: np.ndarray, split: Split, classes: int) -> np.ndarray:
-    """1 for the neighbour's class and 0 for the rest, so a subject's slices add up as votes."""
+    """Return (test rows, classes), with 1 for the nearest training image's class and else 0.
+
+    Averaged over a subject's slices, these count as votes.
+    """
     pixels = images.reshape(len(images), -1).astype(np.float32)
     model = KNeighborsClassifier(1).fit(pixels[split.training], split.label[split.training])
     return np.eye(classes)[model.predict(pixels[split.test])]

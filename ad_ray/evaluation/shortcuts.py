@@ -16,7 +16,12 @@ _LEAST_AUC, _MOST_CHANCE = 0.65, 0.001
 
 
 def try_shortcut(values: pd.DataFrame, label: pd.Series) -> dict[str, Any] | None:
-    """The class that a small tree finds best, cross-validated. None if too little is known."""
+    """Cross-validate a small tree that guesses each class from `values`, such as age or file size.
+
+    Returns:
+        The class that it finds best, with its `auc` and `is_shortcut`; or None if fewer than two
+        classes have enough rows with known values.
+    """
     known = values.notna().all(axis=1).to_numpy()
     features, (labels, classes) = values.to_numpy()[known], pd.factorize(label[known], sort=True)
     large = np.flatnonzero(np.bincount(labels) >= _FEWEST_A_CLASS)

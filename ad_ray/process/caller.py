@@ -27,6 +27,8 @@ _stays = ContextVar("stays", default=False)
 
 
 class Request(NamedTuple):
+    """A call, and what the child must know of its caller's process."""
+
     job: Callable[[], Any]
     argv: list[str]  # Ray gives its workers the folder of the script.
     modules: frozenset[str]  # Those whose errors the caller can be catching.
@@ -36,7 +38,7 @@ class Request(NamedTuple):
 
 @contextmanager
 def in_this_process() -> Iterator[None]:
-    """For a process that is ad_ray's own, where an `isolated` function needs no child."""
+    """Run `isolated` functions directly during the block, in a process that is ad_ray's own."""
     token = _stays.set(True)
     try:
         yield
@@ -47,6 +49,8 @@ def in_this_process() -> Iterator[None]:
 def isolated[**Arguments, Result](
     function: Callable[Arguments, Result],
 ) -> Callable[Arguments, Result]:
+    """Make a function run in a child interpreter. Its arguments and result must be picklable."""
+
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if _stays.get():

@@ -19,6 +19,10 @@ from ad_ray.progress.console import TERMINAL_WIDTH
 
 
 def main(descriptor: int, caller: int) -> None:
+    """Read one call from the pipe `descriptor`, run it, and send back its result or error.
+
+    The job is stopped if the process with the ID `caller` ends first.
+    """
     # What Ctrl-C means is for the caller to say. If it stops waiting, it sends SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.set_inheritable(descriptor, False)

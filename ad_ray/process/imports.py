@@ -10,6 +10,7 @@ _SET_ON_IMPORT = ("LD_LIBRARY_PATH", "TORCHINDUCTOR_CACHE_DIR")
 
 @contextmanager
 def keeping_environment() -> Iterator[None]:
+    """Undo, after the block, the environment variables that our libraries set on import."""
     before = {name: os.environ.get(name) for name in _SET_ON_IMPORT}
     try:
         yield

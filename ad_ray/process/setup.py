@@ -14,6 +14,7 @@ from ad_ray.scratch import parent_for_sockets, remove_abandoned, scratch_folder
 
 @contextmanager
 def own_process() -> Iterator[None]:
+    """Set this process's signals and garbage collection, and give the block a scratch folder."""
     # Closing the terminal then unwinds, and so stops Ray, as Ctrl-C does. Under nohup it does not.
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)

@@ -15,6 +15,8 @@ TERMINAL_WIDTH: ContextVar[int | None] = ContextVar("terminal_width", default=No
 
 
 class ConsoleReporter:
+    """The `Reporter` for a terminal, a notebook or a job's log."""
+
     def __init__(self) -> None:
         from rich.console import Console  # Only now: its import draws from the global `random`.
 

@@ -6,7 +6,10 @@ from typing import Protocol
 
 
 class Reporter(Protocol):
-    def say(self, text: str) -> None: ...
+    """Where a job's messages and progress go."""
+
+    def say(self, text: str) -> None:
+        """Show a message."""
 
     def progress(self, title: str) -> AbstractContextManager[Callable[[float], None]]:
-        """Gives a function to call with the share that is done."""
+        """Show a progress bar for the block, which gets a function to call with the share done."""

@@ -8,7 +8,7 @@ _FEWEST_HEADINGS = 4
 
 
 def with_contents(page: str) -> str:
-    """The list goes before the first heading. Titles are already escaped."""
+    """Return the page with a list of its headings before the first, unless it has only a few."""
     headings = list(_HEADING.finditer(page))
     if len(headings) < _FEWEST_HEADINGS:
         return page

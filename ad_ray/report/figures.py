@@ -36,7 +36,10 @@ _MOST_TRIALS = 30
 
 
 def as_svg(caution: str, draw: Callable[..., Figure], *arguments: Any) -> str:
-    """The caution is part of the figure, so that it stays when the file is used alone."""
+    """Call `draw` with the arguments, and return its figure as SVG.
+
+    Any `caution` is drawn into the figure, so that it stays when the file is used alone.
+    """
     text = io.StringIO()
     with matplotlib.rc_context(_STYLE):
         figure = draw(*arguments)
@@ -59,6 +62,7 @@ def _curve_classes(classes: list[str], labels: np.ndarray) -> np.ndarray:
 
 
 def roc(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
+    """Draw each class's ROC curve against the rest. `probabilities` is (rows, classes)."""
     figure = Figure(figsize=_SQUARE)
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
@@ -72,6 +76,7 @@ def roc(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Fi
 
 
 def precision_recall(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
+    """Draw each class's precision against its recall. `probabilities` is (rows, classes)."""
     figure = Figure(figsize=_SQUARE)
     axes = figure.subplots()
     for index in _curve_classes(classes, labels):
@@ -85,14 +90,22 @@ def precision_recall(classes: list[str], labels: np.ndarray, probabilities: np.n
 
 
 def calibration(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
+    """Draw each class's reliability curve. `probabilities` is (rows, classes)."""
     figure = Figure(figsize=_SQUARE)
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     for index in _curve_classes(classes, labels):
         stated = probabilities[:, index].clip(0, 1)
-        found, said = calibration_curve(labels == index, stated, n_bins=5, strategy="quantile")
+        found, mean_stated = calibration_curve(
+            labels == index, stated, n_bins=5, strategy="quantile"
+        )
         axes.plot(
-            said, found, "o-", color=f"C{index}", markersize=4, label=f" {_short(classes[index])}"
+            mean_stated,
+            found,
+            "o-",
+            color=f"C{index}",
+            markersize=4,
+            label=f" {_short(classes[index])}",
         )
     axes.set(xlabel="Stated probability of the class", ylabel="Share that have it")
     axes.legend()
@@ -100,6 +113,7 @@ def calibration(classes: list[str], labels: np.ndarray, probabilities: np.ndarra
 
 
 def confusion(classes: list[str], counts: list[list[int]]) -> Figure:
+    """Draw a confusion matrix. `counts` has a row for each true class."""
     figure = Figure(figsize=_SQUARE)
     axes = figure.subplots()
     shares = np.divide(counts, np.sum(counts, axis=1, keepdims=True).clip(1))
@@ -115,6 +129,7 @@ def confusion(classes: list[str], counts: list[list[int]]) -> Figure:
 
 
 def learning_curves(folds: list[dict[str, Any]], narrow: bool = False) -> Figure:
+    """Draw loss and accuracy by epoch, from each fold's history. `narrow` is for a phone."""
     figure = Figure(figsize=(_NARROW, 5.6) if narrow else (_WIDE, 3.1))
     loss, accuracy = figure.subplots(2, 1) if narrow else figure.subplots(1, 2)
     loss.set_ylabel("Loss")
@@ -149,6 +164,7 @@ def projections(
     subject: np.ndarray,
     narrow: bool = False,
 ) -> Figure:
+    """Draw each method's points of (slices, 2) twice: coloured by class, and by subject."""
     figure = Figure(figsize=(_NARROW, 5.6) if narrow else (_WIDE, 7))
     dots: dict[str, Any] = {"marker": ".", "linestyle": "", "markersize": 3 if narrow else 5}
     panels = figure.subplots(len(points), 2, subplot_kw={"xticks": [], "yticks": []})
@@ -166,6 +182,7 @@ def projections(
 
 
 def claims(lines: list[dict[str, Any]], narrow: bool = False) -> Figure:
+    """Draw each paper's claim beside its measured accuracies, from reproduction.csv's rows."""
     width, margins = (_NARROW, 2.8) if narrow else (_WIDE, 1.9)
     figure = Figure(figsize=(width, margins + 0.36 * len(lines)))
     axes = figure.subplots()
@@ -193,13 +210,14 @@ def claims(lines: list[dict[str, Any]], narrow: bool = False) -> Figure:
     return figure
 
 
-def sweep(facts: dict[str, Any], narrow: bool = False) -> Figure:
-    whole = [trial for trial in facts["trials"] if trial["status"] == "ok"]
+def sweep(summary: dict[str, Any], narrow: bool = False) -> Figure:
+    """Draw the best trials' scores and their gains, from `sweep` in metrics.json."""
+    whole = [trial for trial in summary["trials"] if trial["status"] == "ok"]
     shown = sorted(whole, key=lambda trial: (not trial["winner"], -trial["score"]))[:_MOST_TRIALS]
     size = (_NARROW, 3.3 + 0.6 * len(shown)) if narrow else (_WIDE, 1.2 + 0.32 * len(shown))
     figure = Figure(figsize=size)
     ranking, *gains = figure.subplots(*((3, 1) if narrow else (1, 3)), sharey=True)
-    names = [_short(facts["names"][trial["trial"]], 28 if narrow else 48) for trial in shown]
+    names = [_short(summary["names"][trial["trial"]], 28 if narrow else 48) for trial in shown]
     rows, colours = np.arange(len(shown)), [ORANGE if t["winner"] else BLUE for t in shown]
 
     def column(key: str) -> np.ndarray:

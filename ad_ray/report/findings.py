@@ -21,6 +21,7 @@ class Finding(NamedTuple):
 
 
 def findings(data: dict[str, Any]) -> list[Finding]:
+    """Return the findings, given the content of audit.json."""
     checks = _subjects, _overlap, _neighbour, _duplicates, _copies, _shortcuts, _left_out
     return [finding for check in checks for finding in check(data)]
 

@@ -18,7 +18,10 @@ _PAINT = re.compile(f"(fill|stroke): ({'|'.join(_IN_THE_DARK)})")
 
 
 def themed(svg: str) -> str:
-    """For a page only, since editors do not know `light-dark`. An old browser skips it."""
+    """Return the SVG with colours that follow the page's light or dark theme.
+
+    This is for a page only, since editors do not know `light-dark`. An old browser skips it.
+    """
 
     def both(paint: re.Match[str]) -> str:
         return f"{paint[0]}; {paint[1]}: light-dark({paint[2]}, {_IN_THE_DARK[paint[2]]})"

@@ -9,6 +9,7 @@ _NOTABLE_SHARE = 0.01
 
 
 def verdict(metrics: dict[str, Any]) -> str:
+    """Sum a result up in a few sentences, given the content of metrics.json."""
     if "sweep" in metrics:
         return f"{_on_a_sweep(metrics['sweep'])} {_on_unseen_subjects(metrics)}"
     return _on_unseen_subjects(metrics) if "subject" in metrics else _on_a_papers_split(metrics)
@@ -92,9 +93,11 @@ def _on_a_papers_split(metrics: dict[str, Any]) -> str:
 
 
 def audit_size(data: dict[str, Any]) -> str:
+    """Say how many images and subjects there are, given the content of audit.json."""
     subjects = f"{data['people']:,} people" if data["people"] else "people who cannot be told apart"
     return f"{data['images']:,} images of {subjects}."
 
 
 def audit_verdict(data: dict[str, Any]) -> str:
+    """Sum an audit up in a few sentences, given the content of audit.json."""
     return " ".join([audit_size(data), *(finding.text for finding in findings(data))])

@@ -18,7 +18,7 @@ from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.data.manifest import fingerprint
 from ad_ray.data.tables.splits import Splits
 from ad_ray.recipes.schema import Protocol, Recipe, Task
-from ad_ray.runs.dataset import Dataset
+from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.protocols import PROTOCOLS, EvaluationProtocol
 from ad_ray.storage import Location
 
@@ -94,10 +94,10 @@ class RunConfig:
         cohort = self.protocol_class.settle_folds(cohort, list(names), self.folds, self.splits)
         return (_with_shuffled_labels(cohort) if self.shuffled else cohort).with_usable_folds()
 
-    def make_protocol(self, dataset: Dataset, task: Task | None) -> EvaluationProtocol:
-        """Apply the chosen protocol to a dataset."""
-        cohort = self.make_cohort(dataset.audit.usable, task)
-        return self.protocol_class(dataset, cohort, task, self.shuffled)
+    def make_protocol(self, data: AuditedData, task: Task | None) -> EvaluationProtocol:
+        """Apply the chosen protocol to the data."""
+        cohort = self.make_cohort(data.audit.usable, task)
+        return self.protocol_class(data, cohort, task, self.shuffled)
 
 
 def _with_shuffled_labels(cohort: Cohort) -> Cohort:

@@ -10,8 +10,8 @@ from ad_ray.data.folds import Cohort
 from ad_ray.data.manifest import fingerprint
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.recipes.schema import Recipe
+from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
-from ad_ray.runs.dataset import Dataset
 from ad_ray.runs.protocols import EvaluationProtocol
 from ad_ray.runs.run_folder import RunFolder
 from ad_ray.storage import Location
@@ -30,8 +30,8 @@ class Plan:
     checkpoints: Location | None = None  # Where a lone recipe's are, if not in the usual place.
 
     @property
-    def dataset(self) -> Dataset:
-        return self.protocol.dataset
+    def data(self) -> AuditedData:
+        return self.protocol.data
 
     @property
     def cohort(self) -> Cohort:
@@ -58,18 +58,18 @@ def make_plan(
     folder: RunFolder,
     config: RunConfig,
     recipes: list[Recipe],
-    dataset: Dataset,
+    data: AuditedData,
     weights: Pretrained,
 ) -> Plan:
     """Choose the task and the folds. A folder that was begun with other settings is refused."""
-    protocol = config.make_protocol(dataset, config.choose_task(recipes[0], dataset.audit).task)
+    protocol = config.make_protocol(data, config.choose_task(recipes[0], data.audit).task)
     copies = max(map(protocol.copies, recipes), key=len)
     weights_digest = hashlib.sha256("".join(map(weights.digest, recipes)).encode())
     settings = {
-        **config.settings(dataset.source.images),
+        **config.settings(data.source.images),
         **describe_recipes(recipes),
         "task": protocol.task,
-        "people": fingerprint(dataset.audit.images)[:12],
+        "people": fingerprint(data.audit.images)[:12],
         "augmented_set": fingerprint(copies)[:12] if len(copies) else None,
         "pretrained_weights": weights_digest.hexdigest()[:12],
     }
@@ -86,7 +86,7 @@ def record_plan(plan: Plan) -> None:
         for files in plan.unfinished(recipe):
             plan.protocol.split(recipe, files.fold)
     plan.folder.claim(plan.settings)
-    plan.dataset.audit.write(plan.folder.path)
+    plan.data.audit.write(plan.folder.path)
 
 
 def describe_recipes(recipes: list[Recipe]) -> dict[str, Any]:

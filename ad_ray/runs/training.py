@@ -61,7 +61,7 @@ def _make_job(plan: Plan, recipe: Recipe, weights: Pretrained) -> Job:
         {files.fold: plan.protocol.split(recipe, files.fold) for files in plan.unfinished(recipe)},
         plan.files(recipe)[0].folder,
         weights.of(recipe),
-        plan.dataset.audit.usable[COVARIATES],
+        plan.data.audit.usable[COVARIATES],
     )
 
 

@@ -13,6 +13,8 @@ from ad_ray.runs.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class Workers:
+    """A running Ray, and the share of it that training may use."""
+
     cluster: Cluster
     resources: WorkerResources
 

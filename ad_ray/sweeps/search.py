@@ -32,6 +32,7 @@ class Trial:
 
     @property
     def score(self) -> float | None:
+        """The mean over the folds scored so far."""
         return sum(self.fold_scores) / len(self.fold_scores) if self.fold_scores else None
 
     def end(self, folds: int, error: str, may_succeed_later: bool) -> None:

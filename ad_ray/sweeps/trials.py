@@ -52,7 +52,7 @@ def train_trials(
 
     if finished := search.size - search.left:
         reporter.say(f"Resuming: {finished} of {search.size} trials are already finished.")
-    tensors = {one.preprocessing: plan.dataset.tensor(one.preprocessing) for one in plan.recipes}
+    tensors = {one.preprocessing: plan.data.tensor(one.preprocessing) for one in plan.recipes}
     objective = SweepObjective(plan.cohort, tensors, weights, plan.folder.path / "trials")
     resources = _trial_resources(workers.resources, plan.recipes)
     with reporter.progress(f"{search.size} trials of {objective.folds} folds") as advance:

@@ -1,4 +1,4 @@
-"""The two protocols: from a cohort and a recipe to the splits that are trained."""
+"""Divide a cohort's rows into training, validation and test sets, as each protocol does."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,9 +19,13 @@ UNTRACED = -1  # The subject of a copy under a paper's protocol, which does not 
 def subject_split(
     recipe: Recipe, cohort: Cohort, images: np.ndarray, fold: int, copies: Sequence[int] = ()
 ) -> Split:
-    """Subjects are divided first, and only those left for training are resampled.
+    """Return one fold of a cross-validation over subjects.
 
-    `copies` has the subject of each augmented copy, which follow the originals in `images`.
+    Subjects are divided first, and only those left for training are resampled.
+
+    Args:
+        images: (rows, height, width): the cohort's slices, and then any augmented copies.
+        copies: The subject of each of those copies.
     """
     training, validation = cohort.inner_split(fold, recipe.validation_share)
     test = cohort.held_out(fold)
@@ -34,7 +38,12 @@ def subject_split(
 def paper_split(
     recipe: Recipe, cohort: Cohort, images: np.ndarray, in_test_folder: np.ndarray
 ) -> Split:
-    """Slices are divided, after resampling. This leaks on purpose, as the papers do."""
+    """Resample the slices and then divide them, which leaks on purpose, as the papers do.
+
+    Args:
+        images: The cohort's slices, as (rows, height, width).
+        in_test_folder: Whether each came from test/. Only `paper.split = "folders"` reads it.
+    """
     paper, label = recipe.paper, cohort.label
     seed = cohort.seed if paper.sampler_seed is None else paper.sampler_seed
     rng = np.random.default_rng(cohort.seed)
@@ -57,10 +66,11 @@ def paper_split(
 
 
 def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> Split:
-    """Trains on augmented copies, and tests on the images that they were made from.
+    """Train on augmented copies, and test on the images that they were made from.
 
-    `copy_label` is for the data's own copies, which follow the originals in the tensor. Where
-    the data has none, they are made here.
+    Args:
+        copy_label: The class of each of the data's own copies, whose rows follow the originals.
+            If it is empty, synthetic copies are made.
     """
     if STRATEGIES[recipe.imbalance].resample not in (samplers.keep, samplers.augment_minorities):
         raise UserError(

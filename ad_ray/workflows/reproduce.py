@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from ad_ray.auditing.audit import Scope
 from ad_ray.errors import UserError
 from ad_ray.progress.reporter import Reporter
+from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
-from ad_ray.runs.dataset import Dataset
 from ad_ray.runs.inputs import check_inputs
 from ad_ray.runs.paths import RunPaths
 from ad_ray.runs.reproduction.control import score_control
@@ -41,15 +41,13 @@ def run_reproduction(
         folders = until_the_end.enter_context(open_folders(runs))
         with start_workers(inputs, folder, config.workers, config.gpu, reporter) as workers:
             scope = Scope([run.recipe.preprocessing for run in runs], splits=config.splits)
-            dataset = Dataset(inputs.source, inputs.cache, scope, reporter)
-            papers = plan_unpublished(runs, folders, dataset, inputs.weights)
+            data = AuditedData(inputs.source, inputs.cache, scope, reporter)
+            papers = plan_unpublished(runs, folders, data, inputs.weights)
             left = [plan for plans in papers.values() for plan in plans]
             folder.claim(settings)
-            dataset.audit.write(folder.path)
+            data.audit.write(folder.path)
             reporter.say(f"Runs left to train: {len(left)}; {workers.cluster}.")
-            table = ReproductionTable(
-                out, experiments, score_control(dataset, config), dataset.audit
-            )
+            table = ReproductionTable(out, experiments, score_control(data, config), data.audit)
             table.write()
 
             @until_the_end.callback  # Even after an interruption, and once Ray has stopped.
@@ -63,7 +61,7 @@ def run_reproduction(
             # A paper at a time: its runs share their inputs, and the table grows as they finish.
             failures = []
             for plans in papers.values():
-                dataset.release_tensors()
+                data.release_tensors()
                 failures += train_paper(plans, inputs, workers, table.obstacles, reporter)
                 table.write()
     if failures:

@@ -3,8 +3,8 @@
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Recipe
+from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
-from ad_ray.runs.dataset import Dataset
 from ad_ray.runs.inputs import Inputs, check_inputs
 from ad_ray.runs.outputs.profile import profile_in_background
 from ad_ray.runs.outputs.publish import publish_plan
@@ -39,9 +39,9 @@ def train_and_publish(
         folder.require_same(describe_recipes(recipes))
 
         scope = config.protocol_class.audit_scope(recipes, config.splits, folder.may_use_copies)
-        dataset = Dataset(inputs.source, inputs.cache, scope, reporter)
-        reporter.say(config.choose_task(recipes[0], dataset.audit).explanation)
-        plan = make_plan(folder, config, recipes, dataset, inputs.weights)
+        data = AuditedData(inputs.source, inputs.cache, scope, reporter)
+        reporter.say(config.choose_task(recipes[0], data.audit).explanation)
+        plan = make_plan(folder, config, recipes, data, inputs.weights)
         record_plan(plan)
         for note in small_class_notes(plan.small_classes):
             reporter.say(note)

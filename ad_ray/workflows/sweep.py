@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from ad_ray.auditing.audit import Scope
 from ad_ray.progress.reporter import Reporter
+from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
-from ad_ray.runs.dataset import Dataset
 from ad_ray.runs.inputs import check_inputs
 from ad_ray.runs.outputs.profile import profile_in_background
 from ad_ray.runs.outputs.publish import publish_plan
@@ -39,12 +39,12 @@ def run_sweep(
         with start_workers(inputs, folder, config.workers or 1, config.gpu, reporter) as workers:
             # Augmented copies are themselves an imbalance strategy, so they stay out.
             scope = Scope([one.preprocessing for one in space.recipes], splits=config.splits)
-            dataset = Dataset(inputs.source, inputs.cache, scope, reporter)
-            reporter.say(config.choose_task(space.recipes[0], dataset.audit).explanation)
-            plan = make_plan(folder, config, space.recipes, dataset, inputs.weights)
+            data = AuditedData(inputs.source, inputs.cache, scope, reporter)
+            reporter.say(config.choose_task(space.recipes[0], data.audit).explanation)
+            plan = make_plan(folder, config, space.recipes, data, inputs.weights)
             plan = with_selection_set(plan)
             folder.claim({**settings, **plan.settings})
-            dataset.audit.write(folder.path)
+            data.audit.write(folder.path)
             notes = balance_notes(plan.cohort, space.values)
             for note in notes + small_class_notes(plan.small_classes):
                 reporter.say(note)

@@ -27,6 +27,8 @@ class Waivers:
 
 @dataclass(frozen=True)
 class CohortChecks:
+    """What the checks found in a cohort that passed them."""
+
     overlap_checked_by: list[str]  # "pixels", "IDs", both or neither.
     foreign_share: float  # Of the slices, those that the model's input check refuses.
 

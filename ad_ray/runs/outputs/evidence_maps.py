@@ -29,6 +29,7 @@ class FoldModels:
     typical_maps: bytes | None
 
     def explainer(self, fold: int, classes: int) -> Explainer:
+        """Restore one fold's network, ready to explain its answers."""
         network = restore_network(self.recipe, classes, self.weights[fold])
         return Explainer(self.recipe, [network], self.typical_maps)
 

@@ -21,6 +21,8 @@ from ad_ray.storage import Location
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """What a run folder holds, in memory."""
+
     path: Location
     metrics: dict[str, Any]
     bundle: Bundle

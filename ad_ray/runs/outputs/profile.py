@@ -29,6 +29,8 @@ _GENERATED_NAME = re.compile(rf"{PIXEL_NAME}\d{{3,}}")  # These recur in every c
 
 @dataclass(frozen=True)
 class DataProfile:
+    """What is learnt from the training scans without training a network."""
+
     input_check: bytes
     fingerprints: bytes  # Of the training subjects, by which `evaluate` recognises them.
     training_data: dict[str, Any]  # For metrics.json and the model card.
@@ -47,11 +49,11 @@ def profile_in_background(plan: Plan) -> Iterator[Future[DataProfile]]:
 def profile_data(plan: Plan) -> DataProfile:
     """Fit the input check and the fingerprints, describe the subjects, and choose examples."""
     with threadpool_limits(1):  # More would only take turns with the workers.
-        dataset, cohort, audit = plan.dataset, plan.cohort, plan.dataset.audit
-        slices = dataset.tensor(THUMBNAIL), cohort.subject
-        check = InputCheck.fit(*slices, sample_originals(dataset.source, audit.usable))
+        data, cohort, audit = plan.data, plan.cohort, plan.data.audit
+        slices = data.tensor(THUMBNAIL), cohort.subject
+        check = InputCheck.fit(*slices, sample_originals(data.source, audit.usable))
         rows = sample_subjects(cohort)
-        points = embed(dataset.tensor(plan.recipes[0].preprocessing)[rows])
+        points = embed(data.tensor(plan.recipes[0].preprocessing)[rows])
         return DataProfile(
             input_check=check.to_bytes(),
             fingerprints=_fingerprints(audit),
@@ -63,7 +65,7 @@ def profile_data(plan: Plan) -> DataProfile:
             two_people_refused=check.one_subject.share_caught(*slices)
             if check.one_subject
             else 0.0,
-            examples=data_examples(dataset.source, audit),
+            examples=data_examples(data.source, audit),
             projections=Projections(points, cohort.label[rows], cohort.subject[rows]),
         )
 

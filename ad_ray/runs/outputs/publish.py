@@ -31,13 +31,13 @@ def publish_plan(
         command: The command line that would repeat the run, for the report.
         sweep: The sweep that chose the plan's recipe, if one did.
     """
-    out, source = plan.folder.path, plan.dataset.source
+    out, source = plan.folder.path, plan.data.source
     results = load_fold_results(plan)
     run = TrainedRun(
         _describe(plan, profile),
         [_member(plan, recipe, folds) for recipe, folds in results.items()],
         collect_held_out(plan, results),
-        plan.dataset.audit.summary,
+        plan.data.audit.summary,
         profile.input_check,
         profile.fingerprints,
         sweep,
@@ -81,7 +81,7 @@ def _member(plan: Plan, recipe: Recipe, folds: list[FoldResult]) -> TrainedMembe
     first, *others = (fold.weights for fold in folds)
     if fixed_features_key(recipe):  # The bundle holds a frozen backbone once, in the first fold.
         others = [{k: t for k, t in own.items() if k.startswith("head.")} for own in others]
-    images = plan.dataset.tensor(recipe.preprocessing)
+    images = plan.data.tensor(recipe.preprocessing)
     return TrainedMember(
         recipe,
         list(map(serialize, (first, *others))),
@@ -94,7 +94,7 @@ def _describe(plan: Plan, profile: DataProfile) -> RunDescription:
     config, cohort = plan.config, plan.cohort
     return RunDescription(
         protocol=config.protocol,
-        synthetic=plan.dataset.audit.summary["synthetic"],
+        synthetic=plan.data.audit.summary["synthetic"],
         shuffled=config.shuffled,
         overrides=config.overrides,
         task=plan.protocol.task,

@@ -12,6 +12,8 @@ from ad_ray.runs.outputs.results import TrainedRun
 
 @dataclass(frozen=True)
 class RunScores:
+    """A run's predictions and scores, ready to be saved."""
+
     reported: Predictions  # What the tables and the report show.
     ensemble: Ensemble | None  # None where no subject was held out to fit it to.
     metrics: dict[str, Any]  # The content of metrics.json.

@@ -23,6 +23,7 @@ class ScanFiles(NamedTuple):
     note: str = ""
 
     def read(self) -> list[bytes]:
+        """Return the content of each file."""
         return for_each(self.files, read_scan)
 
 

@@ -13,7 +13,7 @@ from ad_ray.data.folds import Cohort
 from ad_ray.data.split import Split
 from ad_ray.data.tables.splits import Splits
 from ad_ray.recipes.schema import Recipe, Task
-from ad_ray.runs.dataset import Dataset
+from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.outputs.held_out import HeldOut
 from ad_ray.storage import Location
 
@@ -23,12 +23,12 @@ FoldLogits = Mapping[Recipe, Sequence[np.ndarray]]
 
 @dataclass(frozen=True, eq=False)
 class EvaluationProtocol(ABC):
-    """Decides which of a dataset's rows train, validate and test.
+    """Decides which of the data's rows train, validate and test.
 
-    The static methods are for the stages that come before the dataset and its cohort.
+    The static methods are for the stages that come before the data and its cohort.
     """
 
-    dataset: Dataset
+    data: AuditedData
     cohort: Cohort
     task: Task | None
     shuffled: bool  # Whether the cohort's diagnoses were permuted, as a control.
@@ -89,7 +89,7 @@ class EvaluationProtocol(ABC):
 
     def images(self, recipe: Recipe) -> np.ndarray:
         """Return the array that the recipe's splits index: the originals, then `copies`."""
-        return self.dataset.tensor(recipe.preprocessing, self.copies(recipe)["digest"].tolist())
+        return self.data.tensor(recipe.preprocessing, self.copies(recipe)["digest"].tolist())
 
     def split(self, recipe: Recipe, fold: int) -> Split:
         """Return one fold's rows. They are kept, since resampling can take minutes."""

@@ -45,11 +45,11 @@ class PaperProtocol(EvaluationProtocol):
 
     def copies(self, recipe: Recipe) -> pd.DataFrame:
         # They are not traced to subjects here, and so cannot follow a shuffled diagnosis.
-        untraced = self.dataset.source.copies
+        untraced = self.data.source.copies
         return untraced if recipe.paper.split == "originals" and not self.shuffled else untraced[:0]
 
     def _make_split(self, recipe: Recipe, fold: int) -> Split:
-        cohort, originals = self.cohort, self.dataset.audit.usable
+        cohort, originals = self.cohort, self.data.audit.usable
         if recipe.paper.split != "originals":
             in_test_folder = (originals["split"] == "test").to_numpy()
             return paper_split(recipe, cohort, self.images(recipe), in_test_folder)
@@ -79,7 +79,7 @@ class PaperProtocol(EvaluationProtocol):
         overlap = count_overlap(split)
         findings = PaperFindings(leak_warning(overlap), overlap, recipe.paper.claim, real_scores)
 
-        origins = self.dataset.audit.usable.iloc[split.origin[split.test]].reset_index(drop=True)
+        origins = self.data.audit.usable.iloc[split.origin[split.test]].reset_index(drop=True)
         table = pd.DataFrame(
             {
                 "path": origins["path"].mask(synthetic, ""),

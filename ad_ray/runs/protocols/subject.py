@@ -55,11 +55,11 @@ class SubjectProtocol(EvaluationProtocol):
         return self.cohort.folds
 
     def copies(self, recipe: Recipe) -> pd.DataFrame:
-        traced = self.dataset.audit.copies
+        traced = self.data.audit.copies
         return traced if _takes_copies(recipe) else traced[:0]
 
     def _make_split(self, recipe: Recipe, fold: int) -> Split:
-        names = self.dataset.audit.usable["subject"]
+        names = self.data.audit.usable["subject"]
         number = dict(zip(names, self.cohort.subject, strict=True))
         owners = [number[name] for name in self.copies(recipe)["subject"]]
         return subject_split(recipe, self.cohort, self.images(recipe), fold, owners)
@@ -75,7 +75,7 @@ class SubjectProtocol(EvaluationProtocol):
                 joined[member, cohort.held_out(fold)] = own
         fold_names = np.array(cohort.fold_names or range(cohort.folds))
         columns = ["path", "subject", "digest", "slice", *COVARIATES]
-        table = self.dataset.audit.usable[columns].assign(
+        table = self.data.audit.usable[columns].assign(
             fold=fold_names[cohort.subject_fold[cohort.subject]],
             label=np.array(cohort.classes)[cohort.label],
         )

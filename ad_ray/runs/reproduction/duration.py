@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from ad_ray.distributed.capacity import WorkerResources
-from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.runs.plan import Plan
 from ad_ray.training import samplers
 from ad_ray.training.duration import Workload
@@ -32,7 +31,6 @@ def describe_time(papers: Mapping[str, list[Plan]], resources: WorkerResources) 
 def _workload(plan: Plan) -> Workload:
     """Counts the rows without making the splits, which for SMOTE takes minutes."""
     (recipe,), counts = plan.recipes, np.bincount(plan.cohort.label)
-    assert isinstance(recipe, GradientRecipe)
     resample = STRATEGIES[recipe.imbalance].resample
     evened_to = counts.min() if resample is samplers.random_under else counts.max()
     rows = float(counts.sum() if resample is samplers.keep else evened_to * len(counts))

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from ad_ray.errors import LostWorkerError, StorageError, UserError
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.progress.reporter import Reporter
-from ad_ray.runs.dataset import Dataset
+from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.inputs import Inputs
 from ad_ray.runs.outputs.profile import profile_data
 from ad_ray.runs.outputs.publish import is_published, publish_plan
@@ -32,13 +32,13 @@ def open_folders(runs: Sequence[ExperimentRun]) -> Iterator[list[RunFolder]]:
 def plan_unpublished(
     runs: Sequence[ExperimentRun],
     folders: Sequence[RunFolder],
-    dataset: Dataset,
+    data: AuditedData,
     weights: Pretrained,
 ) -> dict[str, list[Plan]]:
     """Return the plans of the runs that have not finished, by paper."""
     papers: dict[str, list[Plan]] = defaultdict(list)
     for run, folder in zip(runs, folders, strict=True):
-        if not is_published(plan := make_plan(folder, run.config, [run.recipe], dataset, weights)):
+        if not is_published(plan := make_plan(folder, run.config, [run.recipe], data, weights)):
             papers[run.paper].append(plan)
     return papers
 

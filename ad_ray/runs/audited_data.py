@@ -12,7 +12,7 @@ from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.schema import Preprocessing
 
 
-class Dataset:
+class AuditedData:
     """Creating one decodes the scans into the cache and audits them, as far as `scope` asks."""
 
     def __init__(self, source: Source, cache: Cache, scope: Scope, reporter: Reporter) -> None:

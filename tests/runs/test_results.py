@@ -1,0 +1,25 @@
+"""A finished run as plain values."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import STORED
+
+from ad_ray.runs.outputs.results import RunDescription
+
+
+@pytest.mark.parametrize("bundle", ["bundle-2", "bundle-3"])
+def test_an_earlier_runs_description_is_read_back_key_for_key(bundle):
+    card = json.loads((STORED / bundle / "bundle.json").read_bytes())["card"]
+    keys = list(card)
+    own = keys[keys.index("protocol") : keys.index("baseline")]
+    described = RunDescription.from_metrics(card).as_metrics()
+    assert list(described.items()) == [(key, card[key]) for key in own]
+
+
+def test_scoring_and_reporting_need_neither_torch_nor_ray():
+    code = "import json, sys, ad_ray.workflows.ensemble; print(json.dumps(list(sys.modules)))"
+    loaded = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+    assert not {"ray", "torch"} & set(loaded)
