@@ -51,7 +51,8 @@ def trace_copies(
     named = copies["path"].map(lambda path: source.named_copies.get(path, ""))
     rows = np.full(len(copies), UNTRACED)
     if (named == "").any():
-        rows = cache.numbers(f"{TRACING} {fingerprint(copies)} {fingerprint(images)}", compute)
+        size = f"height={TRACING.height} width={TRACING.width} steps={TRACING.steps}"
+        rows = cache.numbers(f"{size} {fingerprint(copies)} {fingerprint(images)}", compute)
     origins = images.iloc[rows].reset_index(drop=True)[["path", "subject"]]
     origins[rows == UNTRACED] = ""
     subject = origins["subject"].mask(named != "", named)

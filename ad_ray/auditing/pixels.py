@@ -13,6 +13,7 @@ from ad_ray.data.manifest import Source
 from ad_ray.distributed.runtime import is_embedded, ray_session
 from ad_ray.errors import UserError, name_some
 from ad_ray.preprocessing.cache import Cache, Shard, ShardResult, make_shards, preprocess_shard
+from ad_ray.preprocessing.slicing import read_slices
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import Location
@@ -32,7 +33,7 @@ def _is_small(shards: Sequence[Shard]) -> bool:
 def decoders(
     source: Source, address: str | None, logs: Location, reporter: Reporter
 ) -> Iterator[None]:
-    """For a command that trains nothing: Ray, unless the data is too small to repay it."""
+    """Start Ray for a command that only decodes, unless the data is too small to repay it."""
     if is_embedded(address) and all(
         _is_small(make_shards(s)) for s in (source, source.of_copies())
     ):
@@ -48,7 +49,10 @@ def decoders(
 def decode_into_cache(
     source: Source, cache: Cache, settings: Sequence[Preprocessing], reporter: Reporter
 ) -> None:
-    """Only the driver writes the cache, so workers need to see the data but not the cache."""
+    """Preprocess whatever the cache lacks for these settings, and refuse unusable scans.
+
+    Only the driver writes the cache, so workers need to see the data but not the cache.
+    """
     settings = list(dict.fromkeys(settings))
     missing = [s for s in make_shards(source) if not all(cache.has(s, one) for one in settings)]
     if not missing:
@@ -80,10 +84,11 @@ def _preprocess(
 
 
 def cached_pixels(source: Source, cache: Cache, settings: Preprocessing) -> np.ndarray:
+    """Read the inputs for `source.images` from the cache, as uint8 (images, height, width)."""
     return cache.tensor(make_shards(source), settings, source.images["digest"])
 
 
 def sample_originals(source: Source, images: pd.DataFrame) -> list[np.ndarray]:
-    """A few of these slices at full size. Each may cost the decoding of a volume."""
+    """Read a few of these images at full size. Each may cost the decoding of a volume."""
     sample = images.sample(min(len(images), _SAMPLED_SLICES), random_state=0)
-    return list(source.read_slices(sample))
+    return read_slices(source, sample)

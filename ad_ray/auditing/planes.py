@@ -12,6 +12,7 @@ from ad_ray.data.identity.similarity import probe_rows
 from ad_ray.data.layouts import plane_in
 from ad_ray.data.manifest import Source
 from ad_ray.errors import MixedPlanesError
+from ad_ray.preprocessing.slicing import read_slices
 
 _SUBJECTS_READ, _PICTURES_READ = 8, 12
 _LEAST_SHARE = 0.02  # A few random names may happen to hold such letters as cor.
@@ -19,7 +20,10 @@ _SAME_PLANE = 0.9  # The correlation of two groups' mean thumbnails.
 
 
 def require_one_plane(source: Source, thumbnails: np.ndarray) -> None:
-    """Volumes are all cut one way, and need no check."""
+    """Refuse pictures in several planes. `thumbnails` has one for each of `source.images`.
+
+    Volumes are all cut the same way, and need no check.
+    """
     pictures = source.images.reset_index(drop=True).query("slice < 0")
     for group in (_named_planes(pictures), _shapes_within_subjects(source, pictures)):
         rows = {name: own.index.to_numpy() for name, own in group.groupby(group)}
@@ -42,7 +46,7 @@ def _shapes_within_subjects(source: Source, pictures: pd.DataFrame) -> pd.Series
         return pd.Series()
     subjects = pictures[pictures["subject"].isin(pictures["subject"].unique()[:_SUBJECTS_READ])]
     sample = subjects.groupby("subject").head(_PICTURES_READ)
-    sizes = ["{1}×{0} pixels".format(*image.shape) for image in source.read_slices(sample)]
+    sizes = ["{1}×{0} pixels".format(*image.shape) for image in read_slices(source, sample)]
     shapes = pd.Series(sizes, sample.index)
     each = shapes.groupby(sample["subject"]).nunique()
     return shapes if shapes.nunique() <= 3 and (each > 1).mean() > 0.5 else pd.Series()

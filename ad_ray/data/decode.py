@@ -1,31 +1,20 @@
-"""A picture's bytes to one grey uint8 slice, or a refusal; and the limits on reading files."""
+"""Decode a JPEG, PNG or TIFF to one grey slice."""
 
 import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
-from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
-from ad_ray.storage import Location, read_within
+from ad_ray.data.limits import refusing_damage, require_few_pixels, require_usable_size
+from ad_ray.errors import BadImageError, UnsupportedFormatError
 
-MAX_FILE_BYTES = 32 * 2**20
-MAX_VOLUME_BYTES = 256 * 2**20
-MAX_PIXELS = 4096 * 4096
-MAX_FILES_A_REQUEST = 256
-MIN_SIDE = 16
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 _JPEG_SIGNATURE = b"\xff\xd8\xff"
 _TIFF_SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 PICTURE_SIGNATURES = (_JPEG_SIGNATURE, b"\x89PNG", *_TIFF_SIGNATURES)
 _JPEG_TAGS = b"Exif\0\0", b"tiff:Orientation"
 _JPEG_HEADER_BYTES = 2**21
-_TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS:,} pixels"
 
 # EXIF orientation: whether to mirror first, then the quarter turns anticlockwise.
 _UPRIGHT = {
@@ -39,43 +28,8 @@ _UPRIGHT = {
 }
 
 
-def read_scan(path: Location) -> bytes:
-    # DICOM files often have no suffix, so it is pictures that are told by theirs.
-    limit = MAX_FILE_BYTES if path.name.lower().endswith(PICTURE_SUFFIXES) else MAX_VOLUME_BYTES
-    try:
-        if isinstance(path, Path) and not path.is_file():
-            raise BadImageError("there is no such file")
-        if (content := read_within(path, limit)) is None:
-            raise TooLargeError(f"the file is larger than {limit >> 20} MiB")
-    except OSError as error:
-        raise BadImageError(f"the file cannot be read ({error.strerror})") from error
-    return content
-
-
-@contextmanager
-def refusing_damage() -> Iterator[None]:
-    """Parsers meet bad bytes with warnings and every kind of exception; callers get one."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except BadImageError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise TooLargeError(_TOO_MANY_PIXELS) from error
-    except Exception as error:
-        cause = " ".join(str(error).split())[:200] or type(error).__name__
-        raise BadImageError(f"the file is damaged ({cause})") from error
-
-
-def require_usable_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise TooLargeError(_TOO_MANY_PIXELS)
-    if min(height, width) < MIN_SIDE:
-        raise BadImageError(f"the image is smaller than {MIN_SIDE}×{MIN_SIDE} pixels")
-
-
 def picture_shape(content: bytes) -> tuple[int, int]:
-    """Height and width as stored, from the header."""
+    """Read the stored height and width from the header."""
     if content.startswith(_JPEG_SIGNATURE):  # Several times as fast as Pillow.
         return simplejpeg.decode_jpeg_header(content)[:2]
     with refusing_damage():
@@ -83,7 +37,7 @@ def picture_shape(content: bytes) -> tuple[int, int]:
 
 
 def tile_pixels(content: bytes) -> int:
-    """A TIFF's tiles are decoded whole, and may be far larger than its image."""
+    """Count the pixels of a TIFF's tile, which is decoded whole and may dwarf the image."""
     if not content.startswith(_TIFF_SIGNATURES):
         return 0
     with refusing_damage():
@@ -97,6 +51,7 @@ def _tile_pixels(image: Image.Image) -> int:
 
 @refusing_damage()
 def decode(content: bytes) -> np.ndarray:
+    """Decode a picture to upright uint8 (height, width). Raises BadImageError."""
     if not content:
         raise BadImageError("the file is empty")
     # Pillow reads a JPEG's header in half the time of decoding it, and is needed only for its tags.
@@ -143,8 +98,7 @@ def _tiff_pixels(image: TiffImageFile) -> np.ndarray:
         raise UnsupportedFormatError(
             "the TIFF has several pages and no orientation; save it as NIfTI, or one file a slice"
         )
-    if _tile_pixels(image) > MAX_PIXELS:
-        raise TooLargeError(_TOO_MANY_PIXELS)
+    require_few_pixels(_tile_pixels(image))
     pixels = _grey_pixels(image)
     # Pillow inverts a white-is-zero file only up to 8 bits.
     inverted = _is_deep(image) and image.tag_v2.get(ExifTags.Base.PhotometricInterpretation) == 0
@@ -178,7 +132,7 @@ def _to_eight_bits(deep: np.ndarray) -> np.ndarray:
 
 
 def fill_gaps(values: np.ndarray) -> None:
-    """NaN and infinities become background: zero, or the lowest value if that is lower."""
+    """Replace NaN and infinities, in place, by zero or by the lowest value if that is lower."""
     if not (finite := np.isfinite(values)).all():
         background = values.min(where=finite, initial=0)
         np.copyto(values, background, where=np.logical_not(finite, out=finite))

@@ -7,8 +7,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from ad_ray.data.classes import is_diagnosis
-from ad_ray.data.decode import PICTURE_SUFFIXES
 from ad_ray.data.layouts import subject_in
+from ad_ray.data.limits import PICTURE_SUFFIXES
 from ad_ray.errors import UserError, name_some
 from ad_ray.s3 import S3Path
 from ad_ray.storage import Location

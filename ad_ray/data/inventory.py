@@ -1,4 +1,4 @@
-"""Which files make up each scan, and what their headers say. No pixel is decoded."""
+"""Find the scans among stored files by their headers, and load one when it is needed."""
 
 import hashlib
 import posixpath
@@ -6,22 +6,23 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from ad_ray.data.decode import read_scan
 from ad_ray.data.folders import may_be_dicom
-from ad_ray.data.formats.scans import Part, decode_scan, group, peek
+from ad_ray.data.formats.file_info import FileInfo
+from ad_ray.data.formats.grouping import group
+from ad_ray.data.formats.reading import decode_scan, peek
+from ad_ray.data.limits import read_file
+from ad_ray.data.scans import Scan
 from ad_ray.errors import BadImageError
 from ad_ray.storage import Location, for_each
 
 
 class StoredScan(NamedTuple):
-    """One slice, or one volume in one or more files."""
+    """A scan that is not yet decoded: its files, and what their headers say."""
 
     path: str  # Its first file or, for a DICOM series that has a folder to itself, that folder.
     files: tuple[str, ...]
     digest: str
-    slices: int
+    slices: int  # Its rows in the table of images.
     size: int  # In bytes.
     shape: tuple[int, ...]
     patient: str
@@ -30,13 +31,14 @@ class StoredScan(NamedTuple):
 
     @property
     def slice_digests(self) -> list[str]:
+        """An ID for each of its rows in the table of images, made from the files' content."""
         if self.slices == 1:
             return [self.digest]
         return [f"{self.digest}-{number:02d}" for number in range(self.slices)]
 
 
 class _File(NamedTuple):
-    part: Part
+    info: FileInfo
     digest: str
     size: int
     problem: str
@@ -44,7 +46,7 @@ class _File(NamedTuple):
 
 def _look_at(file: Location) -> _File:
     try:
-        content, problem = read_scan(file), ""
+        content, problem = read_file(file), ""
     except BadImageError as error:
         content, problem = b"", str(error)
     return _File(peek(content), hashlib.sha256(content).hexdigest(), len(content), problem)
@@ -56,19 +58,22 @@ def _joint_digest(digests: Iterable[str]) -> str:
 
 
 def take_inventory(root: Location, paths: Sequence[str]) -> list[StoredScan]:
-    """A file with no known suffix counts only if it turns out to be DICOM."""
+    """Read these files' headers, and group the files into scans. No pixel is decoded.
+
+    A file with no known suffix counts only if it turns out to be DICOM.
+    """
     seen = zip(paths, for_each([root / path for path in paths], _look_at), strict=True)
     files = {
-        path: file for path, file in seen if file.part.kind == "dicom" or not may_be_dicom(path)
+        path: file for path, file in seen if file.info.kind == "dicom" or not may_be_dicom(path)
     }
     names = list(files)
-    scans = group([file.part for file in files.values()], names)
+    scans = group([file.info for file in files.values()], names)
     in_folder = Counter(posixpath.dirname(names[scan.files[0]]) for scan in scans)
     stored = []
     for scan in scans:
         own = tuple(names[position] for position in scan.files)
         members, folder = [files[name] for name in own], posixpath.dirname(own[0])
-        is_series = len(own) > 1 and members[0].part.kind == "dicom"
+        is_series = len(own) > 1 and members[0].info.kind == "dicom"
         stored.append(
             StoredScan(
                 (folder or ".") if is_series and in_folder[folder] == 1 else own[0],
@@ -76,8 +81,8 @@ def take_inventory(root: Location, paths: Sequence[str]) -> list[StoredScan]:
                 _joint_digest(member.digest for member in members),
                 scan.slices,
                 sum(member.size for member in members),
-                max(member.part.shape for member in members),
-                members[0].part.patient,
+                max(member.info.shape for member in members),
+                members[0].info.patient,
                 scan.note,
                 max(member.problem for member in members),
             )
@@ -85,9 +90,9 @@ def take_inventory(root: Location, paths: Sequence[str]) -> list[StoredScan]:
     return stored
 
 
-def read_slices(root: Location, scan: StoredScan) -> list[np.ndarray]:
-    """Raises BadImageError."""
-    contents = [read_scan(root / file) for file in scan.files]
+def load_scan(root: Location, scan: StoredScan) -> Scan:
+    """Read and decode a stored scan. Raises BadImageError, also if its files have changed."""
+    contents = [read_file(root / file) for file in scan.files]
     if _joint_digest(hashlib.sha256(content).hexdigest() for content in contents) != scan.digest:
         raise BadImageError("the file changed while it was being read")
     return decode_scan(contents)

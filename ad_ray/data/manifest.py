@@ -8,17 +8,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
-import numpy as np
 import pandas as pd
 
 from ad_ray.data import folders
-from ad_ray.data.inventory import StoredScan, read_slices, take_inventory
+from ad_ray.data.inventory import StoredScan, take_inventory
 from ad_ray.data.labelling import LeftOut, label_scans
 from ad_ray.data.layouts import select_scans, subject_in
 from ad_ray.data.subjects import Covariates, Subject
 from ad_ray.data.tables.cells import NoHeaderError
 from ad_ray.data.tables.labels import LabelTable, read_label_table
-from ad_ray.errors import BadImageError, UserError, name_some
+from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location
 
 COVARIATES = list(Covariates._fields)
@@ -37,7 +36,6 @@ class Source:
     root: Location
     subjects: tuple[Subject, ...]
     augmented: tuple[Subject, ...]  # The files of an augmented set, each as an unnamed subject.
-    copies: pd.DataFrame  # The table of their images.
     named_copies: Mapping[str, str]  # By path, the subjects that a label table gives to copies.
     subjects_from: str  # "table", "names", "headers", or "pixels" if nothing named them.
     left_out: list[LeftOut]
@@ -53,10 +51,19 @@ class Source:
         return _table_of_images(self.subjects)
 
     @cached_property
+    def copies(self) -> pd.DataFrame:
+        """The same table for the augmented copies, with no `subject`."""
+        return self.of_copies().images.assign(split=folders.AUGMENTED)
+
+    @cached_property
     def scans(self) -> Mapping[str, StoredScan]:
         """Every scan that is used, augmented copies included, by its path."""
         everyone = (*self.subjects, *self.augmented)
         return {scan.path: scan for subject in everyone for scan in subject.scans}
+
+    def without_copies(self) -> "Source":
+        """Return the originals alone."""
+        return replace(self, augmented=())
 
     def of_copies(self) -> "Source":
         """Return the augmented copies as a source of their own."""
@@ -64,17 +71,7 @@ class Source:
 
     @cached_property
     def _of_copies(self) -> "Source":
-        return replace(self, subjects=self.augmented, augmented=(), copies=self.copies[:0])
-
-    def read_slices(self, rows: pd.DataFrame) -> list[np.ndarray]:
-        """These rows' slices as decoded, for showing."""
-        slices = {}
-        for path in set(rows["path"]):
-            try:
-                slices[path] = read_slices(self.root, self.scans[path])
-            except BadImageError as error:
-                raise UserError(f"{self.root / path}: {error}.") from error
-        return [slices[p][max(0, n)] for p, n in zip(rows["path"], rows["slice"], strict=True)]
+        return replace(self, subjects=self.augmented, augmented=())
 
 
 def read_source(root: Location, table: Location | None, needs_labels: bool = True) -> Source:
@@ -107,7 +104,6 @@ def read_source(root: Location, table: Location | None, needs_labels: bool = Tru
         root.absolute(),
         found.subjects,
         found.augmented,
-        _table_of_images(found.augmented).assign(split=folders.AUGMENTED),
         found.named_copies,
         found.subjects_from,
         [*dict.fromkeys(found.left_out), *(LeftOut("file", *one) for one in skipped)],

@@ -9,7 +9,7 @@ from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ad_ray.data.decode import MAX_FILE_BYTES, MAX_FILES_A_REQUEST
+from ad_ray.data.limits import MAX_FILE_BYTES, MAX_FILES_A_REQUEST
 from ad_ray.endpoint.api_key import key_from_environment, presents
 from ad_ray.endpoint.asgi import as_json, busy, route_of
 from ad_ray.endpoint.local_only import LocalOnlyInProxy

@@ -5,7 +5,7 @@ from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from ad_ray.data.decode import MAX_FILE_BYTES
+from ad_ray.data.limits import MAX_FILE_BYTES
 
 _FILE = {"type": "string", "format": "binary"}
 

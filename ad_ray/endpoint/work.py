@@ -13,8 +13,9 @@ from functools import partial
 import numpy as np
 from starlette.exceptions import HTTPException
 
-from ad_ray.data.formats.memory import decoded_pixels, decoding_bytes
-from ad_ray.data.formats.scans import Part, Scan, decode_scan, group, peek
+from ad_ray.data.formats.file_info import FileInfo
+from ad_ray.data.formats.grouping import ScanFiles, group
+from ad_ray.data.formats.reading import peek
 from ad_ray.endpoint.asgi import busy
 from ad_ray.endpoint.gate import Limits
 from ad_ray.endpoint.memory import Memory
@@ -22,7 +23,8 @@ from ad_ray.endpoint.pictures import BYTES_A_PICTURE, Picture, Pictures, as_png,
 from ad_ray.errors import TooLargeError, UnsupportedFormatError, UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
-from ad_ray.preprocessing.steps import THUMBNAIL
+from ad_ray.preprocessing.memory import decoded_pixels, decoding_bytes
+from ad_ray.recipes.schema import AXIAL
 
 # Takes one request's slices, and runs them together with other requests'.
 Batched = Callable[[Sequence[Slice]], Awaitable[Answer]]
@@ -34,8 +36,8 @@ _STATUS: dict[type, int] = {TooLargeError: 413, UnsupportedFormatError: 415}
 class _Request:
     uploads: list[bytes]
     start_by: float
-    parts: list[Part] = field(default_factory=list)
-    scans: list[Scan] = field(default_factory=list)
+    infos: list[FileInfo] = field(default_factory=list)
+    scans: list[ScanFiles] = field(default_factory=list)
 
     @property
     def slices(self) -> int:
@@ -43,16 +45,19 @@ class _Request:
 
 
 class Work:
+    """Computes the reply to each route that takes scans. A refusal is an HTTPException."""
+
     def __init__(self, predictor: Predictor, limits: Limits, batched: Batched | None) -> None:
         self._predictor, self._limits, self._batched = predictor, limits, batched
         # A second thread keeps one long request from holding up all the others.
         self._predicting, self._explaining = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
         self._memory = Memory(limits.decoded_bytes)
-        settings = {THUMBNAIL, *(member.recipe.preprocessing for member in predictor.index.members)}
         # Its tensors, and their copy in a batch.
-        self._bytes_a_slice = 2 * sum(one.height * one.width for one in settings)
+        self._bytes_a_slice = 2 * sum(one.height * one.width for one in predictor.preprocessings)
 
     async def predict(self, uploads: list[bytes]) -> Answer:
+        """Answer for the uploaded files, which are one subject's."""
+
         def prepare(request: _Request) -> tuple[list[Slice], list[str], Answer | None]:
             slices, _ = self._decode(request)
             answer = None if self._batched else self._predictor.predict(slices)
@@ -68,7 +73,7 @@ class Work:
     async def explain(
         self, uploads: list[bytes], label: str | None, number: int | None, overlay: bool
     ) -> bytes:
-        """Of the slice with this `number` among all the uploads', or else of one scan's middle."""
+        """Draw one slice as a PNG: that with this `number`, or else the only scan's middle one."""
 
         def explain(request: _Request) -> bytes:
             if number is None and len(request.scans) > 1:
@@ -82,7 +87,7 @@ class Work:
             return picture
 
     async def pictures(self, uploads: list[bytes], label: str | None, overlay: bool) -> str:
-        """`Pictures`, as JSON."""
+        """Draw every slice, and return `Pictures` as JSON."""
 
         def draw(request: _Request) -> str:
             slices, images = self._decode(request, shown=range(request.slices))
@@ -122,11 +127,11 @@ class Work:
         images: list[np.ndarray] = []
         for scan in request.scans:
             with _refusing(scan):
-                decoded = decode_scan([request.uploads[file] for file in scan.files])
+                views = self._predictor.decode_views([request.uploads[file] for file in scan.files])
                 first = sum(map(len, prepared))
-                images += [one for n, one in enumerate(decoded, first) if n in shown]
-                prepared.append(self._predictor.prepare_slices(decoded))
-                del decoded
+                images += [one for n, one in enumerate(views[AXIAL], first) if n in shown]
+                prepared.append(self._predictor.prepare_views(views))
+                del views
             if len(images) > 1:  # Stretching a slice gives more pixels than its header declares.
                 self._require_few_pixels(sum(image.size for image in images))
         kept = self._kept_bytes(request, len(shown), sum(image.size for image in images))
@@ -137,10 +142,11 @@ class Work:
 
     def _reserve(self, request: _Request, shown: int) -> None:
         """Scans are decoded one at a time, so only the largest counts."""
-        scans = [[request.parts[file] for file in scan.files] for scan in request.scans]
+        scans = [[request.infos[file] for file in scan.files] for scan in request.scans]
         pixels = sum(sorted(map(decoded_pixels, scans), reverse=True)[:shown])
         kept = self._kept_bytes(request, shown, min(pixels, self._limits.pixels))
-        self._memory.reserve(request, kept + max(map(decoding_bytes, scans)), request.start_by)
+        peak = max(decoding_bytes(scan, self._predictor.views) for scan in scans)
+        self._memory.reserve(request, kept + peak, request.start_by)
 
     def _kept_bytes(self, request: _Request, shown: int, pixels: int) -> int:
         return request.slices * self._bytes_a_slice + shown * BYTES_A_PICTURE + pixels
@@ -177,10 +183,10 @@ class Work:
 
     def _read_headers(self, request: _Request) -> None:
         """Sizes come from the headers, so that too much is refused before any is decoded."""
-        request.parts = list(map(peek, request.uploads))
-        request.scans = group(request.parts)
-        if len(request.parts) > 1:
-            self._require_few_pixels(sum(math.prod(part.shape) for part in request.parts))
+        request.infos = list(map(peek, request.uploads))
+        request.scans = group(request.infos)
+        if len(request.infos) > 1:
+            self._require_few_pixels(sum(math.prod(info.shape) for info in request.infos))
         if request.slices > (most := self._limits.files):
             raise HTTPException(413, f"The files make over {most:,} slices in all.")
 
@@ -190,7 +196,7 @@ class Work:
 
 
 @contextmanager
-def _refusing(scan: Scan | None = None) -> Iterator[None]:
+def _refusing(scan: ScanFiles | None = None) -> Iterator[None]:
     """The fault is in this scan, or else in the request as a whole."""
     try:
         yield

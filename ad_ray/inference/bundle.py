@@ -12,7 +12,7 @@ from ad_ray.errors import UserError, describe_invalid
 from ad_ray.evaluation.calibration import Calibration
 from ad_ray.inference.integrity import require_consistent, with_checksum, without_checksum
 from ad_ray.inference.provenance import describe_training
-from ad_ray.preprocessing.steps import check_steps
+from ad_ray.preprocessing.steps import check_preprocessing
 from ad_ray.recipes.schema import Protocol, Recipe, Strict
 from ad_ray.storage import Location, encode_json, locate, require_format, write_bytes
 
@@ -215,7 +215,7 @@ def load_bundle(model: Location | str) -> Bundle:
         raise UserError(f"{path} is damaged: {error}.") from error
     stored = [index.input_check, index.roster if index.format_version == 2 else None]
     for member in index.members:
-        check_steps(member.recipe.preprocessing)
+        check_preprocessing(member.recipe.preprocessing)
         stored += [*member.folds, member.typical_maps]
     files = {one.file: _read(folder, one) for one in stored if one}
     return Bundle(index, {**files, _INDEX: content}, folder.absolute())

@@ -13,7 +13,7 @@ from ad_ray.inference.grad_cam import grad_cam, mean_maps
 from ad_ray.inference.overlay import overlays
 from ad_ray.inference.torch_member import restore_network
 from ad_ray.preprocessing.steps import preprocess
-from ad_ray.recipes.schema import Preprocessing, Recipe
+from ad_ray.recipes.schema import AXIAL, Preprocessing, Recipe
 
 _TYPICAL_SLICES = 1024
 
@@ -21,7 +21,10 @@ _TYPICAL_SLICES = 1024
 def typical_maps(
     recipe: Recipe, classes: int, weights: dict[str, Tensor], images: np.ndarray
 ) -> bytes | None:
-    """A linear member's mean features. From zero, its map would mostly show its weights."""
+    """Serialise a linear member's mean feature maps over `images`; None for other members.
+
+    Its evidence is measured from these. Measured from zero, it would mostly show the weights.
+    """
     if not recipe.needs_whole_subject:
         return None
     rows = np.random.default_rng(0).permutation(len(images))[:_TYPICAL_SLICES]
@@ -30,7 +33,10 @@ def typical_maps(
 
 
 class Explainer:
-    """Hooks into its networks, so they must be its own, and it must run on one thread at a time."""
+    """Makes one member's evidence maps.
+
+    It puts hooks on its networks, so they must be its own, and only one thread may use it at once.
+    """
 
     def __init__(self, recipe: Recipe, networks: list[nn.Module], typical: bytes | None) -> None:
         self._recipe = recipe
@@ -44,8 +50,13 @@ class Explainer:
         images: Sequence[np.ndarray],
         contrast: np.ndarray,
     ) -> np.ndarray | None:
-        """A map for each image. A linear member reads the mean of all `slices`, and has one map."""
+        """Compute a map for each axial image, as (images, height, width), or None if it has none.
+
+        A linear member reads the mean of all `slices`, so it has the same map for every image.
+        """
         settings, is_linear = self._recipe.preprocessing, self._recipe.needs_whole_subject
+        if settings.view != AXIAL:  # Its map would be drawn over a slice that it never saw.
+            return None
         if is_linear:
             tensors = np.stack([one[settings] for one in slices])
         else:
@@ -68,7 +79,7 @@ def _with_mean_head(networks: list[nn.Module]) -> nn.Module:
 
 
 def contrast_for(label: str, classes: Sequence[str]) -> np.ndarray:
-    """A stage is set against the controls, as the decision is; any other class against the rest."""
+    """Weigh the logits for `label`: a stage against the controls, any other against the rest."""
     own, control = np.array([name == label for name in classes], float), control_class(classes)
     if control is None or own[control]:
         return own - (1 - own) / (len(classes) - 1)
@@ -81,7 +92,7 @@ def explain(
     images: Sequence[np.ndarray],
     contrast: np.ndarray,
 ) -> list[bytes]:
-    """A PNG for each image, from the members and their weights. Empty if none of them has a map."""
+    """Draw the weighted members' evidence over each image, as PNGs. Empty if none has a map."""
     found = [explainer.maps(slices, images, weight * contrast) for explainer, weight in members]
     layers = [maps for maps in found if maps is not None]
     return overlays(images, layers) if layers or not members else []

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree, shortest_path
 from scipy.spatial.distance import cdist
 
-from ad_ray.data.decode import MAX_FILES_A_REQUEST
+from ad_ray.data.limits import MAX_FILES_A_REQUEST
 from ad_ray.inference.appearance import detail_of, unit_rows
 from ad_ray.inference.layout import layouts_of
 

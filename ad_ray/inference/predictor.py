@@ -7,20 +7,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ad_ray.data.formats.scans import decode_scan
+from ad_ray.data.formats.reading import decode_scan
 from ad_ray.errors import ForeignImageError, UserError
 from ad_ray.inference.answer import Answer, EnsembleCombiner, Level
 from ad_ray.inference.bundle import Bundle, Member
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_subject import count_different
 from ad_ray.inference.onnx_member import Graphs, OnnxMember
-from ad_ray.preprocessing.steps import THUMBNAIL, preprocess
-from ad_ray.recipes.schema import Preprocessing, Recipe
+from ad_ray.preprocessing.slicing import ViewImages, apply_views, require_single_slices_taken
+from ad_ray.preprocessing.steps import THUMBNAIL, network_inputs
+from ad_ray.recipes.schema import AXIAL, Preprocessing, Recipe
 
 if TYPE_CHECKING:
     from ad_ray.inference.evidence import Explainer
     from ad_ray.inference.torch_member import TorchMember
 
+# One of a scan's images, as each member and the input check take it: uint8 (height, width).
+# Of a volume, it holds the image with the same number in each member's view.
 Slice = dict[Preprocessing, np.ndarray]
 
 MOST_FOREIGN_SHARE = 0.25
@@ -31,6 +34,8 @@ def _thumbnails(slices: Sequence[Slice]) -> np.ndarray:
 
 
 class Predictor:
+    """Prepares scans as its bundle's training scans were, and answers for them."""
+
     def __init__(
         self,
         bundle: Bundle,
@@ -43,6 +48,8 @@ class Predictor:
         self._threads = threads
         self._check = InputCheck.from_bytes(bundle.input_check) if bundle.input_check else None
         self._settings = [member.recipe.preprocessing for member in self.index.members]
+        self.preprocessings = list(dict.fromkeys([THUMBNAIL, *self._settings]))
+        self.views = list(dict.fromkeys(one.view for one in self.preprocessings))
         self.runners: list[Callable[[np.ndarray], np.ndarray]] = [
             OnnxMember(graphs[member.recipe], bundle.weights(member), threads)
             if graphs and member.recipe in graphs
@@ -64,11 +71,26 @@ class Predictor:
         )
 
     def prepare_scan(self, contents: Sequence[bytes]) -> list[Slice]:
-        """For each slice of one scan's files, its tensor for each member. Raises BadImageError."""
-        return self.prepare_slices(decode_scan(contents))
+        """Turn one scan's files into the members' inputs. Raises BadImageError."""
+        return self.prepare_views(self.decode_views(contents))
+
+    def decode_views(self, contents: Sequence[bytes]) -> ViewImages:
+        """Decode one scan's files to its images in each view that this model needs."""
+        return apply_views(decode_scan(contents), self.views)
 
     def prepare_slices(self, images: Sequence[np.ndarray]) -> list[Slice]:
-        slices = list(map(self._preprocess, images))
+        """Do as `prepare_scan` does, for slices that are already cut and decoded."""
+        require_single_slices_taken(self.views)
+        return self.prepare_views({view: list(images) for view in self.views})
+
+    def prepare_views(self, views: ViewImages) -> list[Slice]:
+        """Preprocess one scan's images, and refuse a scan that is unlike the training scans.
+
+        The input check looks at the axial view, whichever views the members take.
+        """
+        inputs = {one: network_inputs(views, one) for one in self.preprocessings}
+        images = views[AXIAL]
+        slices = [{one: own[n] for one, own in inputs.items()} for n in range(len(images))]
         objections = list(filter(None, map(self.objection, slices)))
         # A volume's outermost slices may lie beyond the levels that were trained on.
         if len(objections) > MOST_FOREIGN_SHARE * len(slices):
@@ -78,7 +100,7 @@ class Predictor:
         return slices
 
     def require_one_subject(self, scans: Sequence[Sequence[Slice]], names: Sequence[str]) -> None:
-        """For several scans that are to get one answer. Raises ForeignImageError."""
+        """Raise ForeignImageError unless these scans, which `names` name, can be one subject's."""
         if len(scans) < 2 or not self._check:
             return
         thumbnails = _thumbnails(slices := [one for scan in scans for one in scan])
@@ -92,28 +114,28 @@ class Predictor:
                 "brains at about the same level. Give each person's files on their own."
             )
 
-    def _preprocess(self, image: np.ndarray) -> Slice:
-        return {one: preprocess(image, one) for one in {THUMBNAIL, *self._settings}}
-
     def objection(self, tensors: Slice) -> str:
-        """Why the slice is unlike the training slices, or else empty."""
+        """Say why a slice is unlike the training slices, or else return ""."""
         return self._check.objection(tensors[THUMBNAIL]) if self._check else ""
 
     def objection_to_stack(self, slices: Sequence[Slice]) -> str:
+        """Say why one subject's slices are refused together, or else return ""."""
         return self._check.objection_to_stack(_thumbnails(slices)) if self._check else ""
 
     def objection_to_originals(self, images: Sequence[np.ndarray]) -> str:
+        """Say why axial slices at full size are refused, or else return ""."""
         return self._check.objection_to_originals(images) if self._check else ""
 
     def level_of(self, slices: Sequence[Slice]) -> Level | None:
+        """Choose whether these slices are calibrated as a whole subject or as one slice."""
         return self.combiner.calibration_level(count_different(_thumbnails(slices)))
 
     def predict(self, slices: Sequence[Slice]) -> Answer:
-        """One answer for all the slices, which are taken as one subject's."""
+        """Give one answer for all the slices, which are taken as one subject's."""
         return self.predict_many([slices])[0]
 
     def predict_many(self, subjects: Sequence[Sequence[Slice]]) -> list[Answer]:
-        """Each member runs once, on the slices of everyone that it votes on."""
+        """Give an answer for each subject, running each member once for all of them."""
         levels = list(map(self.level_of, subjects))
         logits: list[dict[int, np.ndarray]] = [{} for _ in subjects]
         for member, (run, settings) in enumerate(zip(self.runners, self._settings, strict=True)):
@@ -126,7 +148,7 @@ class Predictor:
         return list(map(self.combiner.answer, levels, logits))
 
     def predict_whole_and_each(self, slices: Sequence[Slice]) -> tuple[Answer, list[Answer]]:
-        """The subject's answer, and each slice's own, from one pass."""
+        """Give the subject's answer, and each slice's own, from one pass."""
         logits = [
             run(np.stack([one[settings] for one in slices]))
             for run, settings in zip(self.runners, self._settings, strict=True)
@@ -143,7 +165,10 @@ class Predictor:
     def explain(
         self, slices: Sequence[Slice], images: Sequence[np.ndarray], label: str
     ) -> list[bytes]:
-        """A PNG of each decoded image, under the evidence for `label` in the answer to `slices`."""
+        """Draw the evidence for `label` over each of `images`, as a PNG.
+
+        `slices` are all the subject's inputs, and `images` the axial slices to show, at full size.
+        """
         from ad_ray.inference.evidence import Explainer, contrast_for, explain
 
         if label not in (classes := self.index.classes):
@@ -158,5 +183,7 @@ class Predictor:
             members = [(self._explainers[number], weight) for number, weight in weights.items()]
             pictures = explain(members, slices, images, contrast_for(label, classes))
         if not pictures:
+            if any(self._settings[number].view != AXIAL for number in weights):
+                raise UserError("There is no evidence map, since only the axial view has maps.")
             raise UserError("There is no evidence map, since only transformers answer here.")
         return pictures

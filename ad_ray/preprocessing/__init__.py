@@ -1,1 +1,1 @@
-"""From a decoded scan to a network's input, and the cache of those inputs."""
+"""From a scan to a network's inputs: prepare a volume, take a view, apply steps; the cache."""

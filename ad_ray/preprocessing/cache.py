@@ -1,4 +1,4 @@
-"""Preprocessed shards on disk, keyed by the files' content and the settings."""
+"""Network inputs on disk, in shards keyed by the files' content and the settings."""
 
 import hashlib
 from collections import defaultdict
@@ -9,10 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from ad_ray.data import arrays
-from ad_ray.data.inventory import StoredScan, read_slices
+from ad_ray.data.inventory import StoredScan, load_scan
 from ad_ray.data.manifest import Source
 from ad_ray.errors import BadImageError
-from ad_ray.preprocessing.steps import PIXELS_VERSION, preprocess
+from ad_ray.preprocessing.slicing import apply_views
+from ad_ray.preprocessing.steps import PIXELS_VERSION, network_inputs
 from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import Location, for_each, write_bytes
 
@@ -22,22 +23,30 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 @dataclass(frozen=True)
 class Shard:
+    """Some scans that are preprocessed as one task, and cached as one file."""
+
     root: Location
     scans: tuple[StoredScan, ...]
 
     @cached_property
     def digests(self) -> list[str]:
+        """The digest of each of the shard's images, in the order of its pixels."""
         return [digest for scan in self.scans for digest in scan.slice_digests]
 
 
 @dataclass(frozen=True)
 class ShardResult:
+    """A shard's pixels, and why any of its scans could not be used."""
+
     pixels: list[bytes]  # One entry for each of the settings.
     problems: list[str]
 
 
 def make_shards(source: Source) -> list[Shard]:
-    """A scan's content picks its shard, so adding or renaming one leaves the others cached."""
+    """Divide a source's scans into shards.
+
+    A scan's content picks its shard, so adding or renaming one leaves the others cached.
+    """
     paths = source.images.drop_duplicates("digest")["path"].tolist()
     count = 2 ** (len(paths) // (2 * _SLICES_A_SHARD)).bit_length()
     members = defaultdict(list)
@@ -47,15 +56,16 @@ def make_shards(source: Source) -> list[Shard]:
 
 
 def preprocess_shard(shard: Shard, settings: Sequence[Preprocessing]) -> ShardResult:
-    """Decodes each scan once, however many settings want it."""
+    """Make a shard's network inputs for each of the settings, decoding each scan only once."""
     scans = {shard.root / scan.path: scan for scan in shard.scans}
+    views = [one.view for one in settings]
 
     def prepare(place: Location) -> list[bytes] | str:
         try:
-            slices = read_slices(shard.root, scans[place])
+            images = apply_views(load_scan(shard.root, scans[place]), views)
         except BadImageError as error:
             return f"{place}: {error}"
-        return [b"".join(preprocess(image, one).tobytes() for image in slices) for one in settings]
+        return [np.stack(network_inputs(images, one)).tobytes() for one in settings]
 
     results = for_each(list(scans), prepare)
     problems = [result for result in results if isinstance(result, str)]
@@ -65,6 +75,8 @@ def preprocess_shard(shard: Shard, settings: Sequence[Preprocessing]) -> ShardRe
 
 @dataclass(frozen=True)
 class Cache:
+    """A folder of entries, each with its checksum."""
+
     folder: Location
 
     def _path(self, key: str) -> Location:
@@ -83,13 +95,15 @@ class Cache:
         write_bytes(self._path(key), hashlib.sha256(content).digest() + content)
 
     def has(self, shard: Shard, settings: Preprocessing) -> bool:
+        """Tell whether a shard is cached for these settings, and undamaged."""
         return self._get(_key(shard, settings)) is not None
 
     def put(self, shard: Shard, settings: Preprocessing, pixels: bytes) -> None:
+        """Store a shard's pixels."""
         self._put(_key(shard, settings), pixels)
 
     def numbers(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        """Whole numbers that follow from the pixels, computed once for each `key`."""
+        """Return the integers cached under `key`, computing and storing them if need be."""
         if (content := self._get(key)) is not None:
             return np.frombuffer(content, "<i8")
         self._put(key, (values := compute()).astype("<i8").tobytes())
@@ -98,7 +112,7 @@ class Cache:
     def tensor(
         self, shards: Sequence[Shard], settings: Preprocessing, digests: Iterable[str]
     ) -> np.ndarray:
-        """The images with these digests, in this order, as one uint8 array."""
+        """Gather the images with these digests, in order, as uint8 (images, height, width)."""
         rows_of = defaultdict(list)
         for row, digest in enumerate(digests):
             rows_of[digest].append(row)

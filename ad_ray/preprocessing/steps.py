@@ -1,14 +1,15 @@
-"""The one preprocessor: a decoded slice and its settings give the uint8 tensor."""
+"""The image steps of a recipe, which turn each of a view's images into a network's input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import cv2
 import numpy as np
 
 from ad_ray.errors import UserError
+from ad_ray.preprocessing.view_registry import get_view
 from ad_ray.recipes.schema import Preprocessing
 
-# Part of every cache key: raise it when decoding or a step gives other pixels than before.
+# Part of every cache key: raise it when a reader, a view or a step gives other pixels.
 PIXELS_VERSION = 1
 THUMBNAIL = Preprocessing(height=64, width=64)  # For finding subjects, and for the input check.
 
@@ -70,7 +71,9 @@ _STEPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def check_steps(settings: Preprocessing) -> None:
+def check_preprocessing(settings: Preprocessing) -> None:
+    """Refuse a view or a step that does not exist."""
+    get_view(settings.view)
     for step in settings.steps:
         if step not in (*_STEPS, _RESIZE):
             raise UserError(
@@ -79,7 +82,15 @@ def check_steps(settings: Preprocessing) -> None:
             )
 
 
+def network_inputs(
+    images: Mapping[str, Sequence[np.ndarray]], settings: Preprocessing
+) -> list[np.ndarray]:
+    """Preprocess a scan's images in the view that `settings` names. `images` is by view."""
+    return [preprocess(image, settings) for image in images[settings.view]]
+
+
 def preprocess(image: np.ndarray, settings: Preprocessing) -> np.ndarray:
+    """Apply the steps to one uint8 image, and resize it to (settings.height, settings.width)."""
     # Shrinking a large export first bounds the filters' cost.
     if settings.steps and max(image.shape) > 512:
         image = _resize(image, *(max(1, side * 512 // max(image.shape)) for side in image.shape))

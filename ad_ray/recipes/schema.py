@@ -3,11 +3,13 @@
 from enum import StrEnum
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+AXIAL = "axial"  # The default view.
 
 
 class Task(StrEnum):
-    """Finest first."""
+    """Which classes a model tells apart, from the finest task to the coarsest."""
 
     FOUR_STAGE = "four-stage"
     THREE_STAGE = "three-stage"
@@ -15,20 +17,26 @@ class Task(StrEnum):
 
 
 class Protocol(StrEnum):
+    """How the images are split: by subject, or as the recipe's paper did."""
+
     SUBJECT = "subject"
     PAPER = "paper"
 
 
 class Strict(BaseModel):
+    """An immutable model that refuses unknown keys, NaN and infinity."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Preprocessing(Strict):
-    """How a decoded slice becomes a tensor. It travels in the bundle."""
+    """How a scan becomes a network's inputs: a view, steps and a size. Bundles store it."""
 
     height: int = Field(ge=8, le=512)
     width: int = Field(ge=8, le=512)
     steps: tuple[str, ...] = ()
+    # Unwritten while default, so that run folders and caches from before this key still match.
+    view: str = Field(default=AXIAL, exclude_if=lambda name: name == AXIAL)
 
 
 class Variant(Strict):
@@ -65,9 +73,20 @@ class _Recipe(Strict):
 
     needs_whole_subject: ClassVar[bool] = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _move_view(cls, fields: Any) -> Any:
+        """`view` is short for `preprocessing.view`, and overrides it."""
+        if not (isinstance(fields, dict) and "view" in fields):
+            return fields
+        view, preprocessing = (fields := dict(fields)).pop("view"), fields.get("preprocessing")
+        if view is not None and isinstance(preprocessing, dict | Preprocessing):
+            fields["preprocessing"] = {**dict(preprocessing), "view": view}
+        return fields
+
     def settable(self) -> dict[str, Any]:
         """Return the recipe as `--set` sees it: its dump, and the keys left out while default."""
-        return self.model_dump()
+        return {**self.model_dump(), "view": None, "preprocessing": dict(self.preprocessing)}
 
 
 class GradientRecipe(_Recipe):

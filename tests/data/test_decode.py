@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from ad_ray.data.decode import MAX_FILE_BYTES, MAX_VOLUME_BYTES, decode, read_scan
+from ad_ray.data.decode import decode
+from ad_ray.data.limits import MAX_FILE_BYTES, MAX_VOLUME_BYTES, read_file
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 
@@ -67,7 +68,7 @@ def test_the_limit_on_a_file_follows_its_suffix(tmp_path, name, limit):
     with (tmp_path / name).open("wb") as file:
         file.truncate(limit + 1)
     with pytest.raises(TooLargeError, match=f"{limit >> 20} MiB"):
-        read_scan(tmp_path / name)
+        read_file(tmp_path / name)
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])

@@ -26,13 +26,16 @@ from volume_helpers import (
 )
 
 from ad_ray.data.decode import decode
-from ad_ray.data.formats.scans import SLICES_A_VOLUME, Scan, decode_scan, group, peek
+from ad_ray.data.formats.grouping import ScanFiles, group
+from ad_ray.data.formats.reading import decode_scan, peek
+from ad_ray.data.scans import SLICES_A_VOLUME
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
+from ad_ray.preprocessing.slicing import decode_slices
 
 FULL = phantom_volume("MildDemented", np.random.default_rng(0))
 HEAD = FULL[::3, ::3, ::3]
 NIFTI = nifti_bytes(HEAD, gzip=False)
-SLICES = np.array(decode_scan([NIFTI]))
+SLICES = np.array(decode_slices([NIFTI]))
 SERIES = dicom_series(HEAD, "ann")
 MIDDLE = HEAD[::-1, ::-1, 13].T  # As DICOM stores it.
 TEMPLATE = "volumes/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
@@ -41,7 +44,7 @@ TEMPLATE = "volumes/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
 def read(*contents):
     """The slices and the note of files that make one scan."""
     (scan,) = group([peek(content) for content in contents])
-    slices = np.array(decode_scan(contents))
+    slices = np.array(decode_slices(contents))
     assert len(slices) == scan.slices and slices.dtype == np.uint8
     return slices, scan.note
 
@@ -108,7 +111,7 @@ def test_any_storage_order_gives_identical_slices(axes, plane, voxel_mm, shuffle
     expected, _ = read(nifti_bytes(HEAD, voxel_mm=voxel_mm))
     series = dicom_series(HEAD, plane=plane, voxel_mm=voxel_mm)
     shuffler.shuffle(series)
-    np.testing.assert_array_equal(decode_scan(series), expected)
+    np.testing.assert_array_equal(decode_slices(series), expected)
     np.testing.assert_array_equal(read(nifti_bytes(HEAD, axes, voxel_mm=voxel_mm))[0], expected)
 
 
@@ -210,7 +213,7 @@ def test_a_jpeg_frame_with_bytes_missing_is_refused():
     jpeg = encode(MIDDLE.astype(np.uint8), "JPEG", quality=95)
     assert correlation(read(holding(jpeg))[0], read(middle_slice())[0]) > 0.99
     with pytest.raises(BadImageError, match="damaged"):
-        decode_scan([holding(jpeg[:-200] + jpeg[-2:])])
+        decode_slices([holding(jpeg[:-200] + jpeg[-2:])])
 
 
 BAD_SCANS = {
@@ -240,7 +243,7 @@ BAD_SCANS = {
 @pytest.mark.parametrize("cause", BAD_SCANS)
 def test_bad_scans_are_refused_with_the_cause(cause):
     with pytest.raises(BadImageError, match=cause):
-        decode_scan(BAD_SCANS[cause]())
+        decode_slices(BAD_SCANS[cause]())
 
 
 DEFLATED = uid.DeflatedExplicitVRLittleEndian
@@ -262,7 +265,7 @@ def test_oversized_content_is_refused_before_it_takes_memory(name):
     try:
         peek(content)
         with pytest.raises(BadImageError if name == "gzip" else TooLargeError):
-            decode_scan([content])
+            decode_slices([content])
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()
@@ -279,18 +282,18 @@ def test_files_are_grouped_by_stem_series_and_folder():
         **{f"whole/{i}": content for i, content in enumerate(SERIES)},
         **{f"few/{i}": content for i, content in enumerate(SERIES[:2])},
     }
-    parts = [peek(content) for content in files.values()]
-    assert [part.kind for part in parts[:4]] == ["header", "other", "picture", "other"]
-    assert parts[2].shape == MIDDLE.shape and parts[5].patient == "ann"
+    infos = [peek(content) for content in files.values()]
+    assert [info.kind for info in infos[:4]] == ["header", "other", "picture", "other"]
+    assert infos[2].shape == MIDDLE.shape and infos[5].patient == "ann"
     end = 5 + len(SERIES)
-    assert group(parts, list(files)) == [
-        Scan((3, 0), SLICES_A_VOLUME, parts[0].note),
-        Scan((1,), 1, ""),
-        Scan((2,), 1, ""),
-        Scan((4,), SLICES_A_VOLUME, ""),
-        Scan(tuple(range(5, end)), SLICES_A_VOLUME, ""),
-        Scan((end,), 1, ""),
-        Scan((end + 1,), 1, ""),
+    assert group(infos, list(files)) == [
+        ScanFiles((3, 0), SLICES_A_VOLUME, infos[0].note),
+        ScanFiles((1,), 1, ""),
+        ScanFiles((2,), 1, ""),
+        ScanFiles((4,), SLICES_A_VOLUME, ""),
+        ScanFiles(tuple(range(5, end)), SLICES_A_VOLUME, ""),
+        ScanFiles((end,), 1, ""),
+        ScanFiles((end + 1,), 1, ""),
     ]
 
 
@@ -323,17 +326,29 @@ def test_any_damage_gives_the_promised_slices_or_a_refusal(contents, changes, en
     assert sorted(file for scan in scans for file in scan.files) == list(range(len(contents)))
     for scan in scans:
         try:
-            slices = decode_scan([contents[file] for file in scan.files])
+            slices = decode_slices([contents[file] for file in scan.files])
         except BadImageError:
             continue
         assert len(slices) == scan.slices
         assert all(one.dtype == np.uint8 and one.ndim == 2 and np.ptp(one) for one in slices)
 
 
+@pytest.mark.parametrize("plane", ["axial", "sagittal", "coronal"])
+def test_a_reader_returns_every_voxel_and_its_place(plane):
+    size = 0.9, 1, 1.2
+    series = dicom_series(HEAD, plane=plane, voxel_mm=size)
+    for contents in ([nifti_bytes(HEAD, "PIL", voxel_mm=size)], series[::-1]):
+        scan = decode_scan(contents)
+        upright = nibabel.as_closest_canonical(nibabel.Nifti1Image(scan.voxels, scan.affine))
+        np.testing.assert_array_equal(upright.get_fdata(), HEAD)
+        np.testing.assert_allclose(upright.affine, np.diag([*size, 1]), atol=1e-4)
+
+
 def test_pictures_load_neither_volume_library():
     script = (
-        "import sys; from ad_ray.data.formats import scans; content = sys.stdin.buffer.read();"
-        "scans.group([scans.peek(content)]); scans.decode_scan([content]);"
+        "import sys; from ad_ray.data.formats import grouping, reading;"
+        "from ad_ray.preprocessing.slicing import decode_slices; content = sys.stdin.buffer.read();"
+        "grouping.group([reading.peek(content)]); decode_slices([content]);"
         "assert not {'nibabel', 'pydicom'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], input=encode(MIDDLE, "JPEG"), check=True)

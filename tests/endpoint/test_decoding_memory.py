@@ -25,11 +25,12 @@ from volume_helpers import (
 
 from ad_ray.data.decode import decode
 from ad_ray.data.formats import dicom
-from ad_ray.data.formats.memory import decoding_bytes
-from ad_ray.data.formats.scans import decode_scan, peek
+from ad_ray.data.formats.reading import peek
 from ad_ray.endpoint.memory import Memory
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.predictor import Predictor
+from ad_ray.preprocessing.memory import decoding_bytes
+from ad_ray.preprocessing.slicing import decode_slices
 
 HEAD = phantom_volume("NonDemented", np.random.default_rng(0))
 LARGE = cv2.resize(HEAD[40], (1024, 1024))
@@ -44,7 +45,7 @@ def tracing():
         tracemalloc.stop()
 
 
-def peak_of(contents, read=decode_scan):
+def peak_of(contents, read=decode_slices):
     read(contents)  # Imports are not part of it.
     with tracing():
         read(contents)
@@ -115,10 +116,10 @@ class Pausing(Predictor):
         super().__init__(bundle)
         self.arrived, self.go = threading.Semaphore(0), threading.Event()
 
-    def prepare_slices(self, images):
+    def prepare_views(self, views):
         self.arrived.release()
         self.go.wait(60)
-        return super().prepare_slices(images)
+        return super().prepare_views(views)
 
 
 @pytest.fixture(scope="module")

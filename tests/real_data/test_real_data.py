@@ -20,12 +20,12 @@ from scipy.special import softmax
 from training_helpers import held_out_auc, size, train
 
 from ad_ray.data.decode import decode
-from ad_ray.data.formats.scans import decode_scan
 from ad_ray.data.identity.recovery import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.similarity import Likeness
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_subject import count_different
 from ad_ray.inference.torch_member import TorchMember
+from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.preprocessing.steps import THUMBNAIL
 from ad_ray.recipes.schema import Task
 from ad_ray.runs.plan import RunConfig
@@ -159,10 +159,10 @@ def test_each_kind_of_real_scan_is_refused_for_its_own_cause(real_data, halves):
     heads = sorted((real_data / "raw-t1/ixi").rglob("IXI*_T1.nii.gz"))
     assert len(heads) == 20
     for head in heads:
-        slices = decode_scan([head.read_bytes()])
+        slices = decode_slices([head.read_bytes()])
         assert share_accepted(halves[0], slices) == 0 and "has a skull" in commonest(slices)
     unregistered = sorted((real_data / "raw-t1/stripped").glob("*.nii.gz"))
-    stacks = [tensor_for(decode_scan([file.read_bytes()]), THUMBNAIL) for file in unregistered]
+    stacks = [tensor_for(decode_slices([file.read_bytes()]), THUMBNAIL) for file in unregistered]
     assert ["not aligned" in halves[0].objection_to_stack(stack) for stack in stacks] == [True] * 4
 
 

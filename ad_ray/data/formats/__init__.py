@@ -1,1 +1,1 @@
-"""Which files make a scan, and how each format becomes axial slices."""
+"""Which files make a scan, and a reader for each format. A reader cuts nothing."""

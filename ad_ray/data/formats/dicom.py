@@ -1,4 +1,4 @@
-"""DICOM slices, series and multi-frame files to oriented voxels."""
+"""Read DICOM slices, series and multi-frame files."""
 
 import sys
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset
 
-from ad_ray.data.decode import require_usable_size
 from ad_ray.data.formats.dicom_file import read_frames, read_tags, shape_of
-from ad_ray.data.formats.part import Part, require_few_voxels
-from ad_ray.data.formats.volume import Volume
+from ad_ray.data.formats.file_info import FileInfo
+from ad_ray.data.limits import require_few_voxels, require_usable_size
+from ad_ray.data.scans import VolumeScan
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 
 MAX_FRAMES = 2048
@@ -73,25 +73,26 @@ class _Plane:
     intercept: float
 
 
-def peek(content: bytes) -> Part:
+def peek(content: bytes) -> FileInfo:
+    """Read the header alone."""
     return _describe(read_tags(content))
 
 
-def _describe(tags: Dataset) -> Part:
+def _describe(tags: Dataset) -> FileInfo:
     shape, first = shape_of(tags), _Frame(tags)
     patient = sys.intern(str(tags.get("PatientID") or "").strip())
     if shape[0] > 1:
-        return Part("dicom", shape, patient, note="" if _is_placed(first) else _NO_GEOMETRY)
+        return FileInfo("dicom", shape, patient, note="" if _is_placed(first) else _NO_GEOMETRY)
     if not _is_placed(first):
-        return Part(
+        return FileInfo(
             "dicom", shape[1:], patient, note="" if first.orientation() else _NO_ORIENTATION
         )
     series = sys.intern(str(tags.get("SeriesInstanceUID") or ""))
-    return Part("dicom", shape[1:], patient, series, first.position())
+    return FileInfo("dicom", shape[1:], patient, series, first.position())
 
 
-def read(contents: Sequence[bytes]) -> Volume:
-    """One file, or the files of one series in any order."""
+def read(contents: Sequence[bytes]) -> VolumeScan:
+    """Read one file, or the files of one series in any order, as (frames, rows, columns)."""
     _require_few_frames(len(contents))
     planes: list[_Plane] = []
     shapes, series = [], set()
@@ -116,7 +117,11 @@ def read(contents: Sequence[bytes]) -> Volume:
     voxels = np.empty((len(planes), *shapes[0][1:]), np.float32)
     for level, plane, pixels in zip(np.argsort(order), planes, stored, strict=True):
         voxels[level] = pixels.astype(np.float32) * plane.slope + plane.intercept
-    return Volume(voxels, _LPS_TO_RAS @ steps.T)
+    origin = planes[order[0]].position
+    affine = np.eye(4)
+    affine[:3, :3] = _LPS_TO_RAS @ steps.T
+    affine[:3, 3] = _LPS_TO_RAS @ origin if len(origin) == 3 else 0
+    return VolumeScan(voxels, affine)
 
 
 def _require_few_frames(count: int) -> None:

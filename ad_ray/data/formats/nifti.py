@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ad_ray.data.formats.part import Part, require_few_voxels
-from ad_ray.data.formats.volume import Volume
+from ad_ray.data.formats.file_info import FileInfo
+from ad_ray.data.limits import require_few_voxels
+from ad_ray.data.scans import VolumeScan
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 
 _GZIP_SIGNATURE = b"\x1f\x8b\x08"
@@ -31,21 +32,22 @@ _SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
 
 
 def kind_of(content: bytes) -> str:
-    """From the signature alone."""
+    """Tell from the signature whether a file is "nifti", a pair's "header", or "other"."""
     if not (block := _header_block(content)):
         return "other"
     magic = block[4:7] if len(block) == _SECOND_BYTES else block[344:347]
     return "nifti" if magic in (b"n+1", b"n+2") else "header"
 
 
-def peek(content: bytes) -> Part:
+def peek(content: bytes) -> FileInfo:
+    """Read the header alone."""
     header = _header(content)
     oriented = header.get("sform_code") or header.get("qform_code")
-    return Part(kind_of(content), _shape(header), note="" if oriented else _NO_ORIENTATION)
+    return FileInfo(kind_of(content), _shape(header), note="" if oriented else _NO_ORIENTATION)
 
 
-def read(content: bytes, image: bytes | None = None) -> Volume:
-    """A single file, or a pair's header and its .img."""
+def read(content: bytes, image: bytes | None = None) -> VolumeScan:
+    """Read a single file, or a pair's header and its .img."""
     header = _header(content)
     shape, dtype, offset = _shape(header), header.get_data_dtype(), header.get_data_offset()
     if min(shape) < 1 or offset < 0:
@@ -66,7 +68,7 @@ def read(content: bytes, image: bytes | None = None) -> Volume:
     with _opened(image) as file:
         file.seek(offset)
         voxels = _read_voxels(file, math.prod(shape), dtype, *header.get_slope_inter())
-    return Volume(voxels.reshape((*shape, 1, 1)[:3], order="F"), header.get_best_affine()[:3, :3])
+    return VolumeScan(voxels.reshape((*shape, 1, 1)[:3], order="F"), header.get_best_affine())
 
 
 def _read_voxels(

@@ -1,0 +1,66 @@
+"""Read a scan in any format. Training and serving both call this.
+
+Formats are told from their bytes, since uploads have no names to trust.
+"""
+
+from collections.abc import Sequence
+
+from ad_ray.data.decode import PICTURE_SIGNATURES, decode, picture_shape, tile_pixels
+from ad_ray.data.formats import nifti
+from ad_ray.data.formats.file_info import FileInfo
+from ad_ray.data.limits import refusing_damage
+from ad_ray.data.scans import PictureScan, Scan
+from ad_ray.errors import BadImageError, UnsupportedFormatError
+
+
+def peek(content: bytes) -> FileInfo:
+    """Read one file's header. It never raises, since decoding is what names a file's fault."""
+    kind = "other"
+    try:
+        if (kind := _kind_of(content)) == "picture":
+            return FileInfo(kind, picture_shape(content), tile_pixels=tile_pixels(content))
+        with refusing_damage():
+            if kind == "dicom":
+                from ad_ray.data.formats import dicom
+
+                return dicom.peek(content)
+            return FileInfo(kind) if kind == "other" else nifti.peek(content)
+    except Exception:
+        return FileInfo(kind)
+
+
+@refusing_damage()
+def decode_scan(contents: Sequence[bytes]) -> Scan:
+    """Decode one scan's files, given in any order, to the whole scan. Raises BadImageError."""
+    if not all(contents):
+        raise BadImageError("the file is empty")
+    kinds = [_kind_of(content) for content in contents]
+    match sorted(kinds):
+        case ["picture"]:
+            return PictureScan(decode(contents[0]))
+        case ["nifti"]:
+            return nifti.read(contents[0])
+        case ["header", "other"]:
+            header = kinds.index("header")
+            return nifti.read(contents[header], contents[1 - header])
+        case ["dicom", *_, "dicom"] | ["dicom"]:
+            from ad_ray.data.formats import dicom
+
+            return dicom.read(contents)
+        case ["header"]:
+            raise BadImageError("the file is the header of a pair, and its .img is missing")
+        case ["other"]:
+            raise UnsupportedFormatError(
+                "the file is not a readable JPEG, PNG, TIFF, NIfTI or DICOM file, "
+                "nor an .img beside its .hdr"
+            )
+    raise BadImageError("the files are not one scan")
+
+
+def _kind_of(content: bytes) -> str:
+    if content[128:132] == b"DICM":  # First, since its preamble may be a TIFF's header.
+        return "dicom"
+    if content.startswith(PICTURE_SIGNATURES):
+        return "picture"
+    with refusing_damage():
+        return nifti.kind_of(content)

@@ -1,0 +1,66 @@
+"""The views, by name. A view turns a volume into the images that a network sees of it.
+
+To add one, put a file in `views/` with a function under `@register_view`.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ad_ray.errors import UserError
+from ad_ray.preprocessing import views
+from ad_ray.preprocessing.volumes import PreparedVolume
+
+Cut = Callable[[PreparedVolume], np.ndarray]
+
+
+@dataclass(frozen=True)
+class View:
+    """A registered view. `register_view` describes the fields."""
+
+    name: str
+    cut: Cut
+    shape: tuple[int, int]
+    takes_single_slices: bool
+
+
+_VIEWS: dict[str, View] = {}
+
+
+def register_view(
+    name: str, shape: tuple[int, int], takes_single_slices: bool = False
+) -> Callable[[Cut], Cut]:
+    """Register the decorated function as a view.
+
+    The function gets a `PreparedVolume`, and returns uint8 (SLICES_A_VOLUME, *shape) or raises
+    BadImageError. Each image then goes through the recipe's steps, and is resized to its size.
+    The cache knows a view only by its name, so raise PIXELS_VERSION when a view's pixels change.
+
+    Args:
+        name: What a recipe's `view` calls it.
+        shape: The height and width of its images, from which the endpoint reserves memory.
+        takes_single_slices: Whether a scan of one slice is accepted. A picture is then used as it
+            is. The function gets a volume that is one voxel thick, and returns one image of any
+            size.
+    """
+
+    def register(cut: Cut) -> Cut:
+        if name in _VIEWS:
+            raise ValueError(f"{_VIEWS[name].cut.__module__} already defines the view '{name}'.")
+        _VIEWS[name] = View(name, cut, shape, takes_single_slices)
+        return cut
+
+    return register
+
+
+def get_view(name: str) -> View:
+    """Return the view with this name, or refuse it and list the views that exist."""
+    if name not in _VIEWS:
+        for module in pkgutil.iter_modules(views.__path__, f"{views.__name__}."):
+            importlib.import_module(module.name)
+    if name not in _VIEWS:
+        raise UserError(f"There is no view '{name}'. The views are: {', '.join(sorted(_VIEWS))}.")
+    return _VIEWS[name]
