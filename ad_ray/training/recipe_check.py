@@ -6,7 +6,7 @@ import torch
 
 from ad_ray.errors import UserError
 from ad_ray.models.registry import build_network
-from ad_ray.preprocessing.steps import check_steps
+from ad_ray.preprocessing.steps import check_preprocessing
 from ad_ray.recipes.schema import Recipe
 from ad_ray.training.methods import method_of
 
@@ -14,7 +14,7 @@ from ad_ray.training.methods import method_of
 def check_recipe(recipe: Recipe) -> None:
     """Raise `UserError` unless the recipe's steps, method and network can work together."""
     size = recipe.preprocessing
-    check_steps(size)
+    check_preprocessing(size)
     method_of(recipe).check()
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():  # About empty layers.

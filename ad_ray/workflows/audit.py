@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ad_ray.auditing.audit import Scope, audit_source
 from ad_ray.auditing.pixels import decoders
 from ad_ray.errors import UserError
-from ad_ray.preprocessing.steps import check_steps
+from ad_ray.preprocessing.steps import check_preprocessing
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.report.page import render_audit
@@ -23,7 +23,7 @@ def run_audit(paths: RunPaths, recipes: Sequence[str], reporter: Reporter) -> No
     """
     settings = [recipe.preprocessing for recipe in load_recipes(recipes)]
     for one in settings:
-        check_steps(one)
+        check_preprocessing(one)
     source, cache = paths.read_source(needs_labels=False), paths.open_cache()
     with open_run_folder(paths.out) as folder:
         if folder.settings:

@@ -1,7 +1,5 @@
 """`evaluate`: score a finished model on another labelled cohort."""
 
-from dataclasses import replace
-
 from ad_ray.auditing.audit import Scope, audit_source
 from ad_ray.auditing.pixels import decoders
 from ad_ray.data.classes import relate_classes
@@ -34,7 +32,7 @@ def run_evaluation(
     with open_run_folder(paths.out) as folder:
         out, preprocessing = folder.path, preprocessing_for(bundle)
         folder.require_same(settings)
-        originals = replace(source, copies=source.copies[:0])
+        originals = source.without_copies()
         with decoders(originals, paths.address, out / "logs", reporter):
             audit = audit_source(source, cache, Scope(preprocessing, inspects=True), reporter)
         cohort = ExternalCohort.load(source, cache, audit, preprocessing, relation)

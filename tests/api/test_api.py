@@ -23,9 +23,9 @@ from volume_helpers import analyze_pair, dicom_series, nifti_bytes, phantom_volu
 import ad_ray
 from ad_ray.cli.app import app
 from ad_ray.data.decode import decode
-from ad_ray.data.formats.scans import decode_scan
 from ad_ray.data.manifest import read_source
 from ad_ray.preprocessing.cache import Cache, make_shards
+from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.progress.console import ConsoleReporter
 
 SUBJECTS = pd.DataFrame(
@@ -69,7 +69,7 @@ def study(tmp_path_factory):
         content = nifti_bytes(volume, gzip=False)
         write(folder / f"data/{one.subject}/anat/{one.subject}_T1w.nii", content)
         if one.Index in (0, 7):
-            brighter = decode_scan([content])[16] * 1.1
+            brighter = decode_slices([content])[16] * 1.1
             copy = encode(brighter.clip(0, 255).astype(np.uint8), "JPEG")
             write(folder / f"data/augmented/{one.label}/copy{one.Index}.jpg", copy)
     SUBJECTS.to_csv(folder / "people.csv", index=False)
@@ -169,7 +169,7 @@ def test_a_volume_gets_one_answer_in_any_format_by_any_route(study, scans):
 
 def test_any_slice_of_a_volume_is_drawn_or_explained(study, scans):
     form = as_form(scans["nifti"])
-    slices = decode_scan([form[0][1]])
+    slices = decode_slices([form[0][1]])
     with endpoint(study.results.model.predictor) as client:
 
         def explain(files=form, **query):

@@ -10,6 +10,7 @@ from ad_ray.data.manifest import Source
 from ad_ray.evaluation.summary import Predictions
 from ad_ray.inference.evidence import Explainer, contrast_for, explain
 from ad_ray.inference.torch_member import restore_network
+from ad_ray.preprocessing.slicing import read_slices
 from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.pictures import EvidenceMap
@@ -81,11 +82,11 @@ def _draw(
     classes, maps = reported.classes, []
     settings = [member.recipe.preprocessing for member, _ in members]
     probabilities, predicted = reported.at(level).probabilities, reported.predicted(level)
-    for row, image in zip(chosen.itertuples(), source.read_slices(chosen), strict=True):
+    for row, image in zip(chosen.itertuples(), read_slices(source, chosen), strict=True):
         number, seen = row.Index, [image]
         if level == "subject":
             number = reported.subject[row.Index]
-            seen = source.read_slices(table[reported.subject == number])
+            seen = read_slices(source, table[reported.subject == number])
         slices = [{steps: preprocess(one, steps) for steps in settings} for one in seen]
         fold = cohort.fold_number(row.fold)
         explainers = [(member.explainer(fold, len(classes)), weight) for member, weight in members]

@@ -10,6 +10,7 @@ from ad_ray.data.classes import ordered
 from ad_ray.data.identity.duplicates import Pairs
 from ad_ray.data.manifest import Source
 from ad_ray.evaluation.summary import Predictions
+from ad_ray.preprocessing.slicing import read_slices
 from ad_ray.report.pictures import Example, SliceImage
 
 _EXAMPLES = 4
@@ -19,7 +20,7 @@ _MOST_PIXELS_A_SIDE = 208
 
 def _read_images(source: Source, rows: pd.DataFrame) -> list[SliceImage]:
     pictures = []
-    for image, row in zip(source.read_slices(rows), rows.itertuples(), strict=True):
+    for image, row in zip(read_slices(source, rows), rows.itertuples(), strict=True):
         if (scale := _MOST_PIXELS_A_SIDE / max(image.shape)) < 1:
             size = [max(1, round(side * scale)) for side in image.shape[::-1]]
             image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)

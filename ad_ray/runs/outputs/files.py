@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ad_ray.data.decode import MAX_FILES_A_REQUEST
+from ad_ray.data.limits import MAX_FILES_A_REQUEST
 from ad_ray.data.manifest import COVARIATES, Source, fingerprint
 from ad_ray.evaluation.ensemble import Ensemble
 from ad_ray.evaluation.summary import Predictions

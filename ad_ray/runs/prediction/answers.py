@@ -6,11 +6,11 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
-from ad_ray.data.decode import PICTURE_SUFFIXES
-from ad_ray.data.formats.scans import decode_scan
+from ad_ray.data.limits import PICTURE_SUFFIXES
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
+from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.runs.prediction.scans import OVERLAY_SUFFIX, ScanFiles
 from ad_ray.storage import Location, for_each, write_bytes
 
@@ -87,7 +87,7 @@ def _as_row(
         return answer.model_dump()
     images, stems, written = [], [], []
     for scan in scans:
-        images += (own := decode_scan(scan.read()))
+        images += (own := decode_slices(scan.read()))
         # A series in the folder "." must not give hidden files.
         title = PurePath(scan.place.name).stem[:48].lstrip(".") or "scan"
         stems += [title + f".{number:02d}" * (len(own) > 1) for number in range(len(own))]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from ad_ray.data.decode import PICTURE_SUFFIXES, read_scan
 from ad_ray.data.folders import list_files, no_scans
 from ad_ray.data.inventory import StoredScan, take_inventory
 from ad_ray.data.layouts import select_scans
+from ad_ray.data.limits import PICTURE_SUFFIXES, read_file
 from ad_ray.storage import Location, for_each
 
 OVERLAY_SUFFIX = ".grad-cam.png"  # Our own evidence maps, which are not taken for scans.
@@ -24,7 +24,7 @@ class ScanFiles(NamedTuple):
 
     def read(self) -> list[bytes]:
         """Return the content of each file."""
-        return for_each(self.files, read_scan)
+        return for_each(self.files, read_file)
 
 
 def find_scans(paths: Sequence[Location]) -> list[ScanFiles]:
