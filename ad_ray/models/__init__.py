@@ -1,1 +1,1 @@
-"""The networks."""
+"""The networks, their layers and their pretrained weights."""

@@ -1,11 +1,10 @@
-"""Networks made of pretrained timm backbones and a new head."""
+"""Pretrained timm backbones, and the layers that run them on grey slices."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +17,14 @@ _ENOUGH_CELLS = 5
 
 
 def create_backbone(name: str, height: int, width: int, weights: Path | bool = False) -> Any:
-    """`weights` is a file, True for the hub's, or False for a shell to load a bundle into."""
+    """Create timm's network `name`, without its classifier, for inputs of this size.
+
+    Args:
+        weights: A safetensors file, True for the Hugging Face hub's weights, or False for
+            random ones.
+    """
+    import timm  # It imports slowly, and most networks have no backbone.
+
     configure_hub()
     if not timm.is_model(name):
         raise UserError(f"timm has no network '{name}'.")
@@ -38,13 +44,17 @@ def create_backbone(name: str, height: int, width: int, weights: Path | bool = F
 
 
 class Branch(nn.Module):
-    """A grey slice to one backbone's last map, flattened or averaged."""
+    """Runs one backbone, from (batch, 1, height, width) images to (batch, features).
+
+    Args:
+        as_pretrained: Normalise the images and average the last map, as in the backbone's
+            pretraining. The papers do neither, and flatten the whole map.
+    """
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, backbone: Any, as_pretrained: bool) -> None:
-        """`as_pretrained` scales and pools as the backbone was trained; the papers do neither."""
         super().__init__()
         self.backbone, self.as_pretrained = backbone, as_pretrained
         self.feature_map, self.flatten = FeatureMap(), Flatten()
@@ -54,6 +64,7 @@ class Branch(nn.Module):
             self.register_buffer(name, values)
 
     def to_colour(self, images: Tensor) -> Tensor:
+        """Repeat the grey channel for each of the backbone's, and normalise if need be."""
         colour = images.expand(-1, self.mean.shape[1], -1, -1)
         if self.as_pretrained:
             colour = (colour - self.mean) / self.std
@@ -70,7 +81,11 @@ class Branch(nn.Module):
         return maps.flatten(2).mean(dim=2) if self.as_pretrained else self.flatten(maps)
 
     def mark_an_earlier_map_if_needed(self, probe: Tensor) -> None:
-        """Grad-CAM gets the last map that has enough cells, or else the finest."""
+        """Choose the map for HiResCAM: the last one with enough cells, or else the finest.
+
+        Args:
+            probe: Any input of the size that the network will get.
+        """
         names = [stage["module"] for stage in getattr(self.backbone, "feature_info", [])]
         stages = [layer for name, layer in self.backbone.named_modules() if name in names]
         cells: dict[nn.Module, int] = {}
@@ -94,7 +109,7 @@ class Branch(nn.Module):
 
 
 class Branches(nn.ModuleList):
-    """Joins its branches' features. Frozen, it keeps its batch-norm statistics too, as in Keras."""
+    """Joins its branches' features. Freezing it also freezes batch norm, as in Keras."""
 
     def __init__(self, branches: Sequence[nn.Module], frozen: bool) -> None:
         super().__init__(branches)
@@ -110,7 +125,7 @@ class Branches(nn.ModuleList):
 
     @torch.no_grad()
     def fit_to_size(self, height: int, width: int) -> int:
-        """Returns the number of features."""
+        """Choose each branch's map for inputs of this size, and return the number of features."""
         probe = torch.zeros(1, 1, height, width)
         count = self.eval()(probe).shape[1]
         for branch in self.children():

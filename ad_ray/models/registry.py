@@ -1,6 +1,5 @@
-"""Networks by the name that recipes use."""
+"""Register networks under the names that recipes use, and build a recipe's network."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
@@ -9,99 +8,106 @@ import torch
 from torch import Tensor, nn
 
 from ad_ray.errors import UserError
-from ad_ray.models import papers
-from ad_ray.models.layers import PatchMask
-from ad_ray.models.pretrained import Arrays
-from ad_ray.models.small_cnn import small_cnn
-from ad_ray.models.tissue import tissue_linear
-from ad_ray.recipes.schema import GradientRecipe, Recipe
+from ad_ray.models.architectures import (
+    Architecture,
+    FromScratch,
+    HeadBuilder,
+    HeadOnBackbones,
+    LinearModel,
+    LinearModelBuilder,
+    NetworkBuilder,
+)
+from ad_ray.models.pretrained import Arrays, load_backbones
+from ad_ray.recipes.registry import Registry
+from ad_ray.recipes.schema import Recipe
 
-# Each is called with classes, height, width, dropout and map_dropout.
-NETWORKS: dict[str, Callable[[int, int, int, float, float], nn.Module]] = {
-    "cnn32": papers.cnn32,
-    "cnn32-strided": partial(papers.cnn32, last_stride=2),
-    "light-cnn": papers.light_cnn,
-    "small-cnn": small_cnn,
-    "tinynet": papers.tinynet,
-    "tissue-linear": tissue_linear,
-}
-# These go on a recipe's backbones. Each is called with features, classes and dropout.
-HEADS: dict[str, Callable[[int, int, float], nn.Module]] = {
-    "bio-ad": papers.bio_ad_head,
-    "hybrid": papers.hybrid_head,
-    "transfer": papers.linear_head,
-}
+# By a recipe's `method` and `network`.
+_ARCHITECTURES: Registry[tuple[str, str], Architecture[Any]] = Registry("ad_ray.models.networks")
+
+
+def register_network[F: NetworkBuilder](name: str) -> Callable[[F], F]:
+    """Register a function from a `NetworkConfig` to a network that is trained from scratch."""
+    return _decorator("gradient", name, FromScratch)
+
+
+def register_head[F: HeadBuilder](name: str, as_pretrained: bool = False) -> Callable[[F], F]:
+    """Register a function from a `HeadConfig` to a head, which goes on a recipe's backbones.
+
+    Args:
+        as_pretrained: Normalise the images and average each last map, as in the backbones'
+            pretraining. Otherwise they get images in 0–1, and the head gets their whole maps.
+    """
+    return _decorator("gradient", name, partial(HeadOnBackbones, as_pretrained=as_pretrained))
+
+
+def register_linear_model[F: LinearModelBuilder](name: str) -> Callable[[F], F]:
+    """Register a function from a `NetworkConfig` and backbones to a model of the logistic method.
+
+    The model must have the submodules `features`, which is never trained, and a linear `head`.
+    """
+    return _decorator("logistic", name, LinearModel)
+
+
+def _decorator[F](
+    method: str, name: str, kind: Callable[[Any], Architecture[Any]]
+) -> Callable[[F], F]:
+    def register(builder: F) -> F:
+        _ARCHITECTURES.add((method, name), kind(builder))
+        return builder
+
+    return register
 
 
 def build_network(
     recipe: Recipe, classes: int, pretrained: Mapping[str, Arrays] | None = None
 ) -> nn.Module:
-    """Without `pretrained`, backbones are shells to be checked or loaded, and not trained."""
-    size = recipe.preprocessing.height, recipe.preprocessing.width
-    if recipe.network not in NETWORKS | HEADS:
-        raise UserError(
-            f"Recipe {recipe.name}: there is no network '{recipe.network}'. The networks are "
-            f"{', '.join(NETWORKS | HEADS)}; a timm name goes in backbones."
-        )
-    if not isinstance(recipe, GradientRecipe):
-        if not recipe.backbones:
-            return tissue_linear(classes, *size, 0, 0)
-        from ad_ray.models.texture import tissue_and_texture
+    """Build the recipe's network, from (batch, 1, height, width) images to (batch, classes) logits.
 
-        network = tissue_and_texture(_backbones(recipe, pretrained), classes, *size)
-        return network.to(memory_format=torch.channels_last)
-    if (recipe.network in HEADS) != bool(recipe.backbones):
-        raise UserError(
-            f"Recipe {recipe.name}: the networks {', '.join(HEADS)} need backbones, "
-            "and the others take none."
-        )
-    if recipe.backbones:
-        network = _on_backbones(recipe, classes, pretrained)
-    else:
-        network = NETWORKS[recipe.network](classes, *size, recipe.dropout, recipe.map_dropout)
-    if recipe.select_features:
-        network = nn.Sequential(PatchMask(*size), network)
+    Args:
+        pretrained: The backbones' weights, from `Pretrained.of`. Without them the backbones are
+            random, which serves only to check a recipe or to load trained weights into.
+
+    Raises:
+        UserError: If the network is unknown, or does not go with the recipe's backbones.
+    """
+    network = _architecture_of(recipe).build(recipe, classes, load_backbones(recipe, pretrained))
     return network.to(memory_format=torch.channels_last)
 
 
-def _backbones(recipe: Recipe, pretrained: Mapping[str, Arrays] | None) -> list[Any]:
-    from ad_ray.models.backbones import create_backbone  # timm imports slowly.
-
-    size = recipe.preprocessing.height, recipe.preprocessing.width
-    backbones = [create_backbone(name, *size) for name in recipe.backbones]
-    if pretrained is not None:
-        for name, backbone in zip(recipe.backbones, backbones, strict=True):
-            backbone.load_state_dict({k: torch.tensor(a) for k, a in pretrained[name].items()})
-    return backbones
-
-
-def _on_backbones(
-    recipe: GradientRecipe, classes: int, pretrained: Mapping[str, Arrays] | None
-) -> nn.Module:
-    from ad_ray.models.backbones import Branch, Branches
-
-    size = recipe.preprocessing.height, recipe.preprocessing.width
-    as_pretrained = recipe.network == "transfer"
-    branches = [Branch(backbone, as_pretrained) for backbone in _backbones(recipe, pretrained)]
-    features = Branches(branches, recipe.frozen)
-    head = HEADS[recipe.network](features.fit_to_size(*size), classes, recipe.dropout)
-    return nn.Sequential(OrderedDict(features=features, head=head))
-
-
 def fixed_features_key(recipe: Recipe) -> Hashable:
-    """None, unless the network's `features` never change, so that only its `head` need train.
+    """Identify the network's fixed features, or return None if training changes them.
 
+    Fixed features can be computed once for each image, and only the network's `head` is trained.
     Recipes with the same key give an image the same features.
     """
-    if not isinstance(recipe, GradientRecipe):
-        return recipe.network, recipe.backbones
-    if recipe.backbones and recipe.frozen and not (recipe.augment or recipe.select_features):
-        return recipe.network, recipe.backbones
-    return None
+    is_fixed = _architecture_of(recipe).has_fixed_features(recipe)
+    return (recipe.network, recipe.backbones) if is_fixed else None
+
+
+def _architecture_of(recipe: Recipe) -> Architecture[Any]:
+    known = {name: one for (method, name), one in _ARCHITECTURES.items() if method == recipe.method}
+    heads = sorted(name for name, one in known.items() if one.needs_backbones)
+    if recipe.network not in known:
+        raise UserError(
+            f"Recipe {recipe.name}: there is no network '{recipe.network}'. The networks are "
+            f"{', '.join(sorted(known.keys() - heads) + heads)}; a timm name goes in backbones."
+        )
+    chosen = known[recipe.network]
+    fits = chosen.takes_backbones if recipe.backbones else not chosen.needs_backbones
+    if not fits:
+        raise UserError(
+            f"Recipe {recipe.name}: the networks {', '.join(heads)} need backbones, "
+            "and the others take none."
+        )
+    return chosen
 
 
 def to_input(stored: Tensor) -> Tensor:
-    """uint8 (batch, height, width) to a network's input, channels last. Features stay as is."""
+    """Turn (batch, height, width) uint8 images into a network's input.
+
+    The result is (batch, 1, height, width) in 0–1, with its channels last in memory. Floats are
+    taken to be fixed features, and are returned as they are.
+    """
     if stored.is_floating_point():
         return stored
     return (stored / 255).unsqueeze(-1).permute(0, 3, 1, 2)
@@ -114,7 +120,14 @@ def apply_in_batches(
     rows: Tensor,
     device: torch.device | None = None,
 ) -> Tensor:
-    """`function` of these rows, on `device`. Batches stay in a CPU's cache, and fill a GPU."""
+    """Apply `function` to `to_input(images[rows])` without gradients, and join its results.
+
+    Batches are small enough to stay in a CPU's cache, or large enough to fill a GPU.
+
+    Args:
+        images: (all rows, height, width) uint8, or (all rows, features) floats.
+        device: Where to compute. The default is where `images` are.
+    """
     device = device or images.device
     if not len(rows):  # Not every network takes an empty batch.
         return function(to_input(images[:1].to(device)))[:0]

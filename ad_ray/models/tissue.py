@@ -1,6 +1,4 @@
-"""Tissue brightness, and the linear model on tissue maps."""
-
-from collections import OrderedDict
+"""Layers that measure tissue by its brightness. They have no weights."""
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +23,11 @@ class RelativeBrightness(nn.Module):
 
 
 class TissueMaps(RelativeBrightness):
+    """Maps how much fluid, grey matter and white matter each 8×8 cell of a slice holds.
+
+    It takes (batch, 1, height, width) images, and returns the three maps flattened and joined.
+    """
+
     def __init__(self) -> None:
         super().__init__()
         self.feature_map = FeatureMap(first=(_POOL - 1) / 2, stride=_POOL)
@@ -37,12 +40,5 @@ class TissueMaps(RelativeBrightness):
 
 
 def count_tissue_features(height: int, width: int) -> int:
+    """Return the length of what `TissueMaps` gives for a slice of this size."""
     return len(_TISSUE_LEVELS) * (height // _POOL) * (width // _POOL)
-
-
-def tissue_linear(
-    classes: int, height: int, width: int, dropout: float, map_dropout: float
-) -> nn.Module:
-    """Being linear, its mean logits over a subject's slices are its logits for their mean maps."""
-    head = nn.Linear(count_tissue_features(height, width), classes)
-    return nn.Sequential(OrderedDict(features=TissueMaps(), dropout=nn.Dropout(dropout), head=head))
