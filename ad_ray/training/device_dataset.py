@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ad_ray.data import arrays
 from ad_ray.data.split import Synthetic
-from ad_ray.models.registry import apply_in_batches, to_input
+from ad_ray.models.inputs import apply_in_batches, to_input
 from ad_ray.training.augment import augment
 from ad_ray.training.memory import require_temporary_space, reserve_memory
 from ad_ray.training.process_group import ProcessGroup

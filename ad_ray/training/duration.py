@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from ad_ray.models.registry import apply_in_batches, build_network, fixed_features_key
+from ad_ray.models.inputs import apply_in_batches
+from ad_ray.models.registry import build_network, fixed_features_key
 from ad_ray.recipes.schema import Recipe
 from ad_ray.training.methods import method_of
 from ad_ray.training.timing import seconds_per_call

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ad_ray.errors import UserError
+from ad_ray.models.inputs import apply_in_batches, to_input
 from ad_ray.models.layers import device_of, learning_batch_norms
-from ad_ray.models.registry import apply_in_batches, to_input
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.block_loader import BlockLoader
 from ad_ray.training.checkpoints import History, copy_weights

@@ -6,8 +6,8 @@ from functools import cache
 import torch
 from torch import Tensor, nn, optim
 
+from ad_ray.models.inputs import to_input
 from ad_ray.models.layers import learning_batch_norms, trainable
-from ad_ray.models.registry import to_input
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.alterations import alter_randomly
 from ad_ray.training.augment import augment

@@ -14,8 +14,9 @@ from ad_ray.data.containers.hub import configure_hub
 from ad_ray.errors import UserError
 from ad_ray.inference.torch_member import restore_network
 from ad_ray.models.backbones import Branch
+from ad_ray.models.inputs import to_input
 from ad_ray.models.pretrained import Pretrained
-from ad_ray.models.registry import build_network, to_input
+from ad_ray.models.registry import build_network
 from ad_ray.training.cross_validation import cross_validate
 from ad_ray.training.recipe_check import check_recipe
 

@@ -4,7 +4,8 @@ import torch
 from helpers import recipe, tensor_for
 
 from ad_ray.errors import UserError
-from ad_ray.models.registry import build_network, to_input
+from ad_ray.models.inputs import to_input
+from ad_ray.models.registry import build_network
 from ad_ray.recipes.loading import builtin_names, load_recipes
 from ad_ray.training.recipe_check import check_recipe
 

@@ -8,8 +8,9 @@ from helpers import recipe, tensor_for
 from torch._subclasses.fake_tensor import FakeTensorMode
 from training_helpers import COHORT, IMAGES, held_out_auc, needs_gpu, quick, size, train
 
+from ad_ray.models.inputs import to_input
 from ad_ray.models.layers import MapDropout
-from ad_ray.models.registry import build_network, to_input
+from ad_ray.models.registry import build_network
 from ad_ray.recipes.loading import builtin_names
 from ad_ray.training import augment as augmentation
 from ad_ray.training.loss_selection import build_loss

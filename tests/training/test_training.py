@@ -15,7 +15,8 @@ from training_helpers import COHORT, IMAGES, SMALL, held_out_auc, needs_gpu, qui
 from ad_ray.errors import UserError
 from ad_ray.evaluation.pooling import subject_probabilities
 from ad_ray.inference.torch_member import restore_network
-from ad_ray.models.registry import build_network, to_input
+from ad_ray.models.inputs import to_input
+from ad_ray.models.registry import build_network
 from ad_ray.recipes.loading import builtin_names
 from ad_ray.training import loop
 from ad_ray.training.block_loader import BlockLoader

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from ad_ray.errors import UserError
+from ad_ray.models.inputs import apply_in_batches
 from ad_ray.models.layers import PatchMask
-from ad_ray.models.registry import apply_in_batches
 from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.checkpoints import History
 from ad_ray.training.dataset import Dataset
