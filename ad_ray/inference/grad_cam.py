@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ad_ray.models.inputs import to_input
 from ad_ray.models.layers import FeatureMap
-from ad_ray.models.registry import to_input
 
 _PIXELS_AT_ONCE = 2**18
 

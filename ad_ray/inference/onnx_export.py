@@ -14,7 +14,7 @@ from ad_ray.data.phantoms import phantom_head
 from ad_ray.inference.bundle import Bundle
 from ad_ray.inference.onnx_member import Graph, Graphs, OnnxMember
 from ad_ray.inference.torch_member import TorchMember
-from ad_ray.models.registry import to_input
+from ad_ray.models.inputs import to_input
 from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.schema import Recipe
 

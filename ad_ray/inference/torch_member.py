@@ -11,7 +11,8 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from ad_ray.errors import UserError
-from ad_ray.models.registry import apply_in_batches, build_network, fixed_features_key
+from ad_ray.models.inputs import apply_in_batches
+from ad_ray.models.registry import build_network, fixed_features_key
 from ad_ray.recipes.schema import Recipe
 
 

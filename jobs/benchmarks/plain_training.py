@@ -14,9 +14,10 @@ from torch import Tensor, nn, optim
 
 from ad_ray.data.manifest import read_source
 from ad_ray.data.split import Split
+from ad_ray.models.inputs import to_input
 from ad_ray.models.layers import trainable
 from ad_ray.models.pretrained import Arrays, Pretrained
-from ad_ray.models.registry import build_network, to_input
+from ad_ray.models.registry import build_network
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import GradientRecipe, Protocol
 from ad_ray.runs.plan import RunConfig

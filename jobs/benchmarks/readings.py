@@ -13,7 +13,6 @@ from fnmatch import fnmatchcase
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +20,10 @@ from torch import nn
 
 from ad_ray.data.decode import decode
 from ad_ray.data.manifest import read_source
+from ad_ray.models.architectures import NetworkBuilder, NetworkConfig
 from ad_ray.models.layers import MapDropout
-from ad_ray.models.registry import NETWORKS
+from ad_ray.models.networks.cnn32 import cnn32, cnn32_strided
+from ad_ray.models.registry import register_network
 from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Preprocessing, Protocol
@@ -31,7 +32,7 @@ from ad_ray.training.checkpoints import FoldFiles
 from ad_ray.training.cross_validation import FoldTrainer, Job
 from ad_ray.training.protocols import originals_split, paper_split
 
-CNN32 = "cnn32", "cnn32-strided"
+CNN32: dict[str, NetworkBuilder] = {"cnn32": cnn32, "cnn32-strided": cnn32_strided}
 DROPOUT = "network={}", "network={}-early-dropout", "network={} map_dropout=0"
 OPTIMIZERS = "optimizer=adamax", "optimizer=adam"
 STEPS = "['resize','denoise','segment']", "['blur']", "[]"
@@ -53,9 +54,9 @@ READINGS = {
 }
 
 
-def with_early_dropout(name: str, *settings: Any) -> nn.Module:
+def with_early_dropout(name: str, config: NetworkConfig) -> nn.Module:
     """Dropout straight after each convolution, and so before its pool."""
-    layers = list(NETWORKS[name](*settings).children())
+    layers = list(CNN32[name](config).children())
     pools = [place for place, layer in enumerate(layers) if isinstance(layer, nn.MaxPool2d)]
     for pool in pools:
         dropout = next(p for p in range(pool, len(layers)) if isinstance(layers[p], MapDropout))
@@ -72,7 +73,8 @@ def main() -> None:
     parser.add_argument("--reading", action="append", help="KEY=VALUE ..., in place of the list")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     options = parser.parse_args()
-    NETWORKS.update({f"{n}-early-dropout": partial(with_early_dropout, n) for n in CNN32})
+    for name in CNN32:
+        register_network(f"{name}-early-dropout")(partial(with_early_dropout, name))
     source = read_source(options.data, options.manifest)
     trainer = FoldTrainer(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     paths = [*source.images["path"], *source.copies["path"]]

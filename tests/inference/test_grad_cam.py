@@ -10,8 +10,9 @@ from training_helpers import COHORT, IMAGES, held_out_auc, quick, size, train
 from ad_ray.inference.evidence import Explainer, typical_maps
 from ad_ray.inference.grad_cam import grad_cam
 from ad_ray.inference.torch_member import restore_network
+from ad_ray.models.inputs import to_input
 from ad_ray.models.layers import FeatureMap
-from ad_ray.models.registry import build_network, to_input
+from ad_ray.models.registry import build_network
 from ad_ray.preprocessing.steps import preprocess
 
 CONVOLUTIONAL = ["cnn32", "light-cnn", "small-cnn", "tinynet", "bio-ad", "transfer"]

@@ -25,8 +25,9 @@ from ad_ray.inference.onnx_member import OnnxMember
 from ad_ray.inference.overlay import KEY_HEIGHT
 from ad_ray.inference.predictor import Predictor
 from ad_ray.inference.torch_member import TorchMember, restore_network
+from ad_ray.models.inputs import apply_in_batches
 from ad_ray.models.layers import trainable
-from ad_ray.models.registry import apply_in_batches, build_network
+from ad_ray.models.registry import build_network
 from ad_ray.preprocessing.cache import Cache, make_shards
 from ad_ray.runs.outputs.held_out import HeldOut
 from ad_ray.training.checkpoints import serialize
