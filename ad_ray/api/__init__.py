@@ -93,7 +93,7 @@ def evaluate(
         ignore_input_check: Score a cohort that the model would refuse in use.
         overlap_unchecked: Score a model that came without its roster.safetensors.
     """
-    from ad_ray.runs.external.checks import Waivers
+    from ad_ray.external.checks import Waivers
     from ad_ray.workflows.evaluate import run_evaluation
 
     model = model if isinstance(model, Model) else load(model)

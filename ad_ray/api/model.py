@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ad_ray.inference.answer import Answer
     from ad_ray.inference.bundle import Bundle
     from ad_ray.inference.predictor import Predictor
-    from ad_ray.runs.prediction.scans import ScanFiles
+    from ad_ray.prediction.scans import ScanFiles
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Model:
 
     def predict(self, *files: PathArg | Iterable[PathArg]) -> "Answer":
         """Return one answer for one subject, from a slice, a volume, several files or a folder."""
-        from ad_ray.runs.prediction.answers import answer_for
+        from ad_ray.prediction.answers import answer_for
 
         return answer_for(self.predictor, _scans(files))
 
     def predict_each(self, *files: PathArg | Iterable[PathArg]) -> Iterator[dict[str, Any]]:
         """Yield a row for each scan, as `predict --json` prints it. A bad scan's has `error`."""
-        from ad_ray.runs.prediction.answers import predict_each
+        from ad_ray.prediction.answers import predict_each
 
         return predict_each(self.predictor, _scans(files))
 
@@ -60,7 +60,7 @@ def _open(place: Location, bundle: "Bundle") -> Model:
 
 
 def _scans(files: Sequence[PathArg | Iterable[PathArg]]) -> "list[ScanFiles]":
-    from ad_ray.runs.prediction.scans import find_scans
+    from ad_ray.prediction.scans import find_scans
 
     if not (paths := [resolve(place) for given in files for place in as_list(given)]):
         raise UserError("Give at least one file or folder.")

@@ -1,6 +1,6 @@
 """Results as text for a terminal."""
 
-from ad_ray.runs.prediction.answers import AnswerRow, describe_input
+from ad_ray.prediction.answers import AnswerRow, describe_input
 
 
 def describe_answer(row: AnswerRow) -> str:

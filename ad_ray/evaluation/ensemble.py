@@ -8,10 +8,10 @@ import numpy as np
 
 from ad_ray.data.classes import control_class
 from ad_ray.evaluation.calibration import COVERAGE, Calibration, fit_calibration
-from ad_ray.evaluation.intervals import Resampled
+from ad_ray.evaluation.intervals import Bootstrap
 from ad_ray.evaluation.metrics import calibration_error
 from ad_ray.evaluation.pooling import subject_logits
-from ad_ray.evaluation.summary import Predictions, Rows, Scored
+from ad_ray.evaluation.summary import LogitPredictions, Predictions, Rows
 from ad_ray.recipes.schema import Recipe
 
 
@@ -85,19 +85,19 @@ class CalibratedPredictions(Predictions):
 class Ensemble(CalibratedPredictions):
     """Cross-fitted predictions: each fold is answered by a calibration of the other folds."""
 
-    members: Scored
+    members: LogitPredictions
 
     def gain_over_member(self, member: int, seed: int) -> dict[str, Any]:
         """Return the gain in AUC per subject over one member, with a paired interval."""
         ours, theirs = (
-            Resampled.of(self.classes, *one.at("subject"), seed)
+            Bootstrap.of(self.classes, *one.at("subject"), seed)
             for one in (self, self.members.member(member))
         )
         gain, interval = ours.gain_over(theirs, "auc")
         return {"name": self.names[member], "auc_gain": gain, "interval": interval}
 
 
-def fit_ensemble(scored: Scored, fold: np.ndarray, recipes: Sequence[Recipe]) -> Ensemble:
+def fit_ensemble(scored: LogitPredictions, fold: np.ndarray, recipes: Sequence[Recipe]) -> Ensemble:
     """Weight and calibrate the members, for lone slices and for whole subjects.
 
     Args:
@@ -111,7 +111,7 @@ def fit_ensemble(scored: Scored, fold: np.ndarray, recipes: Sequence[Recipe]) ->
     # A regression on subjects is nearly calibrated as it is, and a fit to a few hundred adds noise.
     of_subjects = [m for m in every_member if recipes[m].needs_whole_subject]
     subjects, first, subject = np.unique(scored.subject, return_index=True, return_inverse=True)
-    pooled = Scored(
+    pooled = LogitPredictions(
         scored.classes, scored.label[first], subjects, subject_logits(scored.logits, subject)
     )
     answers = {
@@ -123,9 +123,9 @@ def fit_ensemble(scored: Scored, fold: np.ndarray, recipes: Sequence[Recipe]) ->
 
 
 def _cross_fit(
-    scored: Scored, fold: np.ndarray, members: list[int], defaults: list[int]
+    scored: LogitPredictions, fold: np.ndarray, members: list[int], defaults: list[int]
 ) -> Answers:
-    def fit(rows: Scored) -> Calibration:
+    def fit(rows: LogitPredictions) -> Calibration:
         return fit_calibration(rows.logits, rows.label, rows.subject, members, defaults)
 
     probabilities = np.empty(scored.logits.shape[1:])

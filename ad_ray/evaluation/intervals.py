@@ -18,7 +18,7 @@ _AT_ONCE = 50
 
 
 @dataclass(frozen=True)
-class Resampled:
+class Bootstrap:
     """A model's scores, and each one's value in every bootstrap resample of the subjects."""
 
     scores: dict[str, float]
@@ -33,7 +33,7 @@ class Resampled:
         probabilities: np.ndarray,
         seed: int,
         predicted: np.ndarray | None = None,
-    ) -> "Resampled":
+    ) -> "Bootstrap":
         """Score the rows as they are, and in each resample.
 
         Args:
@@ -55,7 +55,7 @@ class Resampled:
         """Return each score's percentile interval, as [low, high]."""
         return {key: _bounds(values) for key, values in self.resamples.items()}
 
-    def gain_over(self, other: "Resampled", key: str) -> tuple[float, list[float]]:
+    def gain_over(self, other: "Bootstrap", key: str) -> tuple[float, list[float]]:
         """Return the difference in one score, and its paired interval.
 
         Both must have been made from the same rows and seed.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ad_ray.data.manifest import COVARIATES
-from ad_ray.evaluation.intervals import Resampled
+from ad_ray.evaluation.intervals import Bootstrap
 from ad_ray.evaluation.summary import Predictions
 
 AGED_60_OR_MORE = "60 and over"
@@ -37,7 +37,7 @@ def subgroup_metrics(predictions: Predictions, table: pd.DataFrame, seed: int) -
         found: dict[str, Any] = {"count": int(rows.sum()), "intervals": {}}
         if len(set(label[rows])) < 2:
             return {**found, "accuracy": np.mean(predicted[rows] == label[rows])}
-        drawn = Resampled.of(
+        drawn = Bootstrap.of(
             predictions.classes,
             label[rows],
             np.flatnonzero(rows),

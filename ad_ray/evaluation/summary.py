@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
-from ad_ray.evaluation.intervals import CONFIDENCE, RESAMPLES, Resampled
+from ad_ray.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap
 from ad_ray.evaluation.metrics import auc_classes, score
 from ad_ray.evaluation.pooling import slice_probabilities, subject_probabilities
 
@@ -68,10 +68,10 @@ class Predictions(ABC):
         predicted: np.ndarray,
         seed: int,
     ) -> dict[str, Any]:
-        resampled = Resampled.of(self.classes, label, subject, probabilities, seed, predicted)
+        bootstrap = Bootstrap.of(self.classes, label, subject, probabilities, seed, predicted)
         return {
             **score(self.classes, label, probabilities, predicted),
-            "intervals": resampled.intervals(),
+            "intervals": bootstrap.intervals(),
             "confusion": confusion_matrix(
                 label, predicted, labels=range(len(self.classes))
             ).tolist(),
@@ -80,18 +80,20 @@ class Predictions(ABC):
 
 
 @dataclass(frozen=True)
-class Scored(Predictions):
+class LogitPredictions(Predictions):
     """Uncalibrated predictions: the members' probabilities are averaged, and the likeliest wins."""
 
     logits: np.ndarray  # (members, slices, classes)
 
-    def only(self, rows: np.ndarray) -> "Scored":
+    def only(self, rows: np.ndarray) -> "LogitPredictions":
         """Return the predictions for some of the slices."""
-        return Scored(self.classes, self.label[rows], self.subject[rows], self.logits[:, rows])
+        return LogitPredictions(
+            self.classes, self.label[rows], self.subject[rows], self.logits[:, rows]
+        )
 
-    def member(self, index: int) -> "Scored":
+    def member(self, index: int) -> "LogitPredictions":
         """Return one member's own predictions."""
-        return Scored(self.classes, self.label, self.subject, self.logits[[index]])
+        return LogitPredictions(self.classes, self.label, self.subject, self.logits[[index]])
 
     def at(self, level: str) -> Rows:
         if level == "slice":

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import recall_score
 
 from ad_ray.data.folds import Cohort
-from ad_ray.evaluation.summary import Scored
+from ad_ray.evaluation.summary import LogitPredictions
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.recipes.schema import Preprocessing, Recipe
 from ad_ray.storage import Location
@@ -42,7 +42,7 @@ class SweepObjective:
             train(Job(recipe, classes, cohort.seed, images, splits, files.folder, pretrained))
         logits, rows = files.load_result().validation_logits, cohort.ranking_rows
         assert logits is not None
-        scored = Scored(
+        scored = LogitPredictions(
             cohort.classes, cohort.label[rows], cohort.subject[rows], logits.numpy()[None]
         )
         label, _, probabilities = scored.at("subject")

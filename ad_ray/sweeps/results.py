@@ -8,7 +8,7 @@ import tomli_w
 
 from ad_ray.data.folds import Cohort
 from ad_ray.errors import UserError
-from ad_ray.evaluation.intervals import Resampled
+from ad_ray.evaluation.intervals import Bootstrap
 from ad_ray.recipes.schema import Recipe, Task
 from ad_ray.recipes.search_space import RECIPE_KEY
 from ad_ray.runs.outputs.publish import collect_held_out, load_fold_results
@@ -69,14 +69,14 @@ def conclude_sweep(search: Search, plan: Plan, notes: list[str]) -> tuple[Plan, 
     )
 
 
-def _score_held_out(plan: Plan) -> Resampled:
+def _score_held_out(plan: Plan) -> Bootstrap:
     """Its balanced accuracy is over the classes that are large enough to compare."""
     scored = collect_held_out(plan, load_fold_results(plan)).scored
-    resampled = Resampled.of(scored.classes, *scored.at("subject"), plan.cohort.seed)
+    bootstrap = Bootstrap.of(scored.classes, *scored.at("subject"), plan.cohort.seed)
     recalls = [f"recall_{name}" for name in _comparable_classes(plan.cohort) or scored.classes]
-    for values in (resampled.scores, resampled.resamples):
+    for values in (bootstrap.scores, bootstrap.resamples):
         values["balanced_accuracy"] = sum(values[key] for key in recalls) / len(recalls)  # type: ignore[assignment]
-    return resampled
+    return bootstrap
 
 
 def _comparable_classes(cohort: Cohort) -> list[str]:
@@ -100,7 +100,7 @@ def _settings(trial: Trial, search: Search) -> dict[str, Any]:
 
 
 def _scores(
-    classes: list[str], ours: Resampled | None, baseline: Resampled | None
+    classes: list[str], ours: Bootstrap | None, baseline: Bootstrap | None
 ) -> dict[str, float | None]:
     shown = [*_COMPARED, "accuracy", *(f"recall_{name}" for name in classes)]
     scores = {key: ours.scores.get(key) if ours else None for key in shown}

@@ -7,14 +7,14 @@ from ad_ray.auditing.pixels import decoders
 from ad_ray.data.classes import relate_classes
 from ad_ray.data.manifest import fingerprint
 from ad_ray.evaluation.summary import BOTH_LEVELS
+from ad_ray.external.checks import Waivers, check_cohort, require_fingerprints
+from ad_ray.external.cohort import ExternalCohort, preprocessing_for
+from ad_ray.external.scoring import external_metrics, external_notes, predict_cohort
 from ad_ray.inference.predictor import Predictor
 from ad_ray.progress.reporter import Reporter
 from ad_ray.report.page import ReportContent
 from ad_ray.report.pictures import Illustrations
 from ad_ray.report.verdicts import verdict
-from ad_ray.runs.external.checks import Waivers, check_cohort, require_fingerprints
-from ad_ray.runs.external.cohort import ExternalCohort, preprocessing_for
-from ad_ray.runs.external.scoring import external_metrics, external_notes, predict_cohort
 from ad_ray.runs.outputs.examples import data_examples, worst_mistakes
 from ad_ray.runs.outputs.files import write_predictions, write_report
 from ad_ray.runs.paths import RunPaths

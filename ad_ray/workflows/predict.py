@@ -6,9 +6,9 @@ from typing import NamedTuple
 from ad_ray.errors import UserError, name_some
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.predictor import Predictor
-from ad_ray.runs.prediction.answers import AnswerRow, predict_each, predict_subject
-from ad_ray.runs.prediction.scans import find_scans
-from ad_ray.runs.prediction.table import require_replaceable, write_answers
+from ad_ray.prediction.answers import AnswerRow, predict_each, predict_subject
+from ad_ray.prediction.scans import find_scans
+from ad_ray.prediction.table import require_replaceable, write_answers
 from ad_ray.storage import Location, require_lasting
 
 

@@ -9,20 +9,20 @@ from contextlib import ExitStack
 from ad_ray.auditing.audit import Scope
 from ad_ray.errors import UserError
 from ad_ray.progress.reporter import Reporter
-from ad_ray.runs.audited_data import AuditedData
-from ad_ray.runs.config import RunConfig
-from ad_ray.runs.inputs import check_inputs
-from ad_ray.runs.paths import RunPaths
-from ad_ray.runs.reproduction.control import score_control
-from ad_ray.runs.reproduction.duration import describe_time
-from ad_ray.runs.reproduction.experiments import list_experiments, select_runs
-from ad_ray.runs.reproduction.table import ReproductionTable
-from ad_ray.runs.reproduction.training import (
+from ad_ray.reproduction.control import score_control
+from ad_ray.reproduction.duration import describe_time
+from ad_ray.reproduction.experiments import list_experiments, select_runs
+from ad_ray.reproduction.table import ReproductionTable
+from ad_ray.reproduction.training import (
     open_folders,
     plan_unpublished,
     publish_finished,
     train_paper,
 )
+from ad_ray.runs.audited_data import AuditedData
+from ad_ray.runs.config import RunConfig
+from ad_ray.runs.inputs import check_inputs
+from ad_ray.runs.paths import RunPaths
 from ad_ray.runs.run_folder import open_run_folder
 from ad_ray.runs.workers import start_workers
 

@@ -13,7 +13,7 @@ from ad_ray.data.folds import assign_folds
 from ad_ray.evaluation.calibration import COVERAGE, fit_calibration
 from ad_ray.evaluation.ensemble import fit_ensemble
 from ad_ray.evaluation.metrics import calibration_error
-from ad_ray.evaluation.summary import Scored
+from ad_ray.evaluation.summary import LogitPredictions
 
 CLASSES = ["NonDemented", "Mild", "Severe"]
 SHARES = [0.5, 0.35, 0.15]
@@ -29,7 +29,7 @@ def simulate(subjects, seed, slices=1, slice_noise=0):
     seen = evidence[subject] + slice_noise * rng.normal(size=(len(subject), 3))
     logits = np.stack([2 * seen + [0, 0, 1], 2 * rng.normal(size=(subjects, 3))[subject]])
     truth = softmax(evidence + np.log(SHARES), axis=1)
-    return Scored(CLASSES, label[subject], subject, logits), truth
+    return LogitPredictions(CLASSES, label[subject], subject, logits), truth
 
 
 def calibrate(scored):
@@ -146,7 +146,7 @@ def test_the_gain_over_a_member_is_paired():
 def test_any_cohort_that_can_train_gets_sound_answers(counts, scale, signal, folds):
     label = np.repeat(range(3), counts)
     noise = np.random.default_rng(0).normal(size=(2, len(label), 3))
-    scored = Scored(
+    scored = LogitPredictions(
         CLASSES, label, np.arange(len(label)), scale * noise + signal * np.eye(3)[label]
     )
     for answers in fit_ensemble(scored, assign_folds(label, folds, 0), CNNS).answers.values():

@@ -8,12 +8,14 @@ from sklearn import metrics
 from ad_ray.evaluation.intervals import WeightedScorer
 from ad_ray.evaluation.metrics import score
 from ad_ray.evaluation.pooling import subject_probabilities
-from ad_ray.evaluation.summary import Scored
+from ad_ray.evaluation.summary import LogitPredictions
 
 
 def scored(labels, slices, logits):
     subject = np.arange(len(labels)).repeat(slices)
-    return Scored(["NonDemented", "Demented"], labels[subject], subject, logits[None, subject])
+    return LogitPredictions(
+        ["NonDemented", "Demented"], labels[subject], subject, logits[None, subject]
+    )
 
 
 def test_scores_worked_out_by_hand():

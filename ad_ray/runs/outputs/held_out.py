@@ -10,7 +10,7 @@ from safetensors.numpy import load, save
 
 from ad_ray.errors import UserError
 from ad_ray.evaluation.subgroups import subgroup_metrics
-from ad_ray.evaluation.summary import BOTH_LEVELS, Predictions, Scored
+from ad_ray.evaluation.summary import BOTH_LEVELS, LogitPredictions, Predictions
 from ad_ray.storage import Location, metadata_of, write_bytes
 
 LOGITS_FILE = "held-out.safetensors"
@@ -36,7 +36,7 @@ class HeldOut:
     """The test rows of all the folds, with each member's logits for them."""
 
     table: pd.DataFrame  # path, subject, fold and label first; a row for each of `scored`'s.
-    scored: Scored
+    scored: LogitPredictions
     levels: tuple[str, ...]  # Those that can be scored, with the headline level first.
     paper: PaperFindings | None = None
 
@@ -66,6 +66,6 @@ class HeldOut:
             ) from error
         return cls(
             pd.DataFrame(about["table"]),
-            Scored(about["classes"], arrays["label"], arrays["person"], arrays["logits"]),
+            LogitPredictions(about["classes"], arrays["label"], arrays["person"], arrays["logits"]),
             BOTH_LEVELS,
         )

@@ -11,9 +11,9 @@ from ad_ray.data.folds import Cohort
 from ad_ray.data.split import Split
 from ad_ray.data.tables.splits import Splits
 from ad_ray.errors import UserError, name_some
-from ad_ray.evaluation.summary import Scored
+from ad_ray.evaluation.leakage import count_overlap, leak_warning
+from ad_ray.evaluation.summary import LogitPredictions
 from ad_ray.recipes.schema import Recipe
-from ad_ray.runs.outputs.collect import count_overlap, leak_warning
 from ad_ray.runs.outputs.held_out import HeldOut, PaperFindings
 from ad_ray.runs.protocols.base import EvaluationProtocol, FoldLogits
 from ad_ray.storage import Location
@@ -72,7 +72,9 @@ class PaperProtocol(EvaluationProtocol):
         ((recipe, (own,)),) = logits.items()
         split, classes = self.split(recipe, 0), self.cohort.classes
         label, synthetic = split.label[split.test], split.is_synthetic(split.test)
-        scored = Scored(classes, label, split.subject[split.test], own[None].astype(np.float64))
+        scored = LogitPredictions(
+            classes, label, split.subject[split.test], own[None].astype(np.float64)
+        )
         real_scores = None
         if synthetic.any() and len(set(label[~synthetic])) > 1:
             real_scores = scored.only(~synthetic).summarize(_LEVELS, self.cohort.seed)["slice"]

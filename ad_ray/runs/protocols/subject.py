@@ -12,7 +12,7 @@ from ad_ray.data.layouts import subject_key
 from ad_ray.data.manifest import COVARIATES
 from ad_ray.data.split import Split
 from ad_ray.data.tables.splits import Splits, read_splits
-from ad_ray.evaluation.summary import BOTH_LEVELS, Scored
+from ad_ray.evaluation.summary import BOTH_LEVELS, LogitPredictions
 from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.outputs.held_out import LOGITS_FILE, HeldOut
 from ad_ray.runs.protocols.base import EvaluationProtocol, FoldLogits
@@ -82,7 +82,7 @@ class SubjectProtocol(EvaluationProtocol):
         # A sweep's selection set is in no fold.
         rows = np.setdiff1d(np.arange(len(table)), cohort.ranking_rows)
         subject = np.unique(cohort.subject[rows], return_inverse=True)[1]
-        scored = Scored(
+        scored = LogitPredictions(
             cohort.classes, cohort.label[rows], subject, np.ascontiguousarray(joined[:, rows])
         )
         return HeldOut(table.iloc[rows].reset_index(drop=True), scored, BOTH_LEVELS)

@@ -10,7 +10,7 @@ import pandas as pd
 from ad_ray.auditing.audit import Audit
 from ad_ray.evaluation.subgroups import AGED_60_OR_MORE
 from ad_ray.report.page import render_reproduction
-from ad_ray.runs.reproduction.experiments import Experiment
+from ad_ray.reproduction.experiments import Experiment
 from ad_ray.storage import Location, write_bytes, write_csv
 
 # Each figure of a line, and its place in the metrics.json of that line's runs.

@@ -7,12 +7,12 @@ import numpy as np
 
 from ad_ray.auditing.pixels import sample_originals
 from ad_ray.errors import UserError
+from ad_ray.external.cohort import ExternalCohort
+from ad_ray.external.overlap import require_new_subjects
 from ad_ray.inference.bundle import ROSTER_FILE, Bundle
 from ad_ray.inference.fingerprints import TrainingFingerprints
 from ad_ray.inference.predictor import MOST_FOREIGN_SHARE, Predictor
 from ad_ray.preprocessing.steps import THUMBNAIL
-from ad_ray.runs.external.cohort import ExternalCohort
-from ad_ray.runs.external.overlap import require_new_subjects
 from ad_ray.storage import Location
 
 

@@ -6,9 +6,9 @@ from ad_ray.evaluation.nearest_neighbour import nearest_neighbour_logits
 from ad_ray.preprocessing.steps import THUMBNAIL
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Task
+from ad_ray.reproduction.experiments import COLUMNS, config_for
 from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
-from ad_ray.runs.reproduction.experiments import COLUMNS, config_for
 
 
 def score_control(data: AuditedData, config: RunConfig) -> dict[str, dict[str, Any]]:

@@ -9,13 +9,13 @@ from ad_ray.data.classes import control_class
 from ad_ray.evaluation.ensemble import Answers, CalibratedPredictions
 from ad_ray.evaluation.subgroups import subgroup_metrics
 from ad_ray.evaluation.summary import BOTH_LEVELS, describe_scoring
+from ad_ray.external.checks import CohortChecks
+from ad_ray.external.cohort import ExternalCohort
+from ad_ray.external.overlap import overlap_notes
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.bundle import Bundle
 from ad_ray.inference.predictor import MOST_FOREIGN_SHARE, Predictor
 from ad_ray.progress.reporter import Reporter
-from ad_ray.runs.external.checks import CohortChecks
-from ad_ray.runs.external.cohort import ExternalCohort
-from ad_ray.runs.external.overlap import overlap_notes
 
 _SEED = 0
 

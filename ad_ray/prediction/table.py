@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ad_ray.errors import UserError
 from ad_ray.inference.predictor import Predictor
-from ad_ray.runs.prediction.answers import AnswerRow, describe_input
+from ad_ray.prediction.answers import AnswerRow, describe_input
 from ad_ray.storage import Location, read_within, write_csv
 
 _FIRST_COLUMNS = ("path", "label")

@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager
 from ad_ray.errors import LostWorkerError, StorageError, UserError
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.progress.reporter import Reporter
+from ad_ray.reproduction.experiments import ExperimentRun
 from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.inputs import Inputs
 from ad_ray.runs.outputs.profile import profile_data
 from ad_ray.runs.outputs.publish import is_published, publish_plan
 from ad_ray.runs.plan import Plan, describe_recipes, make_plan, record_plan
-from ad_ray.runs.reproduction.experiments import ExperimentRun
 from ad_ray.runs.run_folder import RunFolder, open_run_folder
 from ad_ray.runs.training import train_plans
 from ad_ray.runs.workers import Workers

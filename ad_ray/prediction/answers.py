@@ -11,7 +11,7 @@ from ad_ray.data.formats.scans import decode_scan
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
-from ad_ray.runs.prediction.scans import OVERLAY_SUFFIX, ScanFiles
+from ad_ray.prediction.scans import OVERLAY_SUFFIX, ScanFiles
 from ad_ray.storage import Location, for_each, write_bytes
 
 # An `Answer` as a dictionary, with its `file` or `files`; or a `file` and its `error`.
