@@ -10,8 +10,8 @@ from ad_ray.data.limits import PICTURE_SUFFIXES
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, Slice
-from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.prediction.scans import OVERLAY_SUFFIX, ScanFiles
+from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.storage import Location, for_each, write_bytes
 
 # An `Answer` as a dictionary, with its `file` or `files`; or a `file` and its `error`.

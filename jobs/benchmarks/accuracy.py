@@ -20,13 +20,13 @@ import torch
 
 from ad_ray.auditing.pixels import cached_pixels
 from ad_ray.data.manifest import read_source
-from ad_ray.evaluation.intervals import Resampled
-from ad_ray.evaluation.summary import Scored
+from ad_ray.evaluation.intervals import Bootstrap
+from ad_ray.evaluation.summary import LogitPredictions
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.preprocessing.cache import Cache
 from ad_ray.recipes.loading import load_recipes
+from ad_ray.runs.config import RunConfig
 from ad_ray.runs.outputs.held_out import HeldOut
-from ad_ray.runs.plan import RunConfig
 from ad_ray.training.checkpoints import FoldFiles
 from ad_ray.training.cross_validation import FoldTrainer, Job
 from ad_ray.training.protocols import subject_split
@@ -35,7 +35,7 @@ RESAMPLING_SEED = 0  # One for all, so that every model meets the same resamples
 PAIRS = {"run": "its tissue-linear", "best": "tissue-linear"}
 
 
-def of_run(data: Path, table: Path, folder: Path, seed: int) -> Iterator[tuple[str, Resampled]]:
+def of_run(data: Path, table: Path, folder: Path, seed: int) -> Iterator[tuple[str, Bootstrap]]:
     out = folder / f"run-{seed}"
     if not (out / "report.html").exists():
         options = (
@@ -50,15 +50,15 @@ def of_run(data: Path, table: Path, folder: Path, seed: int) -> Iterator[tuple[s
     label, subject, alone = scored.member(0).at("subject")
     together = subjects.sort_values("subject").filter(like="p_").to_numpy()
     for name, shares in (("run", together), (PAIRS["run"], alone)):
-        yield name, Resampled.of(scored.classes, label, subject, shares, RESAMPLING_SEED)
+        yield name, Bootstrap.of(scored.classes, label, subject, shares, RESAMPLING_SEED)
     old = held_out.table["age"].groupby(scored.subject).min().to_numpy() >= 60
     rows = label[old], subject[old], together[old]
-    yield "run, aged 60 or more", Resampled.of(scored.classes, *rows, RESAMPLING_SEED)
+    yield "run, aged 60 or more", Bootstrap.of(scored.classes, *rows, RESAMPLING_SEED)
 
 
 def of_recipe(
     data: Path, folder: Path, name: str, seeds: list[int]
-) -> Iterator[tuple[str, Resampled]]:
+) -> Iterator[tuple[str, Bootstrap]]:
     (recipe,), source = (
         load_recipes([name]),
         read_source(data, folder / f"run-{seeds[0]}/manifest.csv"),
@@ -77,12 +77,12 @@ def of_recipe(
             if not (files := FoldFiles(job.checkpoints, fold)).result.exists():
                 trainer.train(job, fold, lambda *_: None)
             logits[0, split.test] = files.load_result().logits.numpy()
-        scored = Scored(cohort.classes, cohort.label, cohort.subject, logits)
-        yield title, Resampled.of(cohort.classes, *scored.at("subject"), RESAMPLING_SEED)
+        scored = LogitPredictions(cohort.classes, cohort.label, cohort.subject, logits)
+        yield title, Bootstrap.of(cohort.classes, *scored.at("subject"), RESAMPLING_SEED)
 
 
-def mean_of(seeds: list[Resampled]) -> Resampled:
-    return Resampled(
+def mean_of(seeds: list[Bootstrap]) -> Bootstrap:
+    return Bootstrap(
         {"auc": float(np.mean([one.scores["auc"] for one in seeds]))},
         {"auc": np.mean([one.resamples["auc"] for one in seeds], axis=0)},
     )

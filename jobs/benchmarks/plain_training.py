@@ -20,7 +20,7 @@ from ad_ray.models.pretrained import Arrays, Pretrained
 from ad_ray.models.registry import build_network
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import GradientRecipe, Protocol
-from ad_ray.runs.plan import RunConfig
+from ad_ray.runs.config import RunConfig
 from ad_ray.training.protocols import paper_split
 
 VALIDATION_BATCH = 256

@@ -27,7 +27,7 @@ from ad_ray.models.registry import register_network
 from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Preprocessing, Protocol
-from ad_ray.runs.plan import RunConfig
+from ad_ray.runs.config import RunConfig
 from ad_ray.training.checkpoints import FoldFiles
 from ad_ray.training.cross_validation import FoldTrainer, Job
 from ad_ray.training.protocols import originals_split, paper_split

@@ -35,7 +35,7 @@ def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]
     from ad_ray.preprocessing.steps import preprocess
     from ad_ray.recipes.loading import load_recipes, with_changes
     from ad_ray.recipes.schema import Task
-    from ad_ray.runs.plan import RunConfig
+    from ad_ray.runs.config import RunConfig
     from ad_ray.sweeps.objective import SweepObjective
     from ad_ray.training.cross_validation import FoldTrainer, Job
     from ad_ray.training.imbalance import STRATEGIES

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ad_ray.data.folds import Cohort, assign_folds, require_enough_subjects
 from ad_ray.data.tables.splits import Splits
 from ad_ray.errors import UserError
-from ad_ray.runs.plan import RunConfig
+from ad_ray.runs.config import RunConfig
 
 
 @given(

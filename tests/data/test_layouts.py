@@ -20,7 +20,7 @@ from ad_ray.data.containers.unpack import unpack
 from ad_ray.data.manifest import fingerprint, read_source
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.errors import UserError
-from ad_ray.workflows.predict import find_scans
+from ad_ray.prediction.scans import find_scans
 
 STAGES = ["NonDemented", "VeryMildDemented", "MildDemented", "ModerateDemented"]
 

@@ -12,12 +12,12 @@ from training_helpers import IMAGES
 
 from ad_ray.data.folds import Cohort
 from ad_ray.errors import UserError
+from ad_ray.evaluation.leakage import count_overlap
 from ad_ray.models.layers import trainable
 from ad_ray.models.registry import build_network
 from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.loading import builtin_names, load_recipes
 from ad_ray.recipes.schema import Preprocessing
-from ad_ray.runs.outputs.collect import count_overlap
 from ad_ray.training.feature_selection import select_features
 from ad_ray.training.imbalance import STRATEGIES
 from ad_ray.training.protocols import originals_split, paper_split

@@ -28,7 +28,7 @@ from ad_ray.inference.torch_member import TorchMember
 from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.preprocessing.steps import THUMBNAIL
 from ad_ray.recipes.schema import Task
-from ad_ray.runs.plan import RunConfig
+from ad_ray.runs.config import RunConfig
 from ad_ray.training.checkpoints import serialize
 
 
