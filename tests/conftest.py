@@ -29,7 +29,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 QUICK_FILES = {
     *("audit", "backbones", "cache", "calibration", "containers", "decode", "folds", "grad_cam"),
     *("imbalance", "input_check", "layouts", "papers", "subjects", "recipes", "scores", "sources"),
-    "reference_losses",
+    *("reference_losses", "losses", "methods", "networks", "registry", "views", "protocols"),
+    *("results", "command_line", "early_stopping", "ray_patches"),
     *("gpu_choice", "simulated_gpu", "step", "stored", "tables", "tracing", "training", "volumes"),
 }
 

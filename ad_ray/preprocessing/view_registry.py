@@ -3,16 +3,14 @@
 To add one, put a file in `views/` with a function under `@register_view`.
 """
 
-import importlib
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ad_ray.errors import UserError
-from ad_ray.preprocessing import views
 from ad_ray.preprocessing.volumes import PreparedVolume
+from ad_ray.recipes.registry import Registry
 
 Cut = Callable[[PreparedVolume], np.ndarray]
 
@@ -27,7 +25,7 @@ class View:
     takes_single_slices: bool
 
 
-_VIEWS: dict[str, View] = {}
+_VIEWS: Registry[str, View] = Registry("ad_ray.preprocessing.views")
 
 
 def register_view(
@@ -48,9 +46,7 @@ def register_view(
     """
 
     def register(cut: Cut) -> Cut:
-        if name in _VIEWS:
-            raise ValueError(f"{_VIEWS[name].cut.__module__} already defines the view '{name}'.")
-        _VIEWS[name] = View(name, cut, shape, takes_single_slices)
+        _VIEWS.add(name, View(name, cut, shape, takes_single_slices))
         return cut
 
     return register
@@ -58,9 +54,6 @@ def register_view(
 
 def get_view(name: str) -> View:
     """Return the view with this name, or refuse it and list the views that exist."""
-    if name not in _VIEWS:
-        for module in pkgutil.iter_modules(views.__path__, f"{views.__name__}."):
-            importlib.import_module(module.name)
     if name not in _VIEWS:
         raise UserError(f"There is no view '{name}'. The views are: {', '.join(sorted(_VIEWS))}.")
     return _VIEWS[name]

@@ -7,9 +7,8 @@ import numpy as np
 
 from ad_ray.distributed.capacity import WorkerResources
 from ad_ray.runs.plan import Plan
-from ad_ray.training import samplers
 from ad_ray.training.duration import Workload
-from ad_ray.training.imbalance import STRATEGIES
+from ad_ray.training.imbalance import strategy_of
 
 
 def describe_time(papers: Mapping[str, list[Plan]], resources: WorkerResources) -> str:
@@ -31,10 +30,7 @@ def describe_time(papers: Mapping[str, list[Plan]], resources: WorkerResources) 
 def _workload(plan: Plan) -> Workload:
     """Counts the rows without making the splits, which for SMOTE takes minutes."""
     (recipe,), counts = plan.recipes, np.bincount(plan.cohort.label)
-    resample = STRATEGIES[recipe.imbalance].resample
-    evened_to = counts.min() if resample is samplers.random_under else counts.max()
-    rows = float(counts.sum() if resample is samplers.keep else evened_to * len(counts))
-    rows = plan.protocol.estimate_training_rows(recipe, rows)
+    rows = plan.protocol.estimate_training_rows(recipe, strategy_of(recipe).count_rows(counts))
     folds = len(plan.unfinished(recipe))
     return Workload(recipe, len(counts), int(counts.sum()), round(rows * folds))
 

@@ -114,10 +114,11 @@ def versions() -> dict[str, str]:
 
 def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
-        if old.keys() != new.keys():
+        if key == "recipes" and old.keys() != new.keys():
             yield f"{key} was {', '.join(old)}, now {', '.join(new)}"
-        for name in old.keys() & new.keys():
-            yield from _changes(old[name], new[name], name)
+            return
+        for name in {**old, **new}:  # Some keys are recorded only when they are set.
+            yield from _changes(old.get(name, "not set"), new.get(name, "not set"), name)
     elif old != new:
         yield (
             "the images or their labels differ" if key == "data" else f"{key} was {old}, now {new}"

@@ -1,9 +1,10 @@
 """What all of a sweep's trials share, and the score that ranks them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import recall_score
 
 from ad_ray.data.folds import Cohort
@@ -24,6 +25,7 @@ class SweepObjective:
     tensors: Mapping[Preprocessing, np.ndarray]
     weights: Pretrained  # With every backbone already fetched.
     folder: Location
+    covariates: pd.DataFrame | None = None
 
     @property
     def folds(self) -> int:
@@ -39,7 +41,8 @@ class SweepObjective:
             images = self.tensors[recipe.preprocessing]
             splits = {fold: subject_split(recipe, cohort, images, fold)}
             classes, pretrained = len(cohort.classes), self.weights.of(recipe)
-            train(Job(recipe, classes, cohort.seed, images, splits, files.folder, pretrained))
+            job = Job(recipe, classes, cohort.seed, images, splits, files.folder, pretrained)
+            train(replace(job, covariates=self.covariates))
         logits, rows = files.load_result().validation_logits, cohort.ranking_rows
         assert logits is not None
         scored = LogitPredictions(

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ad_ray.data.folds import Cohort
+from ad_ray.data.manifest import COVARIATES
 from ad_ray.distributed.capacity import WorkerResources
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.progress.reporter import Reporter
@@ -53,7 +54,8 @@ def train_trials(
     if finished := search.size - search.left:
         reporter.say(f"Resuming: {finished} of {search.size} trials are already finished.")
     tensors = {one.preprocessing: plan.data.tensor(one.preprocessing) for one in plan.recipes}
-    objective = SweepObjective(plan.cohort, tensors, weights, plan.folder.path / "trials")
+    folder, covariates = plan.folder.path / "trials", plan.data.audit.usable[COVARIATES]
+    objective = SweepObjective(plan.cohort, tensors, weights, folder, covariates)
     resources = _trial_resources(workers.resources, plan.recipes)
     with reporter.progress(f"{search.size} trials of {objective.folds} folds") as advance:
 

@@ -10,7 +10,7 @@ from ad_ray.data.split import NO_SYNTHETIC, Split, Synthetic
 from ad_ray.errors import UserError
 from ad_ray.recipes.schema import Recipe
 from ad_ray.training import samplers
-from ad_ray.training.imbalance import STRATEGIES
+from ad_ray.training.imbalance import strategy_of
 from ad_ray.training.memory import TooLittleMemoryError
 
 UNTRACED = -1  # The subject of a copy under a paper's protocol, which does not trace them.
@@ -72,7 +72,7 @@ def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> S
         copy_label: The class of each of the data's own copies, whose rows follow the originals.
             If it is empty, synthetic copies are made.
     """
-    if STRATEGIES[recipe.imbalance].resample not in (samplers.keep, samplers.augment_minorities):
+    if strategy_of(recipe).resample not in (samplers.keep, samplers.augment_minorities):
         raise UserError(
             f"{recipe.name}: this paper trains on augmented copies, so {recipe.imbalance} has "
             "nothing to resample. Add --set paper.split=random."
@@ -95,7 +95,7 @@ def _resample(
     recipe: Recipe, cohort: Cohort, images: np.ndarray, rows: np.ndarray, seed: int
 ) -> tuple[np.ndarray, Synthetic]:
     """The sampler is handed only these rows, and so cannot see any other."""
-    resample = STRATEGIES[recipe.imbalance].resample
+    resample = strategy_of(recipe).resample
     if resample is samplers.keep:
         return rows, NO_SYNTHETIC
     visible = samplers.ChosenImages(images, rows)

@@ -23,6 +23,7 @@ from ad_ray.preprocessing.memory import decoding_bytes
 from ad_ray.preprocessing.slicing import apply_views, decode_slices
 from ad_ray.preprocessing.steps import THUMBNAIL, check_preprocessing, preprocess
 from ad_ray.recipes.loading import load_recipes, with_changes
+from ad_ray.recipes.registry import Registry
 
 NEW_FILE = """
 import numpy as np
@@ -51,8 +52,10 @@ SILENT = SimpleNamespace(progress=lambda _: nullcontext(lambda _: None))
 @pytest.fixture(autouse=True)
 def new_file(tmp_path, monkeypatch):
     """As if it were in ad_ray/preprocessing/views/."""
-    view_registry.get_view("axial")
-    monkeypatch.setattr(view_registry, "_VIEWS", dict(view_registry._VIEWS))
+    unread = Registry(views.__name__)
+    for name, view in view_registry._VIEWS.items():
+        unread.add(name, view)
+    monkeypatch.setattr(view_registry, "_VIEWS", unread)
     (folder := tmp_path / "views").mkdir()
     (folder / "added.py").write_text(NEW_FILE)
     monkeypatch.setattr(views, "__path__", [*views.__path__, str(folder)])
@@ -123,7 +126,7 @@ def test_an_unknown_view_is_refused_with_the_known_ones():
 
 
 def test_two_views_cannot_share_a_name():
-    with pytest.raises(ValueError, match="already defines the view 'axial'"):
+    with pytest.raises(ValueError, match="'axial' is registered twice"):
         view_registry.register_view("axial", (8, 8))(lambda volume: volume.voxels)
 
 
