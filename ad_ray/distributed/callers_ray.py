@@ -1,4 +1,4 @@
-"""The Ray that a library call's caller has started or joined, for the call's child to join."""
+"""The Ray that a Python caller is connected to, so that the job's child process can join it."""
 
 import sys
 from contextvars import ContextVar
@@ -6,22 +6,28 @@ from typing import Any, NamedTuple
 
 
 def is_connected() -> bool:
+    """Tell whether this process has called `ray.init`, without importing Ray."""
     # Another thread may be halfway through importing it.
     return getattr(sys.modules.get("ray"), "is_initialized", bool)()
 
 
 class CallersRay(NamedTuple):
+    """What another process needs to join the caller's Ray, with its namespace and runtime_env."""
+
     address: str
     options: dict[str, Any]  # For ray.init.
 
     @classmethod
     def current(cls) -> "CallersRay | None":
+        """Describe this process's connection, or return None if it has none."""
         if not is_connected():
             return None
         import ray
 
-        if ray.util.client.ray.is_connected():
-            return cls("ray://", {})  # Refused, as such an address is.
+        from ad_ray.distributed.ray_patches import is_ray_client
+
+        if is_ray_client():
+            return cls("ray://", {})  # The child refuses it, as it does any such address.
         context = ray.get_runtime_context()
         runtime_env = dict(context.runtime_env)
         # Ray has already turned it into a variable in `env_vars`, and refuses to do so twice.
@@ -30,4 +36,5 @@ class CallersRay(NamedTuple):
         return cls(context.gcs_address, options)
 
 
+# Set in the child process.
 CALLERS_RAY: ContextVar[CallersRay | None] = ContextVar("callers_ray", default=None)

@@ -1,11 +1,12 @@
 """What a cluster has, and the workers that a job gets from it."""
 
-import json
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from ad_ray.distributed import ray_patches
 
 # More threads than this do not speed up batches as small as the recipes'.
-_MOST_CPUS_A_WORKER = 8
+_MAX_CPUS_PER_WORKER = 8
 
 
 class Node(NamedTuple):
@@ -14,7 +15,7 @@ class Node(NamedTuple):
 
 
 class WorkerResources(NamedTuple):
-    """The workers of one training, and what each holds."""
+    """How many workers train one model together, and the CPUs and GPUs of each."""
 
     workers: int
     cpus: int
@@ -22,6 +23,7 @@ class WorkerResources(NamedTuple):
 
     @property
     def each(self) -> dict[str, float]:
+        """One worker's resources, in the form that Ray takes."""
         return {"CPU": self.cpus, "GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
 
     def __str__(self) -> str:
@@ -34,17 +36,20 @@ def _count(number: int, unit: str) -> str:
 
 @dataclass(frozen=True)
 class Cluster:
+    """A snapshot of the running nodes. `embedded` says that this command started the Ray."""
+
     embedded: bool
     nodes: tuple[Node, ...]
-    autoscaler: int = 0  # Its version.
+    autoscaler: int = 0  # Its version, or 0 if nothing can add nodes.
 
     @classmethod
     def current(cls, embedded: bool) -> "Cluster":
+        """Describe the cluster that this process is connected to."""
         import ray
 
         alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         nodes = tuple(Node(int(one.get("CPU", 0)), int(one.get("GPU", 0))) for one in alive)
-        return cls(embedded, nodes, 0 if embedded else _autoscaler_version())
+        return cls(embedded, nodes, 0 if embedded else ray_patches.autoscaler_version())
 
     @property
     def can_grow(self) -> bool:
@@ -62,17 +67,22 @@ class Cluster:
         return replace(self, nodes=tuple(node._replace(gpus=0) for node in self.nodes))
 
     def room_for(self, resources: WorkerResources) -> int:
-        """How many of these crews fit on the nodes that are running."""
-        return self._slots(resources.cpus, resources.gpus) // resources.workers
+        """Count how many such groups of workers fit on the running nodes at once."""
+        return self._workers_that_fit(resources.cpus, resources.gpus) // resources.workers
 
-    def _slots(self, cpus: int, gpus: float) -> int:
+    def _workers_that_fit(self, cpus: int, gpus: float) -> int:
         return sum(min(n.cpus // cpus, int(n.gpus / gpus) if gpus else n.cpus) for n in self.nodes)
 
     def with_spare_cpus(self, resources: WorkerResources) -> WorkerResources:
-        """A CPU's sums depend on the threads, so those must not depend on how many nodes are up."""
-        sizes = range(1, _MOST_CPUS_A_WORKER + 1)
-        fitting = [cpus for cpus in sizes if self._slots(cpus, resources.gpus) >= resources.workers]
+        """Give each worker as many CPUs as fit, up to the number that still speeds it up."""
+        sizes = range(1, _MAX_CPUS_PER_WORKER + 1)
+        fitting = [
+            cpus
+            for cpus in sizes
+            if self._workers_that_fit(cpus, resources.gpus) >= resources.workers
+        ]
         if self.can_grow and not resources.gpus:
+            # Sums on a CPU depend on the thread count, so it must not depend on the nodes now up.
             fitting = [
                 c for c in fitting if c * resources.workers <= max(n.cpus for n in self.nodes)
             ]
@@ -81,24 +91,3 @@ class Cluster:
     def __str__(self) -> str:
         place = "this machine" if self.embedded else "the cluster"
         return f"{place} has {_count(self.cpus, 'CPU')} and {_count(self.gpus, 'GPU')}"
-
-
-def autoscaler_status() -> Any:
-    from ray.autoscaler.v2.sdk import GetClusterStatusReply
-    from ray.experimental.internal_kv import internal_kv_get_gcs_client
-
-    return GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status(30))
-
-
-def _autoscaler_version() -> int:
-    """A cluster that was started by hand runs one too, which can only watch: that gives 0."""
-    from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
-    from ray.autoscaler.v2.utils import is_autoscaler_v2
-    from ray.experimental.internal_kv import _internal_kv_get
-
-    if is_autoscaler_v2(fetch_from_server=True):
-        return 2 * any(
-            n.instance_id for n in autoscaler_status().cluster_resource_state.node_states
-        )
-    report = json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report")
-    return int(any(not kind.startswith("node_") for kind in (report or {}).get("active_nodes", ())))

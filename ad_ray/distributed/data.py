@@ -14,33 +14,38 @@ from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import require_visible
 
 
-def require_same_pixels(drivers: int) -> None:
-    """Called on a worker, whose pixels the driver will cache as its own version's."""
-    if drivers != PIXELS_VERSION:
+def _require_same_pixels_version(drivers_version: int) -> None:
+    """Refuse to work for another release, whose driver would cache these pixels as its own."""
+    if drivers_version != PIXELS_VERSION:
         raise StorageError("A worker's node has another release of ad-ray; install one on all.")
 
 
 def preprocess_shards(
     shards: Sequence[Shard], settings: Sequence[Preprocessing]
 ) -> Iterator[tuple[Shard, ShardResult]]:
-    """In the order in which they finish."""
+    """Preprocess each shard once for each of `settings`, on any node of the cluster.
+
+    Yields each shard with its result, in the order in which they finish. A file that cannot be
+    decoded is listed in its result's `problems`. A node that cannot read the data at all raises
+    StorageError.
+    """
     shard_refs, version = [ray.put(shard) for shard in shards], PIXELS_VERSION
 
     def preprocess_row(row: dict[str, Any]) -> dict[str, Any]:
         cv2.setNumThreads(1)  # Ray already runs a task on each core.
         try:
             shard = ray.get(shard_refs[row["id"]])
-            require_same_pixels(version)
-            require_visible(shard.root)  # This node may have joined since the check.
+            _require_same_pixels_version(version)
+            require_visible(shard.root)  # This node may have joined after the first check.
             result = preprocess_shard(shard, settings)
-        except StorageError as error:
+        except StorageError as error:  # Ray Data would wrap it in a traceback of its own.
             return {"id": -1, "pixels": [b""] * len(settings), "problems": str(error)}
         # Bytes, not tensor columns, which cannot mix sizes.
         return {"id": row["id"], "pixels": result.pixels, "problems": "\0".join(result.problems)}
 
     data.DataContext.get_current().enable_progress_bars = False
-    numbers = data.range(len(shards), override_num_blocks=len(shards))
-    for row in numbers.map(preprocess_row).iter_rows():
+    shard_numbers = data.range(len(shards), override_num_blocks=len(shards))
+    for row in shard_numbers.map(preprocess_row).iter_rows():
         if row["id"] < 0:
             raise StorageError(row["problems"])
         problems = list(filter(None, row["problems"].split("\0")))

@@ -1,4 +1,4 @@
-"""Times training on one of the workers that will do it, since the driver may be another machine."""
+"""Estimate training time on a worker, since the driver may be on another kind of machine."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from ad_ray.training.duration import Workload, estimate_seconds
 
 
 def estimate_on(resources: WorkerResources, workloads: Sequence[Workload]) -> list[float]:
-    """Seconds for each, if the workers share the work perfectly."""
+    """Estimate the seconds that each workload takes, if the workers share it perfectly."""
     task = ray.remote(num_cpus=resources.cpus, num_gpus=resources.gpus, max_calls=1)(_estimate)
     return [seconds / resources.workers for seconds in ray.get(task.remote(resources, workloads))]
 

@@ -1,21 +1,21 @@
 """Serve's HAProxy mode for the embedded Ray, with every port but the endpoint's on loopback.
 
-It takes Python's proxy out of the request path. As it comes, it also opens a metrics port and
+HAProxy replaces Serve's slower Python proxy. By default this mode also opens a metrics port and
 each replica's port to the network, which a cluster needs and one machine does not.
 """
 
 import os
 import secrets
 import socket
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
+from ad_ray.distributed import ray_patches
 from ad_ray.endpoint.api_key import key_from_environment
 from ad_ray.endpoint.gate import Limits
 from ad_ray.leftovers import environment_using
 
 _PUBLIC_HOST = "AD_RAY_PUBLIC_HOST"
+# Pieces of Ray's configuration template, and what replaces each.
 _CONFIG_CHANGES = {
     # The access log would send each URL, and so perhaps a file's name, to syslog.
     "log {{ config.log_target }} local0 info": "",
@@ -29,7 +29,7 @@ _CONFIG_CHANGES = {
     f"default-server maxconn {Limits().requests * 3 // 2}",
 }
 
-# HAProxy answers the routes under /-/ itself, so no replica sees who asks.
+# HAProxy answers the routes under /-/ itself, so it must refuse what a replica would refuse.
 _HEALTH_RULES = "{{ healthz_rules|safe }}"
 _LOCAL_ONLY = r"""
     acl own_route path_beg -i /-/
@@ -40,59 +40,37 @@ _LOCAL_ONLY = r"""
 
 
 def haproxy_environment(host: str, scratch: Path) -> dict[str, str]:
-    """Ray must start with this. Serve itself is then given the loopback address."""
+    """Return the environment variables that Ray must start with for HAProxy to listen on `host`.
+
+    Serve itself is then given the loopback address. HAProxy's files and sockets go in `scratch`.
+    """
     # Ray's fixed ports and paths would be shared with any other server on this machine.
     first_port = 20_000 + secrets.randbelow(100) * 100
     with socket.create_server(("127.0.0.1", 0)) as probe:
         spare_port = probe.getsockname()[1]
     settings = {
-        "ENABLE_HA_PROXY": 1,
-        "THROUGHPUT_OPTIMIZED": 1,
-        "REQUEST_PATH_LOG_BUFFER_SIZE": 1,
-        "CONTROLLER_CALLBACK_IMPORT_PATH": f"{__name__}.keep_private",
-        "FALLBACK_PROXY_HTTP_PORT": spare_port,
-        "DIRECT_INGRESS_MIN_HTTP_PORT": first_port,
-        "DIRECT_INGRESS_MAX_HTTP_PORT": first_port + 1000,
-        "DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": 3,
-        "HAPROXY_CONFIG_FILE_LOC": scratch / "haproxy.cfg",
-        "HAPROXY_SOCKET_PATH": scratch / "admin",
-        "HAPROXY_EXPORTER_SOCKET_PATH": scratch / "exporter",
-        "HAPROXY_SERVER_STATE_BASE": scratch,
-        "HAPROXY_SERVER_STATE_FILE": scratch / "state",
-        "HAPROXY_METRICS_ENABLED": 0,
-        "HAPROXY_NBTHREAD": 1,
-        "HAPROXY_TIMEOUT_CLIENT_S": 90,
+        "RAY_SERVE_ENABLE_HA_PROXY": 1,
+        "RAY_SERVE_THROUGHPUT_OPTIMIZED": 1,
+        "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": 1,
+        "RAY_SERVE_CONTROLLER_CALLBACK_IMPORT_PATH": f"{__name__}.configure_haproxy",
+        "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": spare_port,
+        "RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT": first_port,
+        "RAY_SERVE_DIRECT_INGRESS_MAX_HTTP_PORT": first_port + 1000,
+        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": 3,
+        "RAY_SERVE_HAPROXY_CONFIG_FILE_LOC": scratch / "haproxy.cfg",
+        "RAY_SERVE_HAPROXY_SOCKET_PATH": scratch / "admin",
+        "RAY_SERVE_HAPROXY_EXPORTER_SOCKET_PATH": scratch / "exporter",
+        "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": scratch,
+        "RAY_SERVE_HAPROXY_SERVER_STATE_FILE": scratch / "state",
+        "RAY_SERVE_HAPROXY_METRICS_ENABLED": 0,
+        "RAY_SERVE_HAPROXY_NBTHREAD": 1,
+        "RAY_SERVE_HAPROXY_TIMEOUT_CLIENT_S": 90,
     }
-    for_serve = {f"RAY_SERVE_{name}": str(value) for name, value in settings.items()}
+    for_serve = {name: str(value) for name, value in settings.items()}
     return {_PUBLIC_HOST: host, **for_serve, **environment_using(scratch)}
 
 
-def keep_private() -> None:
-    """Runs in Serve's controller, before it starts HAProxy's manager."""
-    import ray
-
-    controller, haproxy = _internal("controller"), _internal("haproxy")
-    # The manager's class travels to its process together with these two.
-    haproxy.haproxy_metrics_auth_required = lambda: True  # Moves its statistics to a Unix socket.
-    haproxy.start_metrics_wsgi_server = lambda *args, **kwargs: None
-    manager: Any = controller.HAProxyManager.__ray_actor_class__
-
-    class HAProxyManager(manager):
-        def __init__(self, *args: Any, **kwargs: Any) -> None:
-            _configure_haproxy()
-            super().__init__(*args, **kwargs)
-
-    controller.HAProxyManager = ray.remote(num_cpus=0)(HAProxyManager)
-
-
-def _configure_haproxy() -> None:
-    haproxy = _internal("haproxy")
-    haproxy.HAProxyConfig.frontend_host = os.environ[_PUBLIC_HOST]
+def configure_haproxy() -> None:
+    """Apply our changes to HAProxy. Serve's controller calls this when it starts."""
     local_only = {} if key_from_environment() else {_HEALTH_RULES: _LOCAL_ONLY + _HEALTH_RULES}
-    for line, ours in (_CONFIG_CHANGES | local_only).items():
-        assert line in haproxy.HAPROXY_CONFIG_TEMPLATE
-        haproxy.HAPROXY_CONFIG_TEMPLATE = haproxy.HAPROXY_CONFIG_TEMPLATE.replace(line, ours)
-
-
-def _internal(name: str) -> Any:
-    return import_module(f"ray.serve._private.{name}")
+    ray_patches.patch_haproxy(os.environ[_PUBLIC_HOST], _CONFIG_CHANGES | local_only)

@@ -1,7 +1,7 @@
 """A process group for workers on one machine that opens no port to the network.
 
 Ray Train's own set-up starts torch's TCP store, which listens on every interface and has no
-authentication, even for a single worker. These workers meet in a file instead.
+authentication, even for a single worker. These workers find each other through a file instead.
 
 Ray Train's controller imports this module. It imports torch late, to spare that process seconds.
 """
@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ray
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+
+from ad_ray.distributed import ray_patches
 
 
 @dataclass
 class PrivateTorchConfig(BackendConfig):
-    meeting_file: Path = Path()
+    """Takes the place of `TorchConfig`. Several workers need a `rendezvous_file` that is new."""
+
+    rendezvous_file: Path = Path()
     backend: str | None = None  # The trainer fills it in.
 
     @property
@@ -31,28 +33,17 @@ class PrivateTorchConfig(BackendConfig):
         return _PrivateBackend
 
 
-class NoScaling(FixedScalingPolicy):
-    """Starts no actor to ask an autoscaler that one machine does not have."""
-
-    def after_controller_start(self, train_run_context: Any) -> None:
-        pass
-
-    def _maybe_send_resource_request(self) -> None:
-        pass
-
-
 class _PrivateBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size = len(worker_group)
         if size > 1:
-            start = worker_group.execute_single_async
-            ray.get([start(rank, _join, backend_config, rank, size) for rank in range(size)])
+            ray_patches.run_on_each_worker(worker_group, _join, size, backend_config)
 
 
-def _join(config: PrivateTorchConfig, rank: int, size: int) -> None:
+def _join(rank: int, size: int, config: PrivateTorchConfig) -> None:
     from torch import distributed
 
-    store = distributed.FileStore(str(config.meeting_file), size)
+    store = distributed.FileStore(str(config.rendezvous_file), size)
     distributed.init_process_group(config.backend, store=store, rank=rank, world_size=size)

@@ -1,20 +1,18 @@
-"""One replica: every member of the ensemble, behind the routes."""
+"""A Serve replica: one process that holds the whole ensemble and answers the HTTP routes."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import cv2
 import ray
 from fastapi import FastAPI
 from pydantic import Field
 from ray import serve
-from ray._common.network_utils import build_address
-from ray.serve._private import replica
-from ray.serve.context import _get_global_client
 
 from ad_ray.distributed.proxy_gate import keep_proxies_gated
+from ad_ray.distributed.ray_patches import keep_grpc_on_the_node_address, serve_http_host
 from ad_ray.distributed.shared_meter import SharedMeter
 from ad_ray.endpoint.api_key import require_key_beyond_loopback
 from ad_ray.endpoint.app import create_app
@@ -41,6 +39,8 @@ class Arguments(Strict):
 
 @dataclass(frozen=True)
 class ReplicaConfig:
+    """What a replica starts from. `key` is the API key that requests must carry, if any."""
+
     arguments: Arguments
     graphs: dict[Recipe, Graphs]
     bundle_id: str
@@ -49,6 +49,8 @@ class ReplicaConfig:
 
 @serve.ingress()
 class Endpoint:
+    """The deployment. Serve calls `__serve_build_asgi_app__` once, after the constructor."""
+
     def __init__(self, config: ReplicaConfig) -> None:
         keep_grpc_on_the_node_address()
         self.config = config
@@ -56,8 +58,7 @@ class Endpoint:
     def __serve_build_asgi_app__(self) -> FastAPI:
         arguments, key = self.config.arguments, self.config.key
         # Serve keeps the address that it was first given, whatever a later config says.
-        client: Any = _get_global_client()
-        require_key_beyond_loopback(client.http_config.host, key)
+        require_key_beyond_loopback(serve_http_host(), key)
         keep_proxies_gated()
         cv2.setNumThreads(1)
         bundle = load_bundle(arguments.model)
@@ -81,11 +82,11 @@ def _device(arguments: Arguments) -> str:
 
 def _batching(predictor: Predictor, size: int) -> Batched:
     @serve.batch(max_batch_size=size, batch_wait_timeout_s=_BATCH_WAIT_SECONDS)
-    async def together(subjects: list[Sequence[Slice]]) -> list[Answer | UserError]:
+    async def predict_batch(subjects: list[Sequence[Slice]]) -> list[Answer | UserError]:
         return await asyncio.to_thread(_answer_each, predictor, subjects)
 
     async def predict(slices: Sequence[Slice]) -> Answer:
-        if isinstance(outcome := await together(slices), UserError):
+        if isinstance(outcome := await predict_batch(slices), UserError):
             raise outcome
         return outcome
 
@@ -93,17 +94,10 @@ def _batching(predictor: Predictor, size: int) -> Batched:
 
 
 def _answer_each(predictor: Predictor, subjects: list[Sequence[Slice]]) -> list[Answer | UserError]:
-    """Serve would give one request's refusal to all of its batch."""
+    """Return an answer or a refusal for each. If one were raised, the whole batch would get it."""
     try:
         return list(predictor.predict_many(subjects))
     except UserError as error:
         if len(subjects) == 1:
             return [error]
     return [outcome for one in subjects for outcome in _answer_each(predictor, [one])]
-
-
-def keep_grpc_on_the_node_address() -> None:
-    """Each replica opens a gRPC port on every interface, and Ray has no setting for it."""
-    add_port = replica.add_port_to_grpc_server
-    address = build_address(ray.util.get_node_ip_address(), 0)
-    replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)

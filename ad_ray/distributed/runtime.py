@@ -18,6 +18,7 @@ from contextlib import (
 from pathlib import Path
 from unittest.mock import patch
 
+from ad_ray.distributed import ray_patches
 from ad_ray.distributed.callers_ray import CALLERS_RAY, is_connected
 from ad_ray.distributed.capacity import Cluster
 from ad_ray.distributed.signals import interruptible, uninterrupted
@@ -51,6 +52,7 @@ def _resolve(address: str | None) -> str:
 
 
 def is_embedded(address: str | None) -> bool:
+    """Tell whether a session at `address` would start a private Ray, and not join a cluster."""
     return _resolve(address) == "local" and not is_connected()
 
 
@@ -58,7 +60,14 @@ def is_embedded(address: str | None) -> bool:
 def ray_session(
     address: str | None, logs: Location, environment: Mapping[str, str] | None = None
 ) -> Iterator[Cluster]:
-    """Ray's output goes to `logs`. An embedded Ray starts with `environment`."""
+    """Connect to Ray for the length of the block, and give the cluster.
+
+    Args:
+        address: The cluster to join. Without one, this uses the Ray that the caller is connected
+            to, or the one in RAY_ADDRESS, or else starts a private Ray and stops it afterwards.
+        logs: The folder for Ray's logs. All that is printed in the block goes to its driver.log.
+        environment: More environment variables for a private Ray.
+    """
     embedded = is_embedded(address)
     with (
         _on_disk(logs) as folder,
@@ -69,14 +78,16 @@ def ray_session(
 
 
 def live_logs() -> str:
-    """The folder that this node's Ray processes are writing to."""
-    from ray._private.worker import global_worker
+    """Return the folder that this node's Ray processes are writing their logs to."""
+    import ray
 
-    return global_worker.node.get_logs_dir_path()
+    context = ray.get_runtime_context()
+    return str(Path(context.get_temp_dir(), context.get_session_name(), "logs"))
 
 
 @contextmanager
 def _on_disk(logs: Location) -> Iterator[Path]:
+    """Give a local folder for the logs. For S3 it is temporary, and its driver.log is uploaded."""
     if isinstance(logs, Path):
         yield logs
         return
@@ -132,32 +143,23 @@ def _embedded(logs: Path, environment: Mapping[str, str]) -> Iterator[None]:
         }
         stack.enter_context(patch.dict(os.environ, {**environment, **_PRIVATE_ENVIRONMENT, **own}))
 
-        import ray  # Only now: Ray reads some of its switches on import.
+        # Only now, since Ray reads some of its switches on import, and before `_stop` can need it.
+        import ray  # noqa: F401
         import torch
 
         gpus = None if torch.cuda.is_available() else 0  # Ray counts Apple's too, and any driver's.
 
         stack.callback(_stop, scratch, logs)
-        # Even with the dashboard and usage reports off, the API server process asks the cloud
-        # metadata addresses where it runs. Nothing here needs it, and it has no public switch.
-        with (
-            patch("ray._private.node.Node.start_api_server"),
-            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-            interruptible(),
-        ):
-            ray.init("local", num_gpus=gpus, include_dashboard=False, _temp_dir=str(scratch))
+        with interruptible():
+            ray_patches.init_on_loopback(scratch, gpus)
         yield
 
 
 def _stop(scratch: Path, logs: Path) -> None:
-    """Ray's shutdown leaves workers to notice by themselves; this returns once all are gone."""
-    import ray
-
+    """End all of the private Ray's processes, wait until they are gone, and keep their logs."""
     with uninterrupted():
         try:
-            # Nothing in this Ray needs saving, and each of its processes would take a second.
-            with patch("ray._private.node.Node.kill_all_processes"):
-                ray.shutdown()
+            ray_patches.shutdown_leaving_processes()  # Nothing in this Ray needs saving.
         finally:
             end_processes(scratch)
         shutil.rmtree(logs / "ray", ignore_errors=True)

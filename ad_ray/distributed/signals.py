@@ -1,4 +1,4 @@
-"""Keep Ctrl-C, SIGTERM and SIGHUP working while Ray starts, and away while it stops."""
+"""Keep Ctrl-C, SIGTERM and SIGHUP working while Ray starts, and ignore them while it stops."""
 
 import os
 import signal
@@ -6,7 +6,8 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from unittest.mock import patch
+
+from ad_ray.distributed import ray_patches
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SECONDS_TO_UNWIND = 3
@@ -27,6 +28,7 @@ def _handlers_restored() -> Iterator[None]:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
+    """Ignore the stopping signals for the length of the block."""
     with _handlers_restored():
         for number in _STOPPING if _gets_signals() else ():
             signal.signal(number, signal.SIG_IGN)
@@ -35,10 +37,10 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """For `ray.init`, whose own SIGTERM handlers drain the node, and then abort the process."""
+    """Make sure that a stopping signal during `ray.init` ends the command, with its clean-up."""
     with (
         _handlers_restored(),
-        patch("ray._private.utils.set_sigterm_handler"),
+        ray_patches.no_sigterm_handlers(),
         _watching() as received,
     ):
         yield
@@ -48,7 +50,10 @@ def interruptible() -> Iterator[None]:
 
 @contextmanager
 def _watching() -> Iterator[list[int]]:
-    """Native code runs no handler, and may be waiting for a process that the same signal ended."""
+    """List the stopping signals that arrive, and exit if the block does not end soon after one.
+
+    Native code runs no handler, and may be waiting for a process that the same signal ended.
+    """
     received: list[int] = []
     if not _gets_signals():
         yield received

@@ -9,26 +9,29 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 import torch
 from pyarrow.fs import LocalFileSystem
-from ray.experimental import internal_kv
 from ray.train.torch import TorchConfig, get_device
-from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
-from ray.train.v2.api.exceptions import TrainingFailedError
-from ray.train.v2.torch.torch_trainer import TorchTrainer
 
+from ad_ray.distributed import ray_patches
 from ad_ray.distributed.capacity import WorkerResources
-from ad_ray.distributed.private_backend import NoScaling, PrivateTorchConfig
+from ad_ray.distributed.private_backend import PrivateTorchConfig
 from ad_ray.distributed.reservation import MOST_MINUTES_TO_WAIT
 from ad_ray.errors import LostWorkerError, UserError
 from ad_ray.storage import Location, require_visible
 from ad_ray.training.cross_validation import Job, OnProgress, cross_validate
 from ad_ray.training.process_group import ProcessGroup
+
+if TYPE_CHECKING:  # Type checkers take the public names for those of the old Ray Train.
+    from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+    from ray.train.v2.api.exceptions import TrainingFailedError
+    from ray.train.v2.torch.torch_trainer import TorchTrainer
+else:
+    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.torch import TorchTrainer
 
 _PROGRESS_SECONDS = 0.5
 # Otherwise glibc returns each large tensor to the system, and a third of a step is page faults.
@@ -39,26 +42,16 @@ _KEEP_FREED_MEMORY = {
 }
 
 
-class EmbeddableTrainer(TorchTrainer):
-    def _register_sigint_handler(self, controller: Any) -> None:
-        """Ray's handler would turn Ctrl-C into exit status 0, and stay installed afterwards."""
-
-    def _create_default_callbacks(self) -> list[Any]:
-        callbacks = super()._create_default_callbacks()
-        if not isinstance(self.backend_config, PrivateTorchConfig):
-            return callbacks
-        # The cleaner needs the API server, and a Ray that ends with the command needs no cleaning.
-        return [c for c in callbacks if not isinstance(c, PlacementGroupCleanerCallback)]
+class _ClusterTrainer(ray_patches.NoSigintHandler, TorchTrainer):
+    """The trainer for a cluster that someone else started."""
 
 
-class _LeanTrainer(EmbeddableTrainer):
-    """For one machine, and no Ray data sets: each actor that is left out takes seconds to start."""
+class EmbeddableTrainer(ray_patches.NoPlacementGroupCleaner, _ClusterTrainer):
+    """A trainer that can run on the embedded Ray, which ends with the command."""
 
-    def _initialize_and_run_controller(self, **arguments: Any) -> Any:
-        callbacks = [c for c in arguments["callbacks"] if not isinstance(c, DatasetsCallback)]
-        policy = NoScaling(arguments["scaling_policy"].scaling_config)
-        arguments |= {"callbacks": callbacks, "scaling_policy": policy}
-        return super()._initialize_and_run_controller(**arguments)
+
+class _LeanTrainer(ray_patches.NoAutoscalingOrDatasetActors, EmbeddableTrainer):
+    """The same with a quicker start, for training that reads no Ray dataset."""
 
 
 def train(
@@ -68,13 +61,24 @@ def train(
     resources: WorkerResources,
     on_progress: OnProgress,
 ) -> None:
-    """Every worker must see the file `record`. Those on one node share the jobs' memory."""
+    """Train every fold of every job, and return when all are saved.
+
+    Args:
+        jobs: What to train. Workers on one node share a single copy of their arrays.
+        record: A file in the run folder. Each worker checks that it can see it.
+        embedded: Whether this is the command's private Ray, which opens no port to the network.
+        resources: The workers, which train each fold together.
+        on_progress: Called on the driver with the latest progress, about twice a second.
+
+    Raises:
+        LostWorkerError: Training failed in a way that another attempt may get past.
+    """
     # Ray Train wants a folder, but keeps nothing of ours in it, so it need not be shared.
     with tempfile.TemporaryDirectory(prefix="ad-ray-fit-") as folder:
         progress_key = f"ad-ray-progress-{uuid.uuid4().hex}"
-        private: Any = PrivateTorchConfig(meeting_file=Path(folder) / "meeting")
-        trainer = (_LeanTrainer if embedded else EmbeddableTrainer)(
-            _work,
+        private: Any = PrivateTorchConfig(rendezvous_file=Path(folder) / "rendezvous")
+        trainer = (_LeanTrainer if embedded else _ClusterTrainer)(
+            _train_on_worker,
             train_loop_config={"jobs": ray.put(jobs), "record": record, "progress": progress_key},
             torch_config=private if embedded else TorchConfig(),
             scaling_config=ScalingConfig(
@@ -94,13 +98,13 @@ def train(
             ),
         )
         try:
-            with _following(progress_key, on_progress):
+            with _polling_progress(progress_key, on_progress):
                 trainer.fit()
         except TrainingFailedError as error:
             raise _explain(error) from error
 
 
-def _work(config: dict[str, Any]) -> None:
+def _train_on_worker(config: dict[str, Any]) -> None:
     require_visible(config["record"])
     written_at = -math.inf
     leads = ProcessGroup.current().leads
@@ -109,7 +113,7 @@ def _work(config: dict[str, Any]) -> None:
     def publish(*progress: object) -> None:
         nonlocal written_at
         if leads and time.monotonic() - written_at >= _PROGRESS_SECONDS:
-            internal_kv._internal_kv_put(config["progress"], json.dumps(progress))
+            ray_patches.put_shared_value(config["progress"], json.dumps(progress))
             written_at = time.monotonic()
 
     threads = int(ray.get_runtime_context().get_assigned_resources()["CPU"])
@@ -117,22 +121,22 @@ def _work(config: dict[str, Any]) -> None:
 
 
 @contextmanager
-def _following(key: str, on_progress: OnProgress) -> Iterator[None]:
+def _polling_progress(key: str, on_progress: OnProgress) -> Iterator[None]:
     stop = threading.Event()
 
-    def follow() -> None:
+    def poll() -> None:
         while not stop.wait(_PROGRESS_SECONDS):
-            if progress := internal_kv._internal_kv_get(key):
+            if progress := ray_patches.get_shared_value(key):
                 on_progress(*json.loads(progress))
 
-    thread = threading.Thread(target=follow, daemon=True)
+    thread = threading.Thread(target=poll, daemon=True)
     thread.start()
     try:
         yield
     finally:
         stop.set()
         thread.join()
-        internal_kv._internal_kv_del(key)
+        ray_patches.delete_shared_value(key)
 
 
 def _explain(error: TrainingFailedError) -> Exception:
@@ -143,7 +147,7 @@ def _explain(error: TrainingFailedError) -> Exception:
         if isinstance(cause, torch.OutOfMemoryError):
             return UserError("The GPU is out of memory; give --set batch_size a lower value.")
     first_line = f"{type(causes[0]).__name__}: {causes[0]}".splitlines()[0]
-    # A lost worker's colleagues fail in many ways, so any other failure may be one.
+    # When one worker is lost the others fail in many ways, so any other error may mean that.
     return LostWorkerError(
         f"Training failed ({first_line}). The details are in logs/driver.log under --out. "
         "Finished work is kept: run the same command to resume."

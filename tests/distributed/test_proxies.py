@@ -1,11 +1,18 @@
-"""The endpoint's guards behind each real proxy, with no API key."""
+"""The endpoint's guards behind each kind of proxy, with no API key."""
 
+import asyncio
 import sys
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import httpx
 import pytest
 from endpoint_helpers import assert_only_local_requests_are_answered
 from helpers import AD_RAY, STORED, background, free_port, is_serving, wait_until
+from ray import cloudpickle, serve
+from starlette.responses import Response
+
+from ad_ray.distributed import proxy_gate, ray_patches
 
 MODEL, SCAN = STORED / "bundle-2", min(STORED.glob("phantoms/*/*/*.jpg")).read_bytes()
 ON_PYTHONS_PROXY = """
@@ -33,6 +40,28 @@ with ray_session(None, Path(logs), {}) as cluster:
     serve.run(length.bind(), name="other", route_prefix="/other")
     deploy()
 """
+
+
+def test_a_running_proxy_limits_only_our_applications_bodies(monkeypatch):
+    config = SimpleNamespace(loaded_app=Response())
+
+    def call_in_actor(proxy, function, timeout):
+        cloudpickle.loads(cloudpickle.dumps(function))(proxy)
+
+    monkeypatch.setattr(serve, "get_replica_context", lambda: SimpleNamespace(app_name="ours"))
+    monkeypatch.setattr(ray_patches, "serve_proxies", lambda: ["proxy"])
+    monkeypatch.setattr(ray_patches, "call_in_actor", call_in_actor)
+    monkeypatch.setattr(ray_patches, "uvicorn_config", {"proxy": config}.get)
+    monkeypatch.setattr(ray_patches, "application_at", lambda proxy, route: route.strip("/"))
+    monkeypatch.setattr(proxy_gate, "threading", Mock())  # Its thread would poll for ever.
+    proxy_gate.keep_proxies_gated()
+
+    async def status_of(route):
+        transport = httpx.ASGITransport(config.loaded_app)
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+            return (await client.post(route, content=bytes(40 * 2**20))).status_code
+
+    assert [asyncio.run(status_of(route)) for route in ("/ours", "/other")] == [413, 200]
 
 
 @pytest.mark.slow
