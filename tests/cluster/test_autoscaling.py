@@ -1,7 +1,9 @@
 """The documented `ray job submit` lines, on cluster/local.sh, with everything on S3."""
 
+import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 from helpers import (
@@ -19,6 +22,7 @@ from helpers import (
     SHORT_SWEEP,
     ad_ray,
     background,
+    encode,
     free_port,
     is_serving,
     on_own_disk,
@@ -145,6 +149,52 @@ def test_a_sweep_outlives_a_worker_a_node_and_its_driver(cluster, data, sweep):
     assert set(cluster.finished_folds("sweep/").values()) == {1}
     for name in ("trials.csv", "predictions.csv", "winner.toml"):
         assert locate(f"s3://bucket/sweep/{name}").read_bytes() == (sweep[0] / name).read_bytes()
+
+
+@pytest.fixture(scope="module")
+def decoded_on_two_nodes(cluster, tmp_path_factory):
+    """Gives the folder that decode_on_cluster.py worked in, and what it printed."""
+    folder, rng = tmp_path_factory.mktemp("two-nodes"), np.random.default_rng(0)
+    # Noise does not compress: each class is small enough to decode locally, but not both together.
+    for label in ("NonDemented", "MildDemented"):
+        (folder / "scans" / label).mkdir(parents=True)
+        for number in range(1024):
+            noise = encode(rng.integers(0, 256, (176, 176), np.uint8), compress_level=0)
+            (folder / "scans" / label / f"{label}-{number}.png").write_bytes(noise)
+    shutil.copytree(folder / "scans", folder / "damaged", copy_function=os.link)
+    (folder / "damaged" / "NonDemented" / "cut-short.png").write_bytes(noise[:9000])
+
+    program = ROOT / "tests" / "programs" / "decode_on_cluster.py"
+    printed = subprocess.check_output(
+        [sys.executable, program, f"127.0.0.1:{cluster.env['PORT']}", folder],
+        env={
+            **cluster.env,
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_ENABLE_AUTO_CONNECT": "0",  # The local decoding must fail if it reaches for Ray.
+        },
+    )
+    return folder, json.loads(printed)
+
+
+def test_ray_data_decodes_shards_on_both_nodes(decoded_on_two_nodes):
+    _, found = decoded_on_two_nodes
+    assert len(set(found["nodes"])) == 2 and set(found["nodes_of_tasks"]) == set(found["nodes"])
+
+
+def test_ray_data_gives_the_same_pixels_as_local_decoding(decoded_on_two_nodes):
+    folder, _ = decoded_on_two_nodes
+    with np.load(folder / "cluster.npz") as cluster, np.load(folder / "local.npz") as local:
+        assert sorted(cluster) == sorted(local) == ["24x20", "32x32"]
+        for size in cluster:
+            assert len(np.unique(cluster[size], axis=0)) == 2048
+            np.testing.assert_array_equal(cluster[size], local[size])
+
+
+def test_ray_data_names_the_file_that_cannot_be_decoded(decoded_on_two_nodes):
+    folder, found = decoded_on_two_nodes
+    heading, problem = found["refusal"].splitlines()
+    assert heading.startswith("Replace or remove")
+    assert str(folder / "damaged" / "NonDemented" / "cut-short.png") in problem
 
 
 def test_two_nodes_train_together_and_outlive_the_loss_of_one(cluster, data, two_workers):
