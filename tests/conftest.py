@@ -30,7 +30,7 @@ QUICK_FILES = {
     *("audit", "backbones", "cache", "calibration", "containers", "decode", "folds", "grad_cam"),
     *("imbalance", "input_check", "layouts", "papers", "subjects", "recipes", "scores", "sources"),
     *("reference_losses", "losses", "methods", "networks", "registry", "views", "protocols"),
-    *("results", "command_line", "early_stopping", "ray_patches"),
+    *("results", "command_line", "early_stopping", "ray_patches", "only_public_ray"),
     *("gpu_choice", "simulated_gpu", "step", "stored", "tables", "tracing", "training", "volumes"),
 }
 

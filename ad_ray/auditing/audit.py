@@ -25,8 +25,8 @@ from ad_ray.data.identity.similarity import Likeness
 from ad_ray.data.identity.tracing import TRACING
 from ad_ray.data.labelling import LeftOut
 from ad_ray.data.layouts import subject_key
-from ad_ray.data.manifest import COVARIATES, Source, first_disagreement
 from ad_ray.data.phantoms import MARKER
+from ad_ray.data.source import COVARIATES, Source, first_disagreement
 from ad_ray.data.tables.splits import Splits
 from ad_ray.errors import UserError, name_some
 from ad_ray.preprocessing.cache import Cache
@@ -106,7 +106,7 @@ def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter)
             if scope.needs_subjects:
                 raise
             images["subject"], method, traces = "", {"source": None, "problem": str(error)}, False
-    left_out = source.left_out + _require_folds(images, scope.splits)
+    left_out = source.left_out + _leave_out_subjects_without_fold(images, scope.splits)
     unused = images[images["left_out"] != ""].drop_duplicates("path")
     reasons = zip(unused["path"], unused["left_out"], strict=True)
     left_out += [LeftOut("file", path, f"as it {reason}") for path, reason in reasons]
@@ -154,7 +154,7 @@ def _add_subjects(images: pd.DataFrame, likeness: Likeness) -> dict[str, Any]:
     }
 
 
-def _require_folds(images: pd.DataFrame, splits: Splits | None) -> list[LeftOut]:
+def _leave_out_subjects_without_fold(images: pd.DataFrame, splits: Splits | None) -> list[LeftOut]:
     """Marks the images of subjects with no fold, and returns the rows with no images."""
     if not splits:
         return []

@@ -9,7 +9,7 @@ import pandas as pd
 from ad_ray.auditing.pixels import cached_pixels, decode_into_cache
 from ad_ray.data.identity.tracing import TRACING, UNTRACED, trace
 from ad_ray.data.labelling import LeftOut
-from ad_ray.data.manifest import Source, fingerprint
+from ad_ray.data.source import Source, hash_table
 from ad_ray.preprocessing.cache import Cache
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.schema import Preprocessing
@@ -52,7 +52,7 @@ def trace_copies(
     rows = np.full(len(copies), UNTRACED)
     if (named == "").any():
         size = f"height={TRACING.height} width={TRACING.width} steps={TRACING.steps}"
-        rows = cache.numbers(f"{size} {fingerprint(copies)} {fingerprint(images)}", compute)
+        rows = cache.numbers(f"{size} {hash_table(copies)} {hash_table(images)}", compute)
     origins = images.iloc[rows].reset_index(drop=True)[["path", "subject"]]
     origins[rows == UNTRACED] = ""
     subject = origins["subject"].mask(named != "", named)

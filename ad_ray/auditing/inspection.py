@@ -8,7 +8,7 @@ import pandas as pd
 
 from ad_ray.data.identity.duplicates import Pairs, closest_known, exact_duplicates, near_duplicates
 from ad_ray.data.identity.similarity import Likeness
-from ad_ray.data.manifest import Source
+from ad_ray.data.source import Source
 from ad_ray.errors import UserError
 from ad_ray.evaluation.shortcuts import try_shortcut
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ad_ray.data.manifest import Source
+from ad_ray.data.source import Source
 from ad_ray.distributed.runtime import is_embedded, ray_session
 from ad_ray.errors import UserError, name_some
 from ad_ray.preprocessing.cache import Cache, Shard, ShardResult, make_shards, preprocess_shard

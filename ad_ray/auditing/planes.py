@@ -10,7 +10,7 @@ import pandas as pd
 
 from ad_ray.data.identity.similarity import probe_rows
 from ad_ray.data.layouts import plane_in
-from ad_ray.data.manifest import Source
+from ad_ray.data.source import Source
 from ad_ray.errors import MixedPlanesError
 from ad_ray.preprocessing.slicing import read_slices
 

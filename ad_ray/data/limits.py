@@ -1,9 +1,10 @@
 """The limits on what is read, and how a file that breaks one or is damaged is refused."""
 
 import math
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from PIL import Image
@@ -35,11 +36,35 @@ def read_file(path: Location) -> bytes:
     return content
 
 
+class _NoWarnings:
+    """Ignores warnings while any thread is inside. Each thread's own catch_warnings could
+    restore another's filters, and so leave warnings off for good.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._threads, self._filters = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._threads:
+                self._filters.enter_context(warnings.catch_warnings(action="ignore"))
+            self._threads += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._threads -= 1
+            if not self._threads:
+                self._filters.close()
+
+
+_NO_WARNINGS = _NoWarnings()
+
+
 @contextmanager
 def refusing_damage() -> Iterator[None]:
     """Silence the warnings that bad bytes cause, and turn any exception into a BadImageError."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _NO_WARNINGS:
             yield
     except BadImageError:
         raise

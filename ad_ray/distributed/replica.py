@@ -22,7 +22,7 @@ from ad_ray.errors import UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.onnx_member import Graphs
-from ad_ray.inference.predictor import Predictor, Slice
+from ad_ray.inference.predictor import Predictor, SliceInputs
 from ad_ray.recipes.schema import Recipe, Strict
 
 _BATCH_WAIT_SECONDS = 0.002
@@ -82,10 +82,10 @@ def _device(arguments: Arguments) -> str:
 
 def _batching(predictor: Predictor, size: int) -> Batched:
     @serve.batch(max_batch_size=size, batch_wait_timeout_s=_BATCH_WAIT_SECONDS)
-    async def predict_batch(subjects: list[Sequence[Slice]]) -> list[Answer | UserError]:
+    async def predict_batch(subjects: list[Sequence[SliceInputs]]) -> list[Answer | UserError]:
         return await asyncio.to_thread(_answer_each, predictor, subjects)
 
-    async def predict(slices: Sequence[Slice]) -> Answer:
+    async def predict(slices: Sequence[SliceInputs]) -> Answer:
         if isinstance(outcome := await predict_batch(slices), UserError):
             raise outcome
         return outcome
@@ -93,7 +93,9 @@ def _batching(predictor: Predictor, size: int) -> Batched:
     return predict
 
 
-def _answer_each(predictor: Predictor, subjects: list[Sequence[Slice]]) -> list[Answer | UserError]:
+def _answer_each(
+    predictor: Predictor, subjects: list[Sequence[SliceInputs]]
+) -> list[Answer | UserError]:
     """Return an answer or a refusal for each. If one were raised, the whole batch would get it."""
     try:
         return list(predictor.predict_many(subjects))

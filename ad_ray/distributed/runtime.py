@@ -39,6 +39,8 @@ _PRIVATE_ENVIRONMENT = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     # Ray's agent logs each second that there is no API server, for as long as a server runs.
     "RAY_ROTATION_MAX_BYTES": str(2**23),
+    # On a busy machine, the proxy takes longer to start than Serve waits by default.
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process, however many sessions follow.

@@ -14,6 +14,7 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from ad_ray.distributed.capacity import Cluster, WorkerResources
+from ad_ray.distributed.ray_patches import HEAD_NODE_RESOURCE
 from ad_ray.distributed.reservation import MOST_MINUTES_TO_WAIT, not_supplied
 from ad_ray.distributed.trial_actor import RESTARTS_A_TRIAL, Objective, TrialActor, TrialContext
 from ad_ray.errors import UserError
@@ -162,7 +163,7 @@ def run_trials[T: TrialLike](
         parallel = max(cluster.room_for(resources) + 1, _SEARCHING_AT_ONCE * cluster.can_grow)
     context = TrialContext(objective, record, resources, cluster.embedded)
     # A data-parallel trial's actor only waits for its workers, so it must not take their places.
-    bundle = resources.each if resources.workers == 1 else {"node:__internal_head__": 0.001}
+    bundle = resources.each if resources.workers == 1 else {HEAD_NODE_RESOURCE: 0.001}
     if resources.workers > 1 and not cluster.can_grow:
         parallel = min(parallel or search.left, cluster.room_for(resources))
     elif resources.workers > 1:

@@ -14,7 +14,7 @@ import numpy as np
 from starlette.exceptions import HTTPException
 
 from ad_ray.data.formats.file_info import FileInfo
-from ad_ray.data.formats.grouping import ScanFiles, group
+from ad_ray.data.formats.grouping import FileGroup, group
 from ad_ray.data.formats.reading import peek
 from ad_ray.endpoint.asgi import busy
 from ad_ray.endpoint.gate import Limits
@@ -22,12 +22,12 @@ from ad_ray.endpoint.memory import Memory
 from ad_ray.endpoint.pictures import BYTES_A_PICTURE, Picture, Pictures, as_png, preview
 from ad_ray.errors import TooLargeError, UnsupportedFormatError, UserError
 from ad_ray.inference.answer import Answer
-from ad_ray.inference.predictor import Predictor, Slice
+from ad_ray.inference.predictor import Predictor, SliceInputs
 from ad_ray.preprocessing.memory import decoded_pixels, decoding_bytes
 from ad_ray.recipes.schema import AXIAL
 
 # Takes one request's slices, and runs them together with other requests'.
-Batched = Callable[[Sequence[Slice]], Awaitable[Answer]]
+Batched = Callable[[Sequence[SliceInputs]], Awaitable[Answer]]
 
 _STATUS: dict[type, int] = {TooLargeError: 413, UnsupportedFormatError: 415}
 
@@ -37,7 +37,7 @@ class _Request:
     uploads: list[bytes]
     start_by: float
     infos: list[FileInfo] = field(default_factory=list)
-    scans: list[ScanFiles] = field(default_factory=list)
+    scans: list[FileGroup] = field(default_factory=list)
 
     @property
     def slices(self) -> int:
@@ -58,7 +58,7 @@ class Work:
     async def predict(self, uploads: list[bytes]) -> Answer:
         """Answer for the uploaded files, which are one subject's."""
 
-        def prepare(request: _Request) -> tuple[list[Slice], list[str], Answer | None]:
+        def prepare(request: _Request) -> tuple[list[SliceInputs], list[str], Answer | None]:
             slices, _ = self._decode(request)
             answer = None if self._batched else self._predictor.predict(slices)
             return slices, [scan.note for scan in request.scans], answer
@@ -112,7 +112,7 @@ class Work:
             return reply
 
     def _maps(
-        self, slices: list[Slice], images: list[np.ndarray], label: str | None
+        self, slices: list[SliceInputs], images: list[np.ndarray], label: str | None
     ) -> tuple[str, list[bytes]]:
         """The whole upload's answer says which members carry weight, whichever slices are shown."""
         label = label or self._predictor.predict(slices).label
@@ -120,25 +120,24 @@ class Work:
 
     def _decode(
         self, request: _Request, shown: range = range(0)
-    ) -> tuple[list[Slice], list[np.ndarray]]:
+    ) -> tuple[list[SliceInputs], list[np.ndarray]]:
         """Every slice's tensors, and the pixels of those that are to be shown."""
         self._reserve(request, len(shown))
-        prepared: list[list[Slice]] = []
+        prepared: list[list[SliceInputs]] = []
         images: list[np.ndarray] = []
         for scan in request.scans:
             with _refusing(scan):
                 views = self._predictor.decode_views([request.uploads[file] for file in scan.files])
                 first = sum(map(len, prepared))
                 images += [one for n, one in enumerate(views[AXIAL], first) if n in shown]
-                prepared.append(self._predictor.prepare_views(views))
+                prepared.append(self._predictor.check_and_preprocess(views))
                 del views
             if len(images) > 1:  # Stretching a slice gives more pixels than its header declares.
                 self._require_few_pixels(sum(image.size for image in images))
         kept = self._kept_bytes(request, len(shown), sum(image.size for image in images))
         self._memory.shrink(request, kept)
         names = [f"file {scan.files[0] + 1}" for scan in request.scans]
-        self._predictor.require_one_subject(prepared, names)
-        return [one for slices in prepared for one in slices], images
+        return self._predictor.join_scans(prepared, names), images
 
     def _reserve(self, request: _Request, shown: int) -> None:
         """Scans are decoded one at a time, so only the largest counts."""
@@ -196,7 +195,7 @@ class Work:
 
 
 @contextmanager
-def _refusing(scan: ScanFiles | None = None) -> Iterator[None]:
+def _refusing(scan: FileGroup | None = None) -> Iterator[None]:
     """The fault is in this scan, or else in the request as a whole."""
     try:
         yield

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from ad_ray.data.classes import control_class
+from ad_ray.evaluation.averaging import subject_logits
 from ad_ray.evaluation.calibration import COVERAGE, Calibration, fit_calibration
 from ad_ray.evaluation.intervals import Bootstrap
 from ad_ray.evaluation.metrics import calibration_error
-from ad_ray.evaluation.pooling import subject_logits
 from ad_ray.evaluation.summary import LogitPredictions, Predictions, Rows
 from ad_ray.recipes.schema import Recipe
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ad_ray.data.manifest import COVARIATES
+from ad_ray.data.source import COVARIATES
 from ad_ray.evaluation.intervals import Bootstrap
 from ad_ray.evaluation.summary import Predictions
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
+from ad_ray.evaluation.averaging import slice_probabilities, subject_probabilities
 from ad_ray.evaluation.intervals import CONFIDENCE, RESAMPLES, Bootstrap
 from ad_ray.evaluation.metrics import auc_classes, score
-from ad_ray.evaluation.pooling import slice_probabilities, subject_probabilities
 
 BOTH_LEVELS = ("subject", "slice")
 

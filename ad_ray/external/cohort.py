@@ -8,9 +8,9 @@ import pandas as pd
 from ad_ray.auditing.audit import Audit
 from ad_ray.auditing.pixels import cached_pixels
 from ad_ray.data.classes import Relation
-from ad_ray.data.manifest import COVARIATES, Source
+from ad_ray.data.source import COVARIATES, Source
 from ad_ray.inference.bundle import Bundle
-from ad_ray.inference.predictor import Slice
+from ad_ray.inference.predictor import SliceInputs
 from ad_ray.preprocessing.cache import Cache
 from ad_ray.preprocessing.steps import THUMBNAIL
 from ad_ray.recipes.schema import Preprocessing
@@ -30,7 +30,7 @@ class ExternalCohort:
     audit: Audit
     relation: Relation  # Between the model's classes and the cohort's.
     table: pd.DataFrame
-    slices: list[Slice]
+    slices: list[SliceInputs]
     subject: np.ndarray  # Numbered from 0.
     label: np.ndarray  # An index into `relation.classes`.
 

@@ -91,9 +91,9 @@ class EnsembleCombiner:
             calibration.carrying_weight if calibration else dict.fromkeys(self.members_for(None), 1)
         )
 
-    def answer(self, level: Level | None, logits: Mapping[int, np.ndarray]) -> Answer:
+    def answer(self, calibrated_for: Level | None, logits: Mapping[int, np.ndarray]) -> Answer:
         """Combine logits into an answer. Each member's are (slices, folds, classes)."""
-        members, calibration = self.members_for(level), self._calibration(level)
+        members, calibration = self.members_for(calibrated_for), self._calibration(calibrated_for)
         by_fold = np.stack([logits[member].mean(axis=0, dtype=np.float64) for member in members])
         votes = softmax(by_fold, axis=2).mean(axis=1)
         probabilities, shares = votes.mean(axis=0), [1 / len(members)] * len(members)
@@ -112,7 +112,7 @@ class EnsembleCombiner:
             decision=decision,
             level="person" if slices > 1 else "slice",
             slices=slices,
-            calibrated_for=level,
+            calibrated_for=calibrated_for,
             members=[
                 Vote(name=self._names[member], weight=share, **self._named(vote, calibration))
                 for member, vote, share in zip(members, votes, shares, strict=True)

@@ -10,10 +10,15 @@ _COMPONENTS = 20
 _LEAST_SPREAD = 0.25
 
 
+def without_gain(thumbnails: np.ndarray) -> np.ndarray:
+    """Scale each thumbnail to a root mean square of 1."""
+    images = thumbnails.astype(np.float32)
+    return images / np.maximum(np.sqrt((images**2).mean(axis=(1, 2), keepdims=True)), 1e-3)
+
+
 def layouts_of(thumbnails: np.ndarray) -> np.ndarray:
     """Reduce each thumbnail to a row of 32×32 pixels, with the scanner's gain taken out."""
-    images = thumbnails.astype(np.float32)
-    images /= np.maximum(np.sqrt((images**2).mean(axis=(1, 2))), 1e-3)[:, None, None]
+    images = without_gain(thumbnails)
     corners = [images[:, row::2, column::2] for row in (0, 1) for column in (0, 1)]
     return np.reshape(sum(corners), (len(images), _SIDE**2)) / 4
 

@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 
 from ad_ray.data.limits import MAX_FILES_A_REQUEST
 from ad_ray.inference.appearance import detail_of, unit_rows
-from ad_ray.inference.layout import layouts_of
+from ad_ray.inference.layout import layouts_of, without_gain
 
 # Real neighbours at 1 mm reach 0.97, and copies with noise or another contrast exceed 0.99.
 _COPY = 0.985
@@ -121,9 +121,7 @@ def _sample_subjects(subject: np.ndarray) -> Iterator[np.ndarray]:
 
 def _shapes(thumbnails: np.ndarray) -> np.ndarray:
     """Outlines follow the level. What lies inside them also follows age and disease."""
-    images = thumbnails.astype(np.float32)
-    images /= np.maximum(np.sqrt((images**2).mean(axis=(1, 2), keepdims=True)), 1e-3)
-    edges = images.clip(*_EDGE) - _EDGE[0]
+    edges = without_gain(thumbnails).clip(*_EDGE) - _EDGE[0]
     return layouts_of(edges + edges[:, :, ::-1])  # A mirrored slice has the same level.
 
 

@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 
 # One of a scan's images, as each member and the input check take it: uint8 (height, width).
 # Of a volume, it holds the image with the same number in each member's view.
-Slice = dict[Preprocessing, np.ndarray]
+SliceInputs = dict[Preprocessing, np.ndarray]
 
 MOST_FOREIGN_SHARE = 0.25
 
 
-def _thumbnails(slices: Sequence[Slice]) -> np.ndarray:
+def _thumbnails(slices: Sequence[SliceInputs]) -> np.ndarray:
     return np.stack([one[THUMBNAIL] for one in slices])
 
 
@@ -70,20 +70,20 @@ class Predictor:
             member.recipe, classes, self.bundle.weights(member), device, self._threads
         )
 
-    def prepare_scan(self, contents: Sequence[bytes]) -> list[Slice]:
+    def prepare_scan(self, contents: Sequence[bytes]) -> list[SliceInputs]:
         """Turn one scan's files into the members' inputs. Raises BadImageError."""
-        return self.prepare_views(self.decode_views(contents))
+        return self.check_and_preprocess(self.decode_views(contents))
 
     def decode_views(self, contents: Sequence[bytes]) -> ViewImages:
         """Decode one scan's files to its images in each view that this model needs."""
         return apply_views(decode_scan(contents), self.views)
 
-    def prepare_slices(self, images: Sequence[np.ndarray]) -> list[Slice]:
+    def prepare_slices(self, images: Sequence[np.ndarray]) -> list[SliceInputs]:
         """Do as `prepare_scan` does, for slices that are already cut and decoded."""
         require_single_slices_taken(self.views)
-        return self.prepare_views({view: list(images) for view in self.views})
+        return self.check_and_preprocess({view: list(images) for view in self.views})
 
-    def prepare_views(self, views: ViewImages) -> list[Slice]:
+    def check_and_preprocess(self, views: ViewImages) -> list[SliceInputs]:
         """Preprocess one scan's images, and refuse a scan that is unlike the training scans.
 
         The input check looks at the axial view, whichever views the members take.
@@ -99,26 +99,35 @@ class Predictor:
             raise ForeignImageError(objection)
         return slices
 
-    def require_one_subject(self, scans: Sequence[Sequence[Slice]], names: Sequence[str]) -> None:
-        """Raise ForeignImageError unless these scans, which `names` name, can be one subject's."""
+    def join_scans(
+        self, scans: Sequence[Sequence[SliceInputs]], names: Sequence[str]
+    ) -> list[SliceInputs]:
+        """Return all the scans' slices. Raises ForeignImageError unless they can be one subject's.
+
+        Args:
+            names: What a refusal calls each scan.
+        """
+        slices = [one for scan in scans for one in scan]
         if len(scans) < 2 or not self._check:
-            return
-        thumbnails = _thumbnails(slices := [one for scan in scans for one in scan])
+            return slices
         if objection := self.objection_to_stack(slices):
             raise ForeignImageError(f"Taking the files together, {objection}.")
-        if self._check.one_subject and (pair := self._check.one_subject.strangers(thumbnails)):
+        if self._check.one_subject and (
+            pair := self._check.one_subject.strangers(_thumbnails(slices))
+        ):
             scan_of = np.repeat(range(len(scans)), list(map(len, scans)))
             named = " and ".join(dict.fromkeys(names[scan_of[row]] for row in pair))
             raise ForeignImageError(
                 f"The slices seem to be of more than one person: {named} show different "
                 "brains at about the same level. Give each person's files on their own."
             )
+        return slices
 
-    def objection(self, tensors: Slice) -> str:
+    def objection(self, tensors: SliceInputs) -> str:
         """Say why a slice is unlike the training slices, or else return ""."""
         return self._check.objection(tensors[THUMBNAIL]) if self._check else ""
 
-    def objection_to_stack(self, slices: Sequence[Slice]) -> str:
+    def objection_to_stack(self, slices: Sequence[SliceInputs]) -> str:
         """Say why one subject's slices are refused together, or else return ""."""
         return self._check.objection_to_stack(_thumbnails(slices)) if self._check else ""
 
@@ -126,15 +135,15 @@ class Predictor:
         """Say why axial slices at full size are refused, or else return ""."""
         return self._check.objection_to_originals(images) if self._check else ""
 
-    def level_of(self, slices: Sequence[Slice]) -> Level | None:
+    def level_of(self, slices: Sequence[SliceInputs]) -> Level | None:
         """Choose whether these slices are calibrated as a whole subject or as one slice."""
         return self.combiner.calibration_level(count_different(_thumbnails(slices)))
 
-    def predict(self, slices: Sequence[Slice]) -> Answer:
+    def predict(self, slices: Sequence[SliceInputs]) -> Answer:
         """Give one answer for all the slices, which are taken as one subject's."""
         return self.predict_many([slices])[0]
 
-    def predict_many(self, subjects: Sequence[Sequence[Slice]]) -> list[Answer]:
+    def predict_many(self, subjects: Sequence[Sequence[SliceInputs]]) -> list[Answer]:
         """Give an answer for each subject, running each member once for all of them."""
         levels = list(map(self.level_of, subjects))
         logits: list[dict[int, np.ndarray]] = [{} for _ in subjects]
@@ -147,7 +156,7 @@ class Predictor:
                     logits[n][member], rows = rows[: len(subjects[n])], rows[len(subjects[n]) :]
         return list(map(self.combiner.answer, levels, logits))
 
-    def predict_whole_and_each(self, slices: Sequence[Slice]) -> tuple[Answer, list[Answer]]:
+    def predict_whole_and_each(self, slices: Sequence[SliceInputs]) -> tuple[Answer, list[Answer]]:
         """Give the subject's answer, and each slice's own, from one pass."""
         logits = [
             run(np.stack([one[settings] for one in slices]))
@@ -163,7 +172,7 @@ class Predictor:
         return answer(slice(None)), [answer(slice(n, n + 1)) for n in range(len(slices))]
 
     def explain(
-        self, slices: Sequence[Slice], images: Sequence[np.ndarray], label: str
+        self, slices: Sequence[SliceInputs], images: Sequence[np.ndarray], label: str
     ) -> list[bytes]:
         """Draw the evidence for `label` over each of `images`, as a PNG.
 

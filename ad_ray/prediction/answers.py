@@ -9,7 +9,7 @@ from typing import Any
 from ad_ray.data.limits import PICTURE_SUFFIXES
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.answer import Answer
-from ad_ray.inference.predictor import Predictor, Slice
+from ad_ray.inference.predictor import Predictor, SliceInputs
 from ad_ray.prediction.scans import OVERLAY_SUFFIX, ScanFiles
 from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.storage import Location, for_each, write_bytes
@@ -30,7 +30,7 @@ def predict_each(
     """
     by_place = {scan.place: scan for scan in scans}
 
-    def prepare(place: Location) -> list[Slice] | BadImageError:
+    def prepare(place: Location) -> list[SliceInputs] | BadImageError:
         try:
             return predictor.prepare_scan(by_place[place].read())
         except BadImageError as error:
@@ -51,26 +51,27 @@ def predict_each(
 
 def answer_for(predictor: Predictor, scans: Sequence[ScanFiles]) -> Answer:
     """Return one answer for all the scans, which must be one subject's."""
-    return predictor.predict(_prepare_subject(predictor, scans)).noting(scan.note for scan in scans)
+    return _answer_subject(predictor, scans)[0]
 
 
-def _prepare_subject(predictor: Predictor, scans: Sequence[ScanFiles]) -> list[Slice]:
+def _answer_subject(
+    predictor: Predictor, scans: Sequence[ScanFiles]
+) -> tuple[Answer, list[SliceInputs]]:
     prepared = []
     for scan in scans:
         try:
             prepared.append(predictor.prepare_scan(scan.read()))
         except BadImageError as error:
             raise UserError(f"{scan.place}: {error}.") from error
-    predictor.require_one_subject(prepared, [str(scan.place) for scan in scans])
-    return [one for slices in prepared for one in slices]
+    slices = predictor.join_scans(prepared, [str(scan.place) for scan in scans])
+    return predictor.predict(slices).noting(scan.note for scan in scans), slices
 
 
 def predict_subject(
     predictor: Predictor, scans: Sequence[ScanFiles], overlays: Location | None
 ) -> AnswerRow:
     """Return `answer_for` as a row, and write evidence maps if `overlays` names a folder."""
-    slices = _prepare_subject(predictor, scans)
-    answer = predictor.predict(slices).noting(scan.note for scan in scans)
+    answer, slices = _answer_subject(predictor, scans)
     row = _as_row(predictor, answer, scans, slices, overlays)
     return {"files": [str(scan.place) for scan in scans], **row}
 
@@ -79,7 +80,7 @@ def _as_row(
     predictor: Predictor,
     answer: Answer,
     scans: Sequence[ScanFiles],
-    slices: Sequence[Slice],
+    slices: Sequence[SliceInputs],
     overlays: Location | None,
 ) -> AnswerRow:
     """With `overlays`, adds `explanations`: each slice under the evidence for the answer."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ad_ray.data import arrays
 from ad_ray.data.inventory import StoredScan, load_scan
-from ad_ray.data.manifest import Source
+from ad_ray.data.source import Source
 from ad_ray.errors import BadImageError
 from ad_ray.preprocessing.slicing import apply_views
 from ad_ray.preprocessing.steps import PIXELS_VERSION, network_inputs

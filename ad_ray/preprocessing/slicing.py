@@ -8,8 +8,8 @@ import pandas as pd
 from ad_ray.data.formats.reading import decode_scan
 from ad_ray.data.inventory import load_scan
 from ad_ray.data.limits import refusing_damage
-from ad_ray.data.manifest import Source
 from ad_ray.data.scans import SLICES_A_VOLUME, PictureScan, Scan, is_volume
+from ad_ray.data.source import Source
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.preprocessing.view_registry import View, get_view
 from ad_ray.preprocessing.volumes import prepare_volume

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ad_ray.data.decode import fill_gaps
+from ad_ray.data.formats.picture import fill_gaps
 from ad_ray.data.scans import VolumeScan
 from ad_ray.errors import BadImageError
 

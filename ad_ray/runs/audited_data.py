@@ -6,7 +6,7 @@ import numpy as np
 
 from ad_ray.auditing.audit import Scope, audit_source
 from ad_ray.auditing.pixels import decode_into_cache
-from ad_ray.data.manifest import Source
+from ad_ray.data.source import Source
 from ad_ray.preprocessing.cache import Cache, make_shards
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.schema import Preprocessing
@@ -19,7 +19,7 @@ class AuditedData:
         self.source = source
         self.audit = audit_source(source, cache, scope, reporter)
         self._cache, self._reporter = cache, reporter
-        self._tensors: dict[tuple[Preprocessing, int], np.ndarray] = {}
+        self._tensors: dict[tuple[Preprocessing, tuple[str, ...]], np.ndarray] = {}
 
     def tensor(self, settings: Preprocessing, copies: Sequence[str] = ()) -> np.ndarray:
         """Return the usable images, in the order of `audit.usable`, as (rows, height, width).
@@ -29,7 +29,7 @@ class AuditedData:
         Args:
             copies: The digests of augmented copies, to follow the originals.
         """
-        if (key := (settings, len(copies))) not in self._tensors:
+        if (key := (settings, tuple(copies))) not in self._tensors:
             shards = make_shards(self.source)
             if copies:
                 decode_into_cache(self.source.of_copies(), self._cache, [settings], self._reporter)

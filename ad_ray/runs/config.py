@@ -15,7 +15,7 @@ from ad_ray.data.classes import (
     require_two_classes,
 )
 from ad_ray.data.folds import Cohort, assign_folds
-from ad_ray.data.manifest import fingerprint
+from ad_ray.data.source import hash_table
 from ad_ray.data.tables.splits import Splits
 from ad_ray.recipes.schema import Protocol, Recipe, Task
 from ad_ray.runs.audited_data import AuditedData
@@ -60,7 +60,7 @@ class RunConfig:
         """Return what a rerun must repeat, as far as is known before any image is decoded."""
         return {
             "command": self.command,
-            "data": fingerprint(images),
+            "data": hash_table(images),
             "seed": self.seed,
             "folds": self.folds,
             "protocol": self.protocol,

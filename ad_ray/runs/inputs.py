@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ad_ray.data.classes import apply_task, require_two_classes
-from ad_ray.data.manifest import Source
+from ad_ray.data.source import Source
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.preprocessing.cache import Cache
 from ad_ray.recipes.schema import Recipe

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ad_ray.data.containers.unpack import unpack
-from ad_ray.data.manifest import Source, read_source
+from ad_ray.data.source import Source, read_source
 from ad_ray.errors import UserError
 from ad_ray.preprocessing.cache import Cache
 from ad_ray.storage import Location, require_lasting

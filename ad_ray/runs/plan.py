@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ad_ray.data.folds import Cohort
-from ad_ray.data.manifest import fingerprint
+from ad_ray.data.source import hash_table
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.audited_data import AuditedData
@@ -69,8 +69,8 @@ def make_plan(
         **config.settings(data.source.images),
         **describe_recipes(recipes),
         "task": protocol.task,
-        "people": fingerprint(data.audit.images)[:12],
-        "augmented_set": fingerprint(copies)[:12] if len(copies) else None,
+        "people": hash_table(data.audit.images)[:12],
+        "augmented_set": hash_table(copies)[:12] if len(copies) else None,
         "pretrained_weights": weights_digest.hexdigest()[:12],
     }
     folder.require_same(settings)

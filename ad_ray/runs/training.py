@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ad_ray.data.manifest import COVARIATES
+from ad_ray.data.source import COVARIATES
 from ad_ray.errors import LostWorkerError
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.progress.reporter import Reporter

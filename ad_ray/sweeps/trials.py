@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ad_ray.data.folds import Cohort
-from ad_ray.data.manifest import COVARIATES
+from ad_ray.data.source import COVARIATES
 from ad_ray.distributed.capacity import WorkerResources
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.progress.reporter import Reporter

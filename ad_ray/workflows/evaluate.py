@@ -3,7 +3,7 @@
 from ad_ray.auditing.audit import Scope, audit_source
 from ad_ray.auditing.pixels import decoders
 from ad_ray.data.classes import relate_classes
-from ad_ray.data.manifest import fingerprint
+from ad_ray.data.source import hash_table
 from ad_ray.evaluation.summary import BOTH_LEVELS
 from ad_ray.external.checks import Waivers, check_cohort, require_fingerprints
 from ad_ray.external.cohort import ExternalCohort, preprocessing_for
@@ -28,7 +28,7 @@ def run_evaluation(
     fingerprints = require_fingerprints(bundle, waivers)
     source, cache = paths.read_source(), paths.open_cache()
     relation = relate_classes(bundle.index.classes, source.images["label"].tolist())
-    settings = {"command": "evaluate", "model": bundle.id, "data": fingerprint(source.images)}
+    settings = {"command": "evaluate", "model": bundle.id, "data": hash_table(source.images)}
     with open_run_folder(paths.out) as folder:
         out, preprocessing = folder.path, preprocessing_for(bundle)
         folder.require_same(settings)

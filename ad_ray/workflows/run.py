@@ -21,8 +21,9 @@ GPU_RECIPES = (*CPU_RECIPES, "light-cnn")
 
 def run_training(paths: RunPaths, config: RunConfig, reporter: Reporter) -> None:
     """Check the inputs, lock the run folder, and train there."""
-    recipes = load_recipes(config.recipes or GPU_RECIPES, config.overrides)
-    inputs = check_inputs(paths, config, recipes)
+    # The hardware is not known yet, so every recipe that may be chosen is checked.
+    candidates = load_recipes(config.recipes or GPU_RECIPES, config.overrides)
+    inputs = check_inputs(paths, config, candidates)
     with open_run_folder(paths.out) as folder:
         train_and_publish(folder, inputs, config, reporter)
 

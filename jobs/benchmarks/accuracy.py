@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 
 from ad_ray.auditing.pixels import cached_pixels
-from ad_ray.data.manifest import read_source
+from ad_ray.data.source import read_source
 from ad_ray.evaluation.intervals import Bootstrap
 from ad_ray.evaluation.summary import LogitPredictions
 from ad_ray.models.pretrained import Pretrained

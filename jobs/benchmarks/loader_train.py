@@ -14,7 +14,7 @@ import torch
 from plain_training import VALIDATION_BATCH, Work
 from torch.utils.data import DataLoader, TensorDataset
 
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.picture import decode
 from ad_ray.preprocessing.steps import preprocess
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn, optim
 
-from ad_ray.data.manifest import read_source
+from ad_ray.data.source import read_source
 from ad_ray.data.split import Split
 from ad_ray.models.inputs import to_input
 from ad_ray.models.layers import trainable

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ad_ray.auditing.pixels import cached_pixels, decode_into_cache
-from ad_ray.data.manifest import read_source
+from ad_ray.data.source import read_source
 from ad_ray.distributed.runtime import ray_session
 from ad_ray.preprocessing.cache import Cache
 from ad_ray.preprocessing.steps import preprocess

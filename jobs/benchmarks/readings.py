@@ -18,8 +18,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ad_ray.data.decode import decode
-from ad_ray.data.manifest import read_source
+from ad_ray.data.formats.picture import decode
+from ad_ray.data.source import read_source
 from ad_ray.models.architectures import NetworkBuilder, NetworkConfig
 from ad_ray.models.layers import MapDropout
 from ad_ray.models.networks.cnn32 import cnn32, cnn32_strided

@@ -22,7 +22,7 @@ def main(model: str, port: int, replicas: int) -> None:
     from ray import serve
     from starlette.requests import Request
 
-    from ad_ray.distributed.replica import keep_grpc_on_the_node_address
+    from ad_ray.distributed.ray_patches import keep_grpc_on_the_node_address
     from ad_ray.endpoint.uploads import read_uploads
     from ad_ray.inference.bundle import load_bundle
     from ad_ray.inference.predictor import Predictor

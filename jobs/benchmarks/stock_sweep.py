@@ -27,7 +27,7 @@ def main(data: Path, manifest: Path, out: Path, folds: int, overrides: list[str]
     from ray.train.v2.api.config import RunConfig as TrainRunConfig
     from ray.train.v2.api.config import ScalingConfig
 
-    from ad_ray.data.manifest import read_source
+    from ad_ray.data.source import read_source
     from ad_ray.distributed.private_backend import PrivateTorchConfig
     from ad_ray.distributed.train import EmbeddableTrainer
     from ad_ray.errors import UserError

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.picture import decode
 from ad_ray.data.identity.tracing import TRACING, UNTRACED, trace
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.preprocessing.steps import preprocess

@@ -25,11 +25,11 @@ from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_sample_images
 
 from ad_ray.data.classes import apply_task
-from ad_ray.data.decode import decode
 from ad_ray.data.folds import assign_folds
+from ad_ray.data.formats.picture import decode
 from ad_ray.errors import BadImageError
 from ad_ray.inference.bundle import load_bundle
-from ad_ray.inference.predictor import Predictor, Slice
+from ad_ray.inference.predictor import Predictor, SliceInputs
 
 PARTS = 2
 COPIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -51,7 +51,7 @@ ALTERATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "equalised": lambda x: np.array([cv2.equalizeHist(one.astype(np.uint8)) for one in x]),
 }
 # Of two subjects' slices, each from one end of the stack to the other.
-REQUESTS: dict[str, Callable[[list[Slice], list[Slice]], list[Slice]]] = {
+REQUESTS: dict[str, Callable[[list[SliceInputs], list[SliceInputs]], list[SliceInputs]]] = {
     "one person, all slices": lambda one, _: one,
     **{
         f"one person, {n} at random": partial(lambda n, one, _: random.sample(one, n), n)
@@ -109,7 +109,7 @@ def accepted(predictor: Predictor, images: Iterable[np.ndarray]) -> list[bool]:
     return list(map(passes, images))
 
 
-def risks(predictor: Predictor, slices: list[Slice]) -> np.ndarray:
+def risks(predictor: Predictor, slices: list[SliceInputs]) -> np.ndarray:
     """The subject's, and the mean of every fourth slice's own."""
     answers = predictor.predict_many([slices, *([one] for one in slices[::4])])
     subject, *each = (answer.decision.probability for answer in answers if answer.decision)
@@ -131,9 +131,9 @@ def steadiness(predictor: Predictor, scans: list[np.ndarray]) -> Iterator[tuple[
             yield from zip((f"{name}: shift, person", f"{name}: shift, slice"), shifts, strict=True)
 
 
-def is_one(predictor: Predictor, slices: list[Slice]) -> bool:
+def is_one(predictor: Predictor, slices: list[SliceInputs]) -> bool:
     try:
-        predictor.require_one_subject([[one] for one in slices], [""] * len(slices))
+        predictor.join_scans([[one] for one in slices], [""] * len(slices))
     except BadImageError:
         return False
     return True

@@ -22,8 +22,8 @@ from volume_helpers import analyze_pair, dicom_series, nifti_bytes, phantom_volu
 
 import ad_ray
 from ad_ray.cli.app import app
-from ad_ray.data.decode import decode
-from ad_ray.data.manifest import read_source
+from ad_ray.data.formats.picture import decode
+from ad_ray.data.source import read_source
 from ad_ray.preprocessing.cache import Cache, make_shards
 from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.progress.console import ConsoleReporter

@@ -9,12 +9,12 @@ from tracing_helpers import augmented
 
 import ad_ray
 from ad_ray.auditing.audit import Scope, audit_source
-from ad_ray.data.decode import decode
 from ad_ray.data.folds import Cohort, assign_folds
+from ad_ray.data.formats.picture import decode
 from ad_ray.data.identity.duplicates import Pairs
 from ad_ray.data.identity.tracing import TRACING
-from ad_ray.data.manifest import read_source
 from ad_ray.data.phantoms import phantom_head
+from ad_ray.data.source import read_source
 from ad_ray.errors import UserError
 from ad_ray.preprocessing.cache import Cache
 from ad_ray.preprocessing.steps import preprocess

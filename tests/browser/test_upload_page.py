@@ -11,7 +11,7 @@ from page_helpers import chromium, expect_an_overlay, shown_picture, visit
 from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.picture import decode
 from ad_ray.endpoint.api_key import key_from_environment
 from ad_ray.errors import UserError
 from ad_ray.inference.predictor import Predictor

@@ -1,4 +1,5 @@
 import struct
+import warnings
 import zlib
 
 import numpy as np
@@ -8,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from ad_ray.data.decode import decode
-from ad_ray.data.limits import MAX_FILE_BYTES, MAX_VOLUME_BYTES, read_file
+from ad_ray.data.formats.picture import decode
+from ad_ray.data.limits import MAX_FILE_BYTES, MAX_VOLUME_BYTES, read_file, refusing_damage
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 
@@ -137,3 +138,13 @@ def test_any_damage_gives_pixels_or_a_refusal(content, position, inserted, remov
     except BadImageError:
         return
     assert pixels.dtype == np.uint8 and pixels.ndim == 2
+
+
+def test_decoders_that_overlap_leave_the_warning_filters_as_they_were():
+    before, first, second = list(warnings.filters), refusing_damage(), refusing_damage()
+    for block in (first, second):
+        block.__enter__()
+    assert warnings.filters != before
+    for block in (first, second):  # As two threads may: the first to enter leaves first.
+        block.__exit__(None, None, None)
+    assert warnings.filters == before

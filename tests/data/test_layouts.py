@@ -17,8 +17,8 @@ from volume_helpers import analyze_pair, dicom_series, nifti_bytes
 import ad_ray
 from ad_ray.data.classes import possible_tasks
 from ad_ray.data.containers.unpack import unpack
-from ad_ray.data.manifest import fingerprint, read_source
 from ad_ray.data.phantoms import phantom_head
+from ad_ray.data.source import hash_table, read_source
 from ad_ray.errors import UserError
 from ad_ray.prediction.scans import find_scans
 
@@ -338,7 +338,7 @@ def test_clutter_spaces_and_accents_change_nothing(tmp_path, cohort):
     files = {f"set/{path}": content for path, content in cohort.items()} | CLUTTER
     files |= {"set/NonDemented/Icon\r": b"", "set/NonDemented/@eaDir/1.jpg": b"x"}
     messy = read_source(write(tmp_path / "Données d'été", files) / "set", None)
-    assert fingerprint(messy.images) == fingerprint(plain.images)
+    assert hash_table(messy.images) == hash_table(plain.images)
     assert messy.left_out == messy.notes == []
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ad_ray.data import classes, folders
-from ad_ray.data.manifest import read_source
+from ad_ray.data.source import read_source
 from ad_ray.data.tables.labels import read_label_table
 from ad_ray.errors import UserError
 from ad_ray.recipes.schema import Task

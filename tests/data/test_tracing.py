@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from tracing_helpers import SHAPE, augmented
 
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.picture import decode
 from ad_ray.data.identity.tracing import TRACING, UNTRACED, trace
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.preprocessing.steps import preprocess

@@ -25,8 +25,8 @@ from volume_helpers import (
     reoriented,
 )
 
-from ad_ray.data.decode import decode
-from ad_ray.data.formats.grouping import ScanFiles, group
+from ad_ray.data.formats.grouping import FileGroup, group
+from ad_ray.data.formats.picture import decode
 from ad_ray.data.formats.reading import decode_scan, peek
 from ad_ray.data.scans import SLICES_A_VOLUME
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
@@ -287,13 +287,13 @@ def test_files_are_grouped_by_stem_series_and_folder():
     assert infos[2].shape == MIDDLE.shape and infos[5].patient == "ann"
     end = 5 + len(SERIES)
     assert group(infos, list(files)) == [
-        ScanFiles((3, 0), SLICES_A_VOLUME, infos[0].note),
-        ScanFiles((1,), 1, ""),
-        ScanFiles((2,), 1, ""),
-        ScanFiles((4,), SLICES_A_VOLUME, ""),
-        ScanFiles(tuple(range(5, end)), SLICES_A_VOLUME, ""),
-        ScanFiles((end,), 1, ""),
-        ScanFiles((end + 1,), 1, ""),
+        FileGroup((3, 0), SLICES_A_VOLUME, infos[0].note),
+        FileGroup((1,), 1, ""),
+        FileGroup((2,), 1, ""),
+        FileGroup((4,), SLICES_A_VOLUME, ""),
+        FileGroup(tuple(range(5, end)), SLICES_A_VOLUME, ""),
+        FileGroup((end,), 1, ""),
+        FileGroup((end + 1,), 1, ""),
     ]
 
 

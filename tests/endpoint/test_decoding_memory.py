@@ -23,8 +23,8 @@ from volume_helpers import (
     phantom_volume,
 )
 
-from ad_ray.data.decode import decode
 from ad_ray.data.formats import dicom
+from ad_ray.data.formats.picture import decode
 from ad_ray.data.formats.reading import peek
 from ad_ray.endpoint.memory import Memory
 from ad_ray.inference.bundle import load_bundle
@@ -116,10 +116,10 @@ class Pausing(Predictor):
         super().__init__(bundle)
         self.arrived, self.go = threading.Semaphore(0), threading.Event()
 
-    def prepare_views(self, views):
+    def check_and_preprocess(self, views):
         self.arrived.release()
         self.go.wait(60)
-        return super().prepare_views(views)
+        return super().check_and_preprocess(views)
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.picture import decode
 from ad_ray.distributed.replica import _batching
 from ad_ray.endpoint.api_key import key_from_environment, require_key_beyond_loopback
 from ad_ray.errors import BadImageError, UserError

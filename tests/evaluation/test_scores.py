@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn import metrics
 
+from ad_ray.evaluation.averaging import subject_probabilities
 from ad_ray.evaluation.intervals import WeightedScorer
 from ad_ray.evaluation.metrics import score
-from ad_ray.evaluation.pooling import subject_probabilities
 from ad_ray.evaluation.summary import LogitPredictions
 
 

@@ -4,7 +4,7 @@ import pytest
 from helpers import encode, phantom_cohort, share_accepted, tensor_for
 from sklearn.datasets import load_sample_images
 
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.picture import decode
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_subject import typical_count

@@ -14,9 +14,9 @@ from training_helpers import IMAGES, quick
 from typer.testing import CliRunner
 
 from ad_ray.cli.app import app
-from ad_ray.data.decode import decode
-from ad_ray.data.manifest import read_source
+from ad_ray.data.formats.picture import decode
 from ad_ray.data.phantoms import phantom_head
+from ad_ray.data.source import read_source
 from ad_ray.errors import UserError
 from ad_ray.inference.bundle import load_bundle, make_bundle
 from ad_ray.inference.integrity import with_checksum

@@ -10,7 +10,7 @@ from helpers import STORED, read_csv
 from helpers import ad_ray as command
 
 import ad_ray
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.picture import decode
 from ad_ray.inference import bundle
 from ad_ray.inference.fingerprints import TrainingFingerprints
 from ad_ray.recipes.loading import load_recipes

@@ -3,8 +3,8 @@ import shutil
 import numpy as np
 import pytest
 
-from ad_ray.data.decode import decode
-from ad_ray.data.manifest import read_source
+from ad_ray.data.formats.picture import decode
+from ad_ray.data.source import read_source
 from ad_ray.preprocessing.cache import Cache, make_shards, preprocess_shard
 from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.schema import Preprocessing

@@ -13,7 +13,7 @@ from volume_helpers import nifti_bytes, phantom_volume
 
 from ad_ray.auditing.pixels import cached_pixels, decode_into_cache
 from ad_ray.data.formats.reading import decode_scan, peek
-from ad_ray.data.manifest import read_source
+from ad_ray.data.source import read_source
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.predictor import Predictor

@@ -15,7 +15,7 @@ import ray
 from ray.util.state import list_tasks
 
 from ad_ray.auditing.pixels import cached_pixels, decode_into_cache
-from ad_ray.data.manifest import read_source
+from ad_ray.data.source import read_source
 from ad_ray.distributed.runtime import ray_session
 from ad_ray.errors import UserError
 from ad_ray.preprocessing.cache import Cache

@@ -19,7 +19,7 @@ from helpers import (
 from scipy.special import softmax
 from training_helpers import held_out_auc, size, train
 
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.picture import decode
 from ad_ray.data.identity.recovery import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.similarity import Likeness
 from ad_ray.inference.input_check import InputCheck

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import recipe
 
-from ad_ray.data.manifest import read_source
+from ad_ray.data.source import read_source
 from ad_ray.preprocessing.cache import Cache
 from ad_ray.progress.console import ConsoleReporter
 from ad_ray.recipes.schema import Protocol, Task

@@ -10,7 +10,7 @@ from helpers import ad_ray, early_refusal, read_csv, upload
 
 from ad_ray import s3 as our_s3
 from ad_ray.data.folders import list_files
-from ad_ray.data.manifest import read_source
+from ad_ray.data.source import read_source
 from ad_ray.errors import StorageError, UserError
 from ad_ray.runs import lock
 from ad_ray.runs.run_folder import open_run_folder

@@ -10,7 +10,7 @@ import torch
 from helpers import recipe
 from training_helpers import COHORT, IMAGES, SMALL, job_for, quick
 
-from ad_ray.data.manifest import COVARIATES
+from ad_ray.data.source import COVARIATES
 from ad_ray.data.split import Split, Synthetic
 from ad_ray.errors import UserError
 from ad_ray.recipes.loading import builtin_names

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from training_helpers import COHORT, IMAGES, SMALL, held_out_auc, needs_gpu, quick, train
 
 from ad_ray.errors import UserError
-from ad_ray.evaluation.pooling import subject_probabilities
+from ad_ray.evaluation.averaging import subject_probabilities
 from ad_ray.inference.torch_member import restore_network
 from ad_ray.models.inputs import to_input
 from ad_ray.models.registry import build_network

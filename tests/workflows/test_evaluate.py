@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import ad_ray
 from ad_ray.cli.app import app
 from ad_ray.data.classes import relate_classes
-from ad_ray.data.decode import decode
+from ad_ray.data.formats.picture import decode
 from ad_ray.data.identity.similarity import Likeness
 from ad_ray.data.phantoms import write_phantoms
 from ad_ray.inference.fingerprints import TrainingFingerprints

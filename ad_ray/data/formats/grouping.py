@@ -12,7 +12,7 @@ _PAIR_SUFFIX = re.compile(r"\.(hdr|img)(\.gz)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class ScanFiles:
+class FileGroup:
     """The files of one scan: a single file, a header and its .img, or a DICOM series."""
 
     files: tuple[int, ...]  # Positions among the files; a pair's .img comes first.
@@ -20,7 +20,7 @@ class ScanFiles:
     note: str  # What had to be assumed, if anything.
 
 
-def group(infos: Sequence[FileInfo], names: Sequence[str] | None = None) -> list[ScanFiles]:
+def group(infos: Sequence[FileInfo], names: Sequence[str] | None = None) -> list[FileGroup]:
     """Put every file in one scan. A stray file is a scan of its own, which fails to decode.
 
     `names` are the files' paths. Uploads have none, and their pairs are matched by order.
@@ -31,11 +31,11 @@ def group(infos: Sequence[FileInfo], names: Sequence[str] | None = None) -> list
     return sorted(scans, key=lambda scan: min(scan.files))
 
 
-def _scan(files: tuple[int, ...], header: FileInfo) -> ScanFiles:
-    return ScanFiles(files, SLICES_A_VOLUME if is_volume(header.shape) else 1, header.note)
+def _scan(files: tuple[int, ...], header: FileInfo) -> FileGroup:
+    return FileGroup(files, SLICES_A_VOLUME if is_volume(header.shape) else 1, header.note)
 
 
-def _pairs(infos: Sequence[FileInfo], names: Sequence[str] | None) -> list[ScanFiles]:
+def _pairs(infos: Sequence[FileInfo], names: Sequence[str] | None) -> list[FileGroup]:
     """By stem; without names, the first header goes with the first image, and so on."""
     headers: dict[str, list[int]] = defaultdict(list)
     images: dict[str, list[int]] = defaultdict(list)
@@ -50,14 +50,14 @@ def _pairs(infos: Sequence[FileInfo], names: Sequence[str] | None) -> list[ScanF
     ]
 
 
-def _series(infos: Sequence[FileInfo], names: Sequence[str] | None) -> list[ScanFiles]:
+def _series(infos: Sequence[FileInfo], names: Sequence[str] | None) -> list[FileGroup]:
     members: dict[Hashable, list[int]] = defaultdict(list)
     for file, info in enumerate(infos):
         if info.series:
             folder = "" if names is None else names[file].rpartition("/")[0]
             members[folder, info.patient, info.series].append(file)
     return [
-        ScanFiles(tuple(files), SLICES_A_VOLUME, "")
+        FileGroup(tuple(files), SLICES_A_VOLUME, "")
         for files in members.values()
         if len({infos[file].position for file in files}) >= MIN_PLANES
     ]

@@ -5,9 +5,9 @@ Formats are told from their bytes, since uploads have no names to trust.
 
 from collections.abc import Sequence
 
-from ad_ray.data.decode import PICTURE_SIGNATURES, decode, picture_shape, tile_pixels
 from ad_ray.data.formats import nifti
 from ad_ray.data.formats.file_info import FileInfo
+from ad_ray.data.formats.picture import PICTURE_SIGNATURES, decode, picture_shape, tile_pixels
 from ad_ray.data.limits import refusing_damage
 from ad_ray.data.scans import PictureScan, Scan
 from ad_ray.errors import BadImageError, UnsupportedFormatError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ad_ray.data.folds import Cohort
-from ad_ray.data.manifest import Source
+from ad_ray.data.source import Source
 from ad_ray.evaluation.summary import Predictions
 from ad_ray.inference.evidence import Explainer, contrast_for, explain
 from ad_ray.inference.torch_member import restore_network

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ad_ray.data.limits import MAX_FILES_A_REQUEST
-from ad_ray.data.manifest import COVARIATES, Source, fingerprint
+from ad_ray.data.source import COVARIATES, Source, hash_table
 from ad_ray.evaluation.ensemble import Ensemble
 from ad_ray.evaluation.summary import Predictions
 from ad_ray.inference.bundle import NOTICE, ROSTER_FILE, Calibrations, make_bundle
@@ -77,7 +77,7 @@ def write_report(
         command: The command line that would repeat the result.
         source: The scans, if they were read. The report gives their fingerprint.
     """
-    provenance = Provenance(command, versions(), fingerprint(source.images) if source else "")
+    provenance = Provenance(command, versions(), hash_table(source.images) if source else "")
     report = render_report(content, illustrations, provenance)
     for name, figure in report.figures.items():
         write_bytes(out / "figures" / f"{name}.svg", figure.encode())

@@ -15,6 +15,7 @@ from ad_ray.auditing.audit import PIECE, PIXEL_NAME, Audit
 from ad_ray.auditing.pixels import sample_originals
 from ad_ray.data.folds import Cohort
 from ad_ray.data.layouts import study_of
+from ad_ray.data.scans import SLICES_A_VOLUME
 from ad_ray.evaluation.embedding import embed, sample_subjects
 from ad_ray.inference.fingerprints import TrainingFingerprints
 from ad_ray.inference.input_check import InputCheck
@@ -60,7 +61,7 @@ def profile_data(plan: Plan) -> DataProfile:
             training_data={
                 **_describe_subjects(cohort, audit.usable),
                 "skull": check.expects_skull,
-                "slices_a_person": typical_count(*slices),
+                "slices_a_person": slices_of_a_whole_subject(*slices, audit.usable),
             },
             two_people_refused=check.one_subject.share_caught(*slices)
             if check.one_subject
@@ -68,6 +69,14 @@ def profile_data(plan: Plan) -> DataProfile:
             examples=data_examples(data.source, audit),
             projections=Projections(points, cohort.label[rows], cohort.subject[rows]),
         )
+
+
+def slices_of_a_whole_subject(
+    thumbnails: np.ndarray, subject: np.ndarray, images: pd.DataFrame
+) -> float:
+    """Count a typical subject's different slices. One volume is whole, however many visits."""
+    count, are_volumes = typical_count(thumbnails, subject), (images["slice"] >= 0).mean() > 0.5
+    return min(count, float(SLICES_A_VOLUME)) if are_volumes else count
 
 
 def _describe_subjects(cohort: Cohort, images: pd.DataFrame) -> dict[str, Any]:

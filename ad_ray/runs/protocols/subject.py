@@ -9,7 +9,7 @@ import pandas as pd
 from ad_ray.auditing.audit import Scope
 from ad_ray.data.folds import Cohort, require_enough_subjects
 from ad_ray.data.layouts import subject_key
-from ad_ray.data.manifest import COVARIATES
+from ad_ray.data.source import COVARIATES
 from ad_ray.data.split import Split
 from ad_ray.data.tables.splits import Splits, read_splits
 from ad_ray.evaluation.summary import BOTH_LEVELS, LogitPredictions

@@ -166,7 +166,7 @@ def _format_notes(scans: Sequence[StoredScan]) -> Iterator[str]:
     return (f"{name_some(names, 2)}: {note}." for note, names in paths.items())
 
 
-def fingerprint(images: pd.DataFrame) -> str:
+def hash_table(images: pd.DataFrame) -> str:
     """Hash a table of images. Run folders store the hash, so it must not change by release."""
     text = images.drop(columns=_DETAILS).to_csv(index=False, lineterminator="\n")
     return hashlib.sha256(text.encode()).hexdigest()
