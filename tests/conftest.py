@@ -35,14 +35,22 @@ QUICK_FILES = {
 }
 
 
+def topic_of(item):
+    return item.path.stem.removeprefix("test_")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         is_long = item.get_closest_marker("slow") or {"run_once", "real_data"} & {
             *item.fixturenames
         }
-        if item.path.stem.removeprefix("test_") in QUICK_FILES and not is_long:
+        if topic_of(item) in QUICK_FILES and not is_long:
             item.add_marker("quick")
+    # The longest file goes first, beside files that start no Ray and so leave its nodes a core.
+    items.sort(
+        key=lambda item: (topic_of(item) != "autoscaling", topic_of(item) not in QUICK_FILES)
+    )
 
 
 @pytest.fixture(scope="module")

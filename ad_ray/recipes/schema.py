@@ -84,6 +84,11 @@ class _Recipe(Strict):
             fields["preprocessing"] = {**dict(preprocessing), "view": view}
         return fields
 
+    @classmethod
+    def has_key(cls, key: str) -> bool:
+        """Whether a recipe of this method may set `key`, as opposed to having it fixed."""
+        return key in cls.model_fields
+
     def settable(self) -> dict[str, Any]:
         """Return the recipe as `--set` sees it: its dump, and the keys left out while default."""
         return {**self.model_dump(), "view": None, "preprocessing": dict(self.preprocessing)}

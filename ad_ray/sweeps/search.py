@@ -105,7 +105,7 @@ class Search:
             text = f"{value:.3g}" if isinstance(value, float) else str(value)
             if key == RECIPE_KEY:
                 parts.append(recipe.name)
-            elif hasattr(recipe, key) or trial.point == BASELINE:
+            elif recipe.has_key(key) or trial.point == BASELINE:
                 parts.append(text if key == "imbalance" else f"{key}={text}")
         return ", ".join(parts)
 

@@ -48,13 +48,13 @@ class RecipeSpace:
     def recipe_at(self, point: Point) -> Recipe:
         """Return the recipe for a point. Keys that its recipe does not have are ignored."""
         recipe = self.recipes[self.names.index(point.get(RECIPE_KEY, self.names[0]))]
-        return with_changes(recipe, {k: v for k, v in point.items() if hasattr(recipe, k)})
+        return with_changes(recipe, {k: v for k, v in point.items() if recipe.has_key(k)})
 
     def extremes(self) -> list[Recipe]:
         """Return a recipe for each listed value and each end of a range, to be checked early."""
         tried = list(self.recipes)
         for key, value in self.values.extremes():
-            owners = [recipe for recipe in self.recipes if key in type(recipe).model_fields]
+            owners = [recipe for recipe in self.recipes if recipe.has_key(key)]
             if not owners and key != RECIPE_KEY:
                 raise UserError(
                     f"The sweep varies {key}, which is no key of {' or '.join(self.names)}. "
