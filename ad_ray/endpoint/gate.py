@@ -9,7 +9,7 @@ from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ad_ray.data.limits import MAX_FILE_BYTES, MAX_FILES_A_REQUEST
+from ad_ray.data.limits import MAX_FILE_BYTES, MAX_SLICES_A_REQUEST
 from ad_ray.endpoint.api_key import key_from_environment, presents
 from ad_ray.endpoint.asgi import as_json, busy, route_of
 from ad_ray.endpoint.local_only import LocalOnlyInProxy
@@ -20,7 +20,7 @@ class Limits:
     """What one replica accepts, holds in memory, and waits for."""
 
     body_bytes: int = MAX_FILE_BYTES
-    files: int = MAX_FILES_A_REQUEST
+    files: int = MAX_SLICES_A_REQUEST  # The most files, and the most slices in them.
     pixels: int = 2**28  # Of all a request's files together.
     requests: int = 64  # Those whose bodies have arrived, so that slow senders block nobody.
     held_bytes: int = 4 * MAX_FILE_BYTES

@@ -1,4 +1,7 @@
-"""How far a slice's coarse layout lies from the training slices': probabilistic PCA."""
+"""How far a slice's coarse layout lies from the training slices': probabilistic PCA.
+
+A "layout" here is a slice reduced to 32×32 pixels. For layouts of folders, see data/layouts.py.
+"""
 
 from typing import NamedTuple
 

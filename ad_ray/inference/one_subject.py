@@ -2,6 +2,7 @@
 
 One head's slices resemble each other unless they lie far apart. So two runs of slices that differ
 as strangers' do, though they lie at the same levels of the brain, are two subjects'.
+A "level" here is a height in the brain, from 0 to 1, and not the `level` of an answer.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree, shortest_path
 from scipy.spatial.distance import cdist
 
-from ad_ray.data.limits import MAX_FILES_A_REQUEST
+from ad_ray.data.limits import MAX_SLICES_A_REQUEST
 from ad_ray.inference.appearance import detail_of, unit_rows
 from ad_ray.inference.layout import layouts_of, without_gain
 
@@ -37,7 +38,7 @@ def count_different(thumbnails: np.ndarray) -> int:
     if len(thumbnails) == 1:
         return 1
     detail, left, count = detail_of(thumbnails), np.ones(len(thumbnails), bool), 0
-    while left.any() and count < MAX_FILES_A_REQUEST:
+    while left.any() and count < MAX_SLICES_A_REQUEST:
         left[first := left.argmax()] = False
         left &= detail @ detail[first] <= _COPY
         count += 1

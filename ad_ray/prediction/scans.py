@@ -1,18 +1,17 @@
 """Find the scans among the files and folders that a user names."""
 
-import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from ad_ray.data.folders import list_files, no_scans
+from ad_ray.data.formats.grouping import PAIR_SUFFIX
 from ad_ray.data.inventory import StoredScan, take_inventory
 from ad_ray.data.layouts import select_scans
 from ad_ray.data.limits import PICTURE_SUFFIXES, read_file
 from ad_ray.storage import Location, for_each
 
 OVERLAY_SUFFIX = ".grad-cam.png"  # Our own evidence maps, which are not taken for scans.
-_PAIRED = re.compile(r"(.*\.)(hdr|img)(\.gz)?", re.IGNORECASE)
 
 
 class ScanFiles(NamedTuple):
@@ -74,9 +73,11 @@ def _group(files: Sequence[Location]) -> dict[Location, ScanFiles]:
 
 def _partner(file: Location) -> list[str]:
     """The name of a pair's other file, if it is there: naming either is enough."""
-    if not (match := _PAIRED.fullmatch(file.name)):
+    if not (match := PAIR_SUFFIX.search(file.name)):
         return []
-    other = "img" if match[2].lower() == "hdr" else "hdr"
-    other = other.upper() if match[2].isupper() else other
-    names = (match[1] + other + packed for packed in (match[3] or "", "", ".gz"))
+    other = "img" if match[1].lower() == "hdr" else "hdr"
+    other = other.upper() if match[1].isupper() else other
+    names = (
+        f"{file.name[: match.start()]}.{other}{packed}" for packed in (match[2] or "", "", ".gz")
+    )
     return list(islice((name for name in names if (file.parent / name).is_file()), 1))

@@ -22,10 +22,10 @@ class PreparedVolume:
     # Read-only float32, finite, with the background at 0. The axes run to right, front and top.
     voxels: np.ndarray
     # Column i is one step along axis i, in RAS coordinates whose unit is a voxel's shortest side.
-    steps: np.ndarray
+    axes: np.ndarray
     threshold: float  # Voxels above this are tissue.
     foreground: np.ndarray  # Which voxels are tissue, on a grid of at most SURVEY_SIDE a side.
-    foreground_steps: np.ndarray  # The steps of that grid.
+    foreground_axes: np.ndarray  # The axes of that grid.
 
     def head_points(self) -> np.ndarray:
         """Return the head's points as (3, points) in RAS coordinates, without specks or markers."""
@@ -36,7 +36,7 @@ class PreparedVolume:
         sizes = np.bincount(pieces.ravel())
         sizes[0] = 0
         is_head = (sizes >= 0.05 * sizes.max())[pieces]
-        return self.foreground_steps @ np.array(np.nonzero(is_head), float)
+        return self.foreground_axes @ np.array(np.nonzero(is_head), float)
 
     def to_grey(self, slices: np.ndarray) -> np.ndarray:
         """Scale slices of this volume to uint8, with one gain that fixes white matter's level."""
@@ -52,30 +52,30 @@ def prepare_volume(scan: VolumeScan) -> PreparedVolume:
 
     It overwrites the scan's voxels, since a copy may take 256 MiB.
     """
-    voxels, steps = _in_ras_order(scan.voxels, scan.affine[:3, :3])
+    voxels, axes = _in_ras_order(scan.voxels, scan.affine[:3, :3])
     fill_gaps(voxels)
     survey, strides = _survey(voxels)
     background, threshold = _levels(survey)
     foreground = survey > background + threshold
     np.subtract(voxels, background, out=voxels)
     voxels.flags.writeable = False  # Every view gets the same array.
-    return PreparedVolume(voxels, steps, threshold, foreground, steps * strides)
+    return PreparedVolume(voxels, axes, threshold, foreground, axes * strides)
 
 
-def _in_ras_order(voxels: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _in_ras_order(voxels: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The same numbers however the file ordered them, so that the slices are too."""
     from nibabel import affines, orientations
 
-    sizes = np.linalg.norm(steps, axis=0)
-    if not abs(np.linalg.det(steps / sizes)) > 0.1:  # Also true of NaN.
+    sizes = np.linalg.norm(axes, axis=0)
+    if not abs(np.linalg.det(axes / sizes)) > 0.1:  # Also true of NaN.
         raise BadImageError("the header's orientation or voxel size is impossible")
     if sizes.max() > MAX_VOXEL_RATIO * sizes.min():
         raise BadImageError(f"the header's voxel sizes differ over {MAX_VOXEL_RATIO}-fold")
-    order = orientations.io_orientation(affines.from_matvec(steps))
-    steps = steps @ orientations.inv_ornt_aff(order, voxels.shape)[:3, :3]
+    order = orientations.io_orientation(affines.from_matvec(axes))
+    axes = axes @ orientations.inv_ornt_aff(order, voxels.shape)[:3, :3]
     voxels = np.require(orientations.apply_orientation(voxels, order), np.float32, "W")
     # NIfTI keeps its geometry in 32 bits and DICOM in decimals: rounding makes them agree.
-    return voxels, np.round(steps / sizes.min(), 4)
+    return voxels, np.round(axes / sizes.min(), 4)
 
 
 def _survey(voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

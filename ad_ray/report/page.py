@@ -16,9 +16,9 @@ from ad_ray.inference.bundle import NOTICE
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.contents import with_contents
 from ad_ray.report.findings import findings
+from ad_ray.report.headlines import audit_size, headline
 from ad_ray.report.palette import themed
 from ad_ray.report.pictures import Example, Illustrations
-from ad_ray.report.verdicts import audit_size, verdict
 
 
 class ReportContent(NamedTuple):
@@ -75,7 +75,7 @@ def render_report(
     figures |= {name: svg(figure) for name, figure in wide.items()}
     page = _render(
         "report.html",
-        verdict=verdict(metrics),
+        verdict=headline(metrics),
         metrics=metrics,
         data=content.audit,
         notes=content.notes,

@@ -81,5 +81,5 @@ def publish_finished(plans: Sequence[Plan], command: str, reporter: Reporter) ->
     """Write the results of each plan that is trained, but has none yet."""
     for plan in plans:
         if not (plan.unfinished(plan.recipes[0]) or is_published(plan)):
-            verdict = publish_plan(plan, profile_data(plan), command)
-            reporter.say(f"{plan.folder.path.name}: {verdict}")
+            headline = publish_plan(plan, profile_data(plan), command)
+            reporter.say(f"{plan.folder.path.name}: {headline}")

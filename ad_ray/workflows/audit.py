@@ -8,8 +8,8 @@ from ad_ray.errors import UserError
 from ad_ray.preprocessing.steps import check_preprocessing
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.loading import load_recipes
+from ad_ray.report.headlines import audit_headline
 from ad_ray.report.page import render_audit
-from ad_ray.report.verdicts import audit_verdict
 from ad_ray.runs.outputs.examples import data_examples
 from ad_ray.runs.paths import RunPaths
 from ad_ray.runs.run_folder import open_run_folder
@@ -34,7 +34,7 @@ def run_audit(paths: RunPaths, recipes: Sequence[str], reporter: Reporter) -> No
         audit.write(folder.path)
         page = render_audit(audit.summary, data_examples(source, audit), paths.command)
         write_bytes(folder.path / "report.html", page.encode())
-    reporter.say(audit_verdict(audit.summary))
+    reporter.say(audit_headline(audit.summary))
     reporter.say(f"Report:   {paths.out / 'report.html'}\nManifest: {paths.out / 'manifest.csv'}")
     if problem := audit.summary["people_from"].get("problem"):
         raise UserError(problem)

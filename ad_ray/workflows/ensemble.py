@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ad_ray.auditing.audit import AUDIT_FILES
 from ad_ray.progress.reporter import Reporter
+from ad_ray.report.headlines import headline
 from ad_ray.report.pictures import Illustrations
-from ad_ray.report.verdicts import verdict
 from ad_ray.runs.outputs.files import save_run, write_report
 from ad_ray.runs.outputs.finished import combine_runs, newest_of, read_finished_run
 from ad_ray.runs.outputs.scoring import score_run
@@ -26,5 +26,5 @@ def run_ensemble(
         scores = score_run(combined)
         content = save_run(folder.path, combined, scores)
         write_report(folder.path, content, Illustrations(), command)
-        reporter.say(verdict(scores.metrics))
+        reporter.say(headline(scores.metrics))
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")

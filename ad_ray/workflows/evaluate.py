@@ -10,9 +10,9 @@ from ad_ray.external.cohort import ExternalCohort, preprocessing_for
 from ad_ray.external.scoring import external_metrics, external_notes, predict_cohort
 from ad_ray.inference.predictor import Predictor
 from ad_ray.progress.reporter import Reporter
+from ad_ray.report.headlines import headline
 from ad_ray.report.page import ReportContent
 from ad_ray.report.pictures import Illustrations
-from ad_ray.report.verdicts import verdict
 from ad_ray.runs.outputs.examples import data_examples, worst_mistakes
 from ad_ray.runs.outputs.files import write_predictions, write_report
 from ad_ray.runs.paths import RunPaths
@@ -53,5 +53,5 @@ def run_evaluation(
         examples = data_examples(source, audit)
         examples["mistakes"] = worst_mistakes(source, cohort.table, predictions)
         write_report(out, content, Illustrations(examples), paths.command, source)
-    reporter.say(" ".join([verdict(metrics), *notes]))
+    reporter.say(" ".join([headline(metrics), *notes]))
     reporter.say(f"Report: {out / 'report.html'}")

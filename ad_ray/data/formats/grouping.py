@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ad_ray.data.formats.file_info import FileInfo
 from ad_ray.data.scans import MIN_PLANES, SLICES_A_VOLUME, is_volume
 
-_PAIR_SUFFIX = re.compile(r"\.(hdr|img)(\.gz)?$", re.IGNORECASE)
+PAIR_SUFFIX = re.compile(r"\.(hdr|img)(\.gz)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ def _pairs(infos: Sequence[FileInfo], names: Sequence[str] | None) -> list[FileG
     images: dict[str, list[int]] = defaultdict(list)
     for file, info in enumerate(infos):
         if info.kind in ("header", "other"):
-            stem = "" if names is None else _PAIR_SUFFIX.sub(".", names[file])
+            stem = "" if names is None else PAIR_SUFFIX.sub(".", names[file])
             (headers if info.kind == "header" else images)[stem].append(file)
     return [
         _scan((image, header), infos[header])

@@ -49,11 +49,11 @@ def _cut(volume: PreparedVolume) -> np.ndarray:
         (y.min() + y.max()) / 2 - _CENTRE_ROW * pixel,
         lowest,
     ]
-    output_steps = [[0, 0, -pixel], [0, pixel, 0], [spacing, 0, 0]]
-    to_voxels = np.linalg.inv(volume.steps)
+    output_axes = [[0, 0, -pixel], [0, pixel, 0], [spacing, 0, 0]]
+    to_voxels = np.linalg.inv(volume.axes)
     return ndimage.affine_transform(
         volume.voxels,
-        to_voxels @ output_steps,
+        to_voxels @ output_axes,
         to_voxels @ corner,
         (SLICES_A_VOLUME, *_SLICE_SHAPE),
         order=1,
@@ -65,7 +65,7 @@ def _single_slice(volume: PreparedVolume) -> np.ndarray:
     if (plane := _PLANES[int(np.argmin(volume.voxels.shape))]) != "axial":
         raise BadImageError(f"the slice is {plane}, not axial; give its whole series or volume")
     pixels = volume.voxels[::-1, :, 0].T
-    sizes = np.linalg.norm(volume.steps, axis=0)[1::-1]
+    sizes = np.linalg.norm(volume.axes, axis=0)[1::-1]
     zoom = sizes / sizes.min()
     require_usable_size(*np.rint(pixels.shape * zoom))
     return ndimage.zoom(pixels, zoom, order=1, mode="nearest")[None]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ad_ray.data.limits import MAX_FILES_A_REQUEST
+from ad_ray.data.limits import MAX_SLICES_A_REQUEST
 from ad_ray.data.source import COVARIATES, Source, hash_table
 from ad_ray.evaluation.ensemble import Ensemble
 from ad_ray.evaluation.summary import Predictions
@@ -93,7 +93,7 @@ def _calibrations(ensemble: Ensemble, description: RunDescription) -> Calibratio
     return Calibrations(
         slice=of_slice,
         person=of_subject,
-        whole_person=min(math.ceil(_WHOLE_SUBJECT * typical), MAX_FILES_A_REQUEST),
+        whole_person=min(math.ceil(_WHOLE_SUBJECT * typical), MAX_SLICES_A_REQUEST),
     )
 
 

@@ -7,8 +7,8 @@ from ad_ray.inference.bundle import ROSTER_FILE
 from ad_ray.inference.evidence import typical_maps
 from ad_ray.models.registry import fixed_features_key
 from ad_ray.recipes.schema import Recipe
+from ad_ray.report.headlines import headline
 from ad_ray.report.pictures import Illustrations
-from ad_ray.report.verdicts import verdict
 from ad_ray.runs.outputs.evidence_maps import FoldModels, draw_evidence_maps
 from ad_ray.runs.outputs.examples import worst_mistakes
 from ad_ray.runs.outputs.files import save_run, write_report
@@ -25,7 +25,7 @@ FoldResults = Mapping[Recipe, list[FoldResult]]
 def publish_plan(
     plan: Plan, profile: DataProfile, command: str, sweep: SweepSummary | None = None
 ) -> str:
-    """Score a trained plan, write its files and report, and return its verdict in words.
+    """Score a trained plan, write its files and report, and return its headline.
 
     Args:
         command: The command line that would repeat the run, for the report.
@@ -56,7 +56,7 @@ def publish_plan(
         profile.projections,
     )
     write_report(out, content, illustrations, command, source)
-    return verdict(scores.metrics)
+    return headline(scores.metrics)
 
 
 def is_published(plan: Plan) -> bool:

@@ -8,7 +8,7 @@ from ad_ray.report.findings import findings
 _NOTABLE_SHARE = 0.01
 
 
-def verdict(metrics: dict[str, Any]) -> str:
+def headline(metrics: dict[str, Any]) -> str:
     """Sum a result up in a few sentences, given the content of metrics.json."""
     if "sweep" in metrics:
         return f"{_on_a_sweep(metrics['sweep'])} {_on_unseen_subjects(metrics)}"
@@ -98,6 +98,6 @@ def audit_size(data: dict[str, Any]) -> str:
     return f"{data['images']:,} images of {subjects}."
 
 
-def audit_verdict(data: dict[str, Any]) -> str:
+def audit_headline(data: dict[str, Any]) -> str:
     """Sum an audit up in a few sentences, given the content of audit.json."""
     return " ".join([audit_size(data), *(finding.text for finding in findings(data))])
