@@ -5,6 +5,7 @@ import fnmatch
 import io
 import json
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -127,8 +128,11 @@ def holds(folder, pattern):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below the ports that the system hands out, any of which a starting Ray may take first."""
+    while True:
+        port = 20_000 + secrets.randbelow(12_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def read_csv(path):
