@@ -21,6 +21,7 @@ class Inputs:
     source: Source
     cache: Cache
     weights: Pretrained
+    recipes: list[Recipe]  # Read now: a submitted job later leaves its working directory.
 
 
 def check_inputs(paths: RunPaths, config: RunConfig, recipes: Sequence[Recipe]) -> Inputs:
@@ -34,4 +35,4 @@ def check_inputs(paths: RunPaths, config: RunConfig, recipes: Sequence[Recipe]) 
     weights = Pretrained(paths.weights)
     for recipe in recipes:
         weights.of(recipe)
-    return Inputs(paths, source, paths.open_cache(), weights)
+    return Inputs(paths, source, paths.open_cache(), weights, list(recipes))

@@ -34,7 +34,7 @@ def train_and_publish(
     """Do every stage from Ray's start to the report. Finished folds are not trained again."""
     folder.require_same(config.settings(inputs.source.images))
     with start_workers(inputs, folder, config.workers, config.gpu, reporter) as workers:
-        recipes = _choose_recipes(config, workers, folder)
+        recipes = _choose_recipes(inputs, config, workers, folder)
         names = ", ".join(recipe.name for recipe in recipes)
         reporter.say(f"Training {names} on {workers.resources}: {workers.cluster}.")
         folder.require_same(describe_recipes(recipes))
@@ -52,10 +52,12 @@ def train_and_publish(
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
 
 
-def _choose_recipes(config: RunConfig, workers: Workers, folder: RunFolder) -> list[Recipe]:
+def _choose_recipes(
+    inputs: Inputs, config: RunConfig, workers: Workers, folder: RunFolder
+) -> list[Recipe]:
     """A resumed run keeps the defaults that it began with, whatever the hardware is now."""
     defaults = tuple((folder.settings or {}).get("recipes", ()))
     if defaults not in (CPU_RECIPES, GPU_RECIPES):
         defaults = GPU_RECIPES if workers.resources.gpus else CPU_RECIPES
-    recipes = load_recipes(config.recipes or defaults, config.overrides)
+    recipes = inputs.recipes if config.recipes else load_recipes(defaults, config.overrides)
     return folder.as_recorded(recipes, config.overrides)
