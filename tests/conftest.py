@@ -27,7 +27,18 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # The files whose tests call the parts directly. The others run commands, servers or clusters.
 QUICK_FILES = {
-    *("audit", "backbones", "cache", "calibration", "containers", "decode", "folds", "grad_cam"),
+    *(
+        "audit",
+        "backbones",
+        "cache",
+        "calibration",
+        "containers",
+        "parquet",
+        "hub",
+        "decode",
+        "folds",
+        "grad_cam",
+    ),
     *("imbalance", "input_check", "layouts", "papers", "subjects", "recipes", "scores", "sources"),
     *("reference_losses", "losses", "methods", "networks", "registry", "views", "protocols"),
     *("results", "command_line", "early_stopping", "ray_patches", "only_public_ray"),

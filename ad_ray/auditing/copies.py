@@ -41,10 +41,10 @@ def trace_copies(
     out if its own folder names another class.
     """
     copies = source.copies
-    decode_into_cache(source.of_copies(), cache, [TRACING, *also_cache], reporter)
+    decode_into_cache(source.of_copies, cache, [TRACING, *also_cache], reporter)
 
     def compute() -> np.ndarray:
-        pixels = (cached_pixels(one, cache, TRACING) for one in (source.of_copies(), source))
+        pixels = (cached_pixels(one, cache, TRACING) for one in (source.of_copies, source))
         with reporter.progress(f"Tracing {len(copies):,} augmented copies") as advance:
             return trace(next(pixels), next(pixels), pd.factorize(images["subject"])[0], advance)
 

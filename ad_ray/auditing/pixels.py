@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ad_ray.data.inventory import load_scan
 from ad_ray.data.source import Source
 from ad_ray.distributed.runtime import is_embedded, ray_session
-from ad_ray.errors import UserError, name_some
+from ad_ray.errors import BadImageError, UserError, name_some
 from ad_ray.preprocessing.cache import Cache, Shard, ShardResult, make_shards, preprocess_shard
-from ad_ray.preprocessing.slicing import read_slices
+from ad_ray.preprocessing.slicing import apply_views
 from ad_ray.progress.reporter import Reporter
-from ad_ray.recipes.schema import Preprocessing
+from ad_ray.recipes.schema import AXIAL, Preprocessing
 from ad_ray.storage import Location
 
 # This much is decoded in a few seconds, which is what Ray Data takes to start.
@@ -34,9 +35,7 @@ def decoders(
     source: Source, address: str | None, logs: Location, reporter: Reporter
 ) -> Iterator[None]:
     """Start Ray for a command that only decodes, unless the data is too small to repay it."""
-    if is_embedded(address) and all(
-        _is_small(make_shards(s)) for s in (source, source.of_copies())
-    ):
+    if is_embedded(address) and all(_is_small(make_shards(s)) for s in (source, source.of_copies)):
         yield
         return
     with ray_session(address, logs) as cluster:
@@ -92,3 +91,14 @@ def sample_originals(source: Source, images: pd.DataFrame) -> list[np.ndarray]:
     """Read a few of these images at full size. Each may cost the decoding of a volume."""
     sample = images.sample(min(len(images), _SAMPLED_SLICES), random_state=0)
     return read_slices(source, sample)
+
+
+def read_slices(source: Source, rows: pd.DataFrame) -> list[np.ndarray]:
+    """Read the axial slice, at full size, of each of these rows of the table of images."""
+    slices = {}
+    for path in set(rows["path"]):
+        try:
+            slices[path] = apply_views(load_scan(source.root, source.scans[path]), [AXIAL])[AXIAL]
+        except BadImageError as error:
+            raise UserError(f"{source.root / path}: {error}.") from error
+    return [slices[p][max(0, n)] for p, n in zip(rows["path"], rows["slice"], strict=True)]

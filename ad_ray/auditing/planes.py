@@ -8,11 +8,11 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from ad_ray.auditing.pixels import read_slices
 from ad_ray.data.identity.similarity import probe_rows
 from ad_ray.data.layouts import plane_in
 from ad_ray.data.source import Source
 from ad_ray.errors import MixedPlanesError
-from ad_ray.preprocessing.slicing import read_slices
 
 _SUBJECTS_READ, _PICTURES_READ = 8, 12
 _LEAST_SHARE = 0.02  # A few random names may happen to hold such letters as cor.

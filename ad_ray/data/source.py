@@ -53,7 +53,7 @@ class Source:
     @cached_property
     def copies(self) -> pd.DataFrame:
         """The same table for the augmented copies, with no `subject`."""
-        return self.of_copies().images.assign(split=folders.AUGMENTED)
+        return self.of_copies.images.assign(split=folders.AUGMENTED)
 
     @cached_property
     def scans(self) -> Mapping[str, StoredScan]:
@@ -63,14 +63,11 @@ class Source:
 
     def without_copies(self) -> "Source":
         """Return the originals alone."""
-        return replace(self, augmented=())
-
-    def of_copies(self) -> "Source":
-        """Return the augmented copies as a source of their own."""
-        return self._of_copies
+        return replace(self, augmented=()) if self.augmented else self  # Which keeps its tables.
 
     @cached_property
-    def _of_copies(self) -> "Source":
+    def of_copies(self) -> "Source":
+        """The augmented copies as a source of their own."""
         return replace(self, subjects=self.augmented, augmented=())
 
 

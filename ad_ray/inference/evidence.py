@@ -20,13 +20,11 @@ _TYPICAL_SLICES = 1024
 
 def typical_maps(
     recipe: Recipe, classes: int, weights: dict[str, Tensor], images: np.ndarray
-) -> bytes | None:
-    """Serialise a linear member's mean feature maps over `images`; None for other members.
+) -> bytes:
+    """Serialise a linear member's mean feature maps over `images`.
 
     Its evidence is measured from these. Measured from zero, it would mostly show the weights.
     """
-    if not recipe.needs_whole_subject:
-        return None
     rows = np.random.default_rng(0).permutation(len(images))[:_TYPICAL_SLICES]
     maps = mean_maps(restore_network(recipe, classes, weights), images[rows])
     return save({str(number): one.half().contiguous() for number, one in enumerate(maps)})

@@ -14,7 +14,7 @@ from ad_ray.inference.bundle import Bundle, Member
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_subject import count_different
 from ad_ray.inference.onnx_member import Graphs, OnnxMember
-from ad_ray.preprocessing.slicing import ViewImages, apply_views, require_single_slices_taken
+from ad_ray.preprocessing.slicing import ViewImages, apply_views
 from ad_ray.preprocessing.steps import THUMBNAIL, network_inputs
 from ad_ray.recipes.schema import AXIAL, Preprocessing, Recipe
 
@@ -77,11 +77,6 @@ class Predictor:
     def decode_views(self, contents: Sequence[bytes]) -> ViewImages:
         """Decode one scan's files to its images in each view that this model needs."""
         return apply_views(decode_scan(contents), self.views)
-
-    def prepare_slices(self, images: Sequence[np.ndarray]) -> list[SliceInputs]:
-        """Do as `prepare_scan` does, for slices that are already cut and decoded."""
-        require_single_slices_taken(self.views)
-        return self.check_and_preprocess({view: list(images) for view in self.views})
 
     def check_and_preprocess(self, views: ViewImages) -> list[SliceInputs]:
         """Preprocess one scan's images, and refuse a scan that is unlike the training scans.

@@ -44,6 +44,7 @@ def register_linear_model[F: LinearModelBuilder](name: str) -> Callable[[F], F]:
     """Register a function from a `NetworkConfig` and backbones to a model of the logistic method.
 
     The model must have the submodules `features`, which is never trained, and a linear `head`.
+    The logistic method scales tissue features, and so trains only the one named tissue-linear.
     """
     return _decorator("logistic", name, LinearModel)
 

@@ -3,14 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pandas as pd
 
 from ad_ray.data.formats.reading import decode_scan
-from ad_ray.data.inventory import load_scan
 from ad_ray.data.limits import refusing_damage
 from ad_ray.data.scans import SLICES_A_VOLUME, PictureScan, Scan, is_volume
-from ad_ray.data.source import Source
-from ad_ray.errors import BadImageError, UserError
+from ad_ray.errors import BadImageError
 from ad_ray.preprocessing.view_registry import View, get_view
 from ad_ray.preprocessing.volumes import prepare_volume
 from ad_ray.recipes.schema import AXIAL
@@ -26,16 +23,16 @@ def apply_views(scan: Scan, names: Iterable[str]) -> ViewImages:
     """
     views = list(map(get_view, dict.fromkeys(names)))
     if isinstance(scan, PictureScan):
-        require_single_slices_taken(view.name for view in views)
+        _require_single_slices_taken(view.name for view in views)
         return {view.name: [scan.pixels] for view in views}
     if not (is_whole := is_volume(scan.voxels.shape)):
-        require_single_slices_taken(view.name for view in views)
+        _require_single_slices_taken(view.name for view in views)
     with refusing_damage():
         volume = prepare_volume(scan)
         return {view.name: _checked(view, view.cut(volume), is_whole) for view in views}
 
 
-def require_single_slices_taken(names: Iterable[str]) -> None:
+def _require_single_slices_taken(names: Iterable[str]) -> None:
     """Raise BadImageError if one of these views needs a whole volume."""
     for name in names:
         if not get_view(name).takes_single_slices:
@@ -59,14 +56,3 @@ def _checked(view: View, images: np.ndarray, is_whole: bool) -> list[np.ndarray]
 def decode_slices(contents: Sequence[bytes]) -> list[np.ndarray]:
     """Decode one scan's files to the slices that people are shown: its axial view."""
     return apply_views(decode_scan(contents), [AXIAL])[AXIAL]
-
-
-def read_slices(source: Source, rows: pd.DataFrame) -> list[np.ndarray]:
-    """Read the axial slice, at full size, of each of these rows of the table of images."""
-    slices = {}
-    for path in set(rows["path"]):
-        try:
-            slices[path] = apply_views(load_scan(source.root, source.scans[path]), [AXIAL])[AXIAL]
-        except BadImageError as error:
-            raise UserError(f"{source.root / path}: {error}.") from error
-    return [slices[p][max(0, n)] for p, n in zip(rows["path"], rows["slice"], strict=True)]

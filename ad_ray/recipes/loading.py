@@ -78,6 +78,11 @@ def _validate(name: str, fields: dict[str, Any]) -> Recipe:
         raise UserError(f"Recipe {name}: {describe_invalid(error)}.") from error
 
 
+def overridden_keys(overrides: Sequence[str]) -> set[str]:
+    """Return the keys that these `key=value` overrides set."""
+    return {override.partition("=")[0].strip() for override in overrides}
+
+
 def _apply(override: str, drafts: list[dict[str, Any]]) -> None:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals:

@@ -48,7 +48,7 @@ class SearchSpace(Strict):
     @model_validator(mode="after")
     def _can_be_searched(self) -> Self:
         for key, values in self.space.items():
-            if key in ("name", "method", "task", "preprocessing", "paper") or "." in key:
+            if key in ("name", "method", "task", "preprocessing", "view", "paper") or "." in key:
                 raise ValueError(f"{key} cannot be searched; list recipe files that differ in it")
             if isinstance(values, Range) and (key == RECIPE_KEY or not self.trials):
                 raise ValueError(f"{key} must be a list, or the file must give a number of trials")

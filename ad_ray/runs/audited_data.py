@@ -32,8 +32,8 @@ class AuditedData:
         if (key := (settings, tuple(copies))) not in self._tensors:
             shards = make_shards(self.source)
             if copies:
-                decode_into_cache(self.source.of_copies(), self._cache, [settings], self._reporter)
-                shards += make_shards(self.source.of_copies())
+                decode_into_cache(self.source.of_copies, self._cache, [settings], self._reporter)
+                shards += make_shards(self.source.of_copies)
             digests = [*self.audit.usable["digest"], *copies]
             self._tensors[key] = self._cache.tensor(shards, settings, digests)
         return self._tensors[key]

@@ -9,6 +9,7 @@ from platform import python_version
 from typing import Any
 
 from ad_ray.errors import UserError, name_some
+from ad_ray.recipes.loading import overridden_keys
 from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.lock import locked
 from ad_ray.storage import Location, require_format, require_lasting, write_json
@@ -70,7 +71,7 @@ class RunFolder:
         """
         if self._read_record()["format_version"] > 1 or not self.settings:
             return list(recipes)
-        asked = {change.partition("=")[0].strip() for change in overrides}
+        asked = overridden_keys(overrides)
         kept = {key: old for key, old in _KEYS_SINCE_FORMAT_1.items() if key not in asked}
         recipes = [recipe.model_copy(update=kept) for recipe in recipes]
         return list(recipes if "preprocessing.steps" in asked else map(_without_new_steps, recipes))

@@ -1,7 +1,7 @@
 """What all of a sweep's trials share, and the score that ranks them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -41,8 +41,17 @@ class SweepObjective:
             images = self.tensors[recipe.preprocessing]
             splits = {fold: subject_split(recipe, cohort, images, fold)}
             classes, pretrained = len(cohort.classes), self.weights.of(recipe)
-            job = Job(recipe, classes, cohort.seed, images, splits, files.folder, pretrained)
-            train(replace(job, covariates=self.covariates))
+            job = Job(
+                recipe,
+                classes,
+                cohort.seed,
+                images,
+                splits,
+                files.folder,
+                pretrained,
+                self.covariates,
+            )
+            train(job)
         logits, rows = files.load_result().validation_logits, cohort.ranking_rows
         assert logits is not None
         scored = LogitPredictions(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ad_ray.errors import UserError
-from ad_ray.recipes.loading import load_recipes, with_changes
+from ad_ray.recipes.loading import load_recipes, overridden_keys, with_changes
 from ad_ray.recipes.schema import Recipe
 from ad_ray.recipes.search_space import RECIPE_KEY, Point, SearchSpace, parse_search_space
 from ad_ray.storage import Location
@@ -28,7 +28,7 @@ class RecipeSpace:
         values = SearchSpace(space={"imbalance": list(STRATEGIES)})
         if file:
             values = parse_search_space(str(file), file.read_bytes())
-        fixed = {change.partition("=")[0].strip() for change in overrides}
+        fixed = overridden_keys(overrides)
         if varied := fixed & {"imbalance", *values.space}:
             raise UserError(f"The sweep sets {min(varied)} itself; give its values in --space.")
         if "validation_share" in {*fixed, *values.space}:

@@ -95,13 +95,12 @@ def _resample(
     recipe: Recipe, cohort: Cohort, images: np.ndarray, rows: np.ndarray, seed: int
 ) -> tuple[np.ndarray, Synthetic]:
     """The sampler is handed only these rows, and so cannot see any other."""
-    resample = strategy_of(recipe).resample
-    if resample is samplers.keep:
+    if not (strategy := strategy_of(recipe)).resamples:
         return rows, NO_SYNTHETIC
     visible = samplers.ChosenImages(images, rows)
     pool = samplers.Pool(visible, cohort.label[rows], cohort.classes, seed % 2**32)
     try:
-        chosen, made = resample(pool)
+        chosen, made = strategy.resample(pool)
     except TooLittleMemoryError as error:
         raise TooLittleMemoryError(f"{recipe.name}, {recipe.imbalance}: {error}") from error
     except UserError as error:

@@ -30,6 +30,7 @@ from ad_ray.data.formats.picture import decode
 from ad_ray.errors import BadImageError
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.predictor import Predictor, SliceInputs
+from ad_ray.recipes.schema import AXIAL
 
 PARTS = 2
 COPIES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -118,11 +119,11 @@ def risks(predictor: Predictor, slices: list[SliceInputs]) -> np.ndarray:
 
 def steadiness(predictor: Predictor, scans: list[np.ndarray]) -> Iterator[tuple[str, float]]:
     """Shifts are of the subjects who are still answered."""
-    usual = risks(predictor, predictor.prepare_slices(scans))
+    usual = risks(predictor, predictor.check_and_preprocess({AXIAL: scans}))
     for name, alter in ALTERATIONS.items():
         altered = alter(np.array(scans, np.float32)).round().clip(0, 255).astype(np.uint8)
         try:
-            slices = [predictor.prepare_slices([image])[0] for image in altered]
+            slices = [predictor.check_and_preprocess({AXIAL: [image]})[0] for image in altered]
         except BadImageError:
             slices = []
         yield f"{name}: answered", (answered := bool(slices) and is_one(predictor, slices))

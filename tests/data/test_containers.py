@@ -1,31 +1,32 @@
 """Packed data comes out as the folder that went in, or is refused with nothing left behind."""
 
 import gzip
-import hashlib
-import io
-import json
 import os
 import struct
 import tarfile
 import tempfile
-import threading
 import time
 import unicodedata
 import zipfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import unquote, urlsplit
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from archive_helpers import CLUTTER, packed, tarred, write, zipped
-from helpers import encode, read_csv
-from huggingface_hub import constants as hub_settings
+from container_helpers import (
+    FILES,
+    PNG,
+    README,
+    assert_refused,
+    contents,
+    labels_of,
+    parquet,
+    unpack_file,
+    words,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,60 +36,10 @@ from ad_ray.data.folders import MAX_IMAGES
 from ad_ray.errors import UserError
 from ad_ray.s3 import S3Path
 
-PNG, JPEG = (encode(np.eye(8, dtype=np.uint8), kind) for kind in ("PNG", "JPEG"))
-FILES = {"set/Très léger/a b.png": PNG, "set/None/1.jpg": JPEG}
-SUFFIXES = ["zip", "tar", "tar.gz", "tgz", "tar.bz2", "tar.xz"]
-FEATURES = {"features": {"label": {"names": ["Mild", "Non"], "_type": "ClassLabel"}}}
-README = b"""---
-dataset_info:
-  features:
-  - name: image
-    dtype: image
-  - name: label
-    dtype:
-      class_label:
-        names:
-          '0': Mild
-          '1': Non
----
-"""
-
-
-def parquet(labels, images=None, named=True, **columns):
-    images = [{"bytes": image, "path": None} for image in images or [PNG] * len(labels)]
-    metadata = {"huggingface": json.dumps({"info": FEATURES})} if named else None
-    table = pa.table({"image": images, "label": labels, **columns}, metadata=metadata)
-    pq.write_table(table, buffer := io.BytesIO())
-    return buffer.getvalue()
-
-
-def contents(root):
-    if isinstance(root, S3Path):
-        names = root.walk()
-    else:
-        names = (p.relative_to(root).as_posix() for p in root.rglob("*") if p.is_file())
-    return {name: (root / name).read_bytes() for name in names if not name.startswith(".")}
-
-
-def unpack_file(folder, name, content):
-    return unpack(write(folder, {name: content}) / name, folder / "cache")
-
-
-def labels_of(result):
-    return {row["path"]: row["label"] for row in read_csv(result.table)}
-
-
-def assert_refused(folder, name, content, cause):
-    with pytest.raises(UserError, match=cause) as refusal:
-        unpack_file(folder, name, content)
-    assert name in str(refusal.value)
-    assert {path.name for path in folder.rglob("*")} == {name, "cache", "unpacked"}
-
-
-words = st.text("ab éüñ脑_", min_size=1, max_size=5)
 paths = st.builds(
     lambda up, name: "/".join([*up, f"{name}.png"]), st.lists(words, max_size=3), words
 )
+SUFFIXES = ["zip", "tar", "tar.gz", "tgz", "tar.bz2", "tar.xz"]
 
 
 @settings(max_examples=40)
@@ -262,71 +213,6 @@ def test_commands_share_a_cache(tmp_path):
     assert len(list((tmp_path / "cache" / "unpacked").iterdir())) == 1
 
 
-rows = st.tuples(st.sampled_from([PNG, JPEG]), st.sampled_from([0, 1, -1, None]), words)
-
-
-@settings(max_examples=20)
-@given(st.lists(st.lists(rows, min_size=1, max_size=40), min_size=1, max_size=3))
-def test_parquet_gives_back_its_rows_in_order(shards):
-    files = {}
-    for n, shard in enumerate(shards):
-        images, labels, subjects = zip(*shard, strict=True)
-        files[f"data/train-{n}.parquet"] = parquet(labels, images, subject=subjects)
-    with tempfile.TemporaryDirectory() as folder:
-        result = unpack(write(Path(folder, "set"), files | CLUTTER), Path(folder, "cache"))
-        found = [((result.root / r["path"]).read_bytes(), r) for r in read_csv(result.table)]
-    assert found == [
-        (
-            image,
-            {
-                "path": f"train/{n:06}.{'png' if image == PNG else 'jpg'}",
-                "label": {0: "Mild", 1: "Non"}.get(label, ""),
-                "subject": subject,
-            },
-        )
-        for n, (image, label, subject) in enumerate(row for shard in shards for row in shard)
-    ]
-
-
-@pytest.mark.parametrize("archived", [False, True])
-@pytest.mark.parametrize(
-    "card",
-    [{"README.md": README}, {"dataset_infos.json": json.dumps({"a--b": FEATURES}).encode()}],
-)
-def test_class_names_come_from_the_card(tmp_path, card, archived):
-    files = {
-        "data/train-00000-of-00001.parquet": parquet([1, 0], named=False),
-        "data/test-00000-of-00001.parquet": parquet([1.0, float("nan")], named=False),
-        "preview.png": PNG,
-    }
-    files = {f"wrapper/{name}": content for name, content in (files | card).items()}
-    data = write(tmp_path / "set", {"d.zip": zipped(files)} if archived else files)
-    assert labels_of(unpack(data, tmp_path / "cache")) == {
-        "test/000000.png": "Non",
-        "test/000001.png": "",
-        "train/000000.png": "Non",
-        "train/000001.png": "Mild",
-    }
-
-
-def test_text_labels_and_scalar_columns_are_kept(tmp_path):
-    content = parquet(["AD"], named=False, age=[71.5], path=["a.png"], boxes=[[1, 2]])
-    assert read_csv(unpack_file(tmp_path, "d.parquet", content).table) == [
-        {"path": "000000.png", "label": "AD", "age": "71.5", "source_path": "a.png"}
-    ]
-
-
-def test_one_of_several_configurations_must_be_named(tmp_path):
-    infos = {"large": {"features": {"label": {"names": ["Other"]}}}, "small": FEATURES}
-    files = {f"{name}/val/0.parquet": parquet([0], named=False) for name in infos}
-    data = write(tmp_path / "set", files | {"dataset_infos.json": json.dumps(infos).encode()})
-    with pytest.raises(UserError, match="several folders: large, small"):
-        unpack(data, tmp_path / "cache")
-    for name, label in {"small": "Mild", "large": "Other"}.items():
-        result = unpack(data / name, tmp_path / "cache")
-        assert labels_of(result) == {"validation/000000.png": label}
-
-
 def test_data_and_cache_on_s3(s3, tmp_path):
     top = S3Path("bucket", "containers")
     (top / "d.tgz").put(tarred(FILES, "gz"))
@@ -341,109 +227,3 @@ def test_data_and_cache_on_s3(s3, tmp_path):
     for name in (".receipt.json", "set/None/1.jpg"):  # As an interrupted upload leaves it.
         (root / name).unlink()
     assert contents(unpack(top / "d.tgz", top / "cache").root) == FILES
-
-
-REPOS = {
-    "tables": {
-        "README.md": README,
-        "small/train.parquet": parquet([1], named=False),
-        "large/train.parquet": b"never downloaded",
-    },
-    "archive": {"README.md": b"", "scans.zip": zipped(FILES)},
-    "images": FILES,
-}
-
-
-class MockHub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append((self.path, self.headers["User-Agent"]))
-        path = unquote(urlsplit(self.path).path).removeprefix("/api")
-        name, action, revision, file = [*path.split("/", 6)[3:], "", "", ""][:4]
-        commit = hashlib.sha1(name.encode()).hexdigest()
-        status, headers, body = 200, {"X-Repo-Commit": commit}, b""
-        if name == "gated":
-            status, headers = 403, {"X-Error-Code": "GatedRepo"}
-        elif name not in REPOS:
-            status, headers = 404, {"X-Error-Code": "RepoNotFound"}
-        elif revision not in ("", "main", "v1", commit):
-            status, headers = 404, {"X-Error-Code": "RevisionNotFound"}
-        elif action == "resolve":
-            body = REPOS[name][file]
-            headers["ETag"] = hashlib.sha1(body).hexdigest()
-        elif action == "tree":
-            tree = [
-                {"type": "file", "path": p, "size": len(c), "oid": hashlib.sha1(c).hexdigest()}
-                for p, c in REPOS[name].items()
-            ]
-            body = json.dumps(tree).encode()
-        else:
-            siblings = [{"rfilename": path} for path in REPOS[name]]
-            body = json.dumps({"id": f"o/{name}", "sha": commit, "siblings": siblings}).encode()
-        self.send_response(status)
-        for header in {**headers, "Content-Length": len(body)}.items():
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """Gives the paths and user agents of the requests that it got."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), MockHub) as server:
-        server.requests = []
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        for name, value in {
-            "ENDPOINT": endpoint,
-            "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-            "HF_HUB_DISABLE_TELEMETRY": False,
-            "HF_HUB_ETAG_TIMEOUT": 1_500_000_000,  # As some mirrors are set up.
-        }.items():
-            monkeypatch.setattr(hub_settings, name, value)
-        for name in ("NO_PROXY", "no_proxy"):
-            monkeypatch.setenv(name, "127.0.0.1")
-        yield server.requests
-        server.shutdown()
-
-
-def test_a_hub_subfolder_is_all_that_is_downloaded_and_works_offline(hub, tmp_path, monkeypatch):
-    url = "hf://datasets/o/tables@v1/small"
-    result = unpack(url, tmp_path / "cache")
-    assert labels_of(result) == {"train/000000.png": "Non"}
-    assert hub and not [path for path, agent in hub if "large" in path or "torch" in agent]
-    monkeypatch.setattr(hub_settings, "HF_HUB_OFFLINE", True)
-    assert unpack(url, tmp_path / "cache") == result
-    with pytest.raises(UserError, match="Cannot reach the hub"):
-        unpack("hf://datasets/o/images", tmp_path / "cache")
-
-
-@pytest.mark.parametrize("name", ["archive", "archive/scans.zip", "images"])
-def test_a_hub_archive_or_folder_becomes_ordinary_files(hub, tmp_path, name):
-    root, table = unpack(f"hf://datasets/o/{name}", tmp_path / "cache")
-    assert (contents(root), table) == (FILES, None)
-    assert not any(path.is_symlink() for path in root.rglob("*"))
-
-
-@pytest.mark.parametrize(
-    ("url", "cause"),
-    [
-        ("hf://datasets/o/missing", "not found. If it is private"),
-        ("hf://datasets/o/gated", "is gated"),
-        ("hf://datasets/o/images@v2", "no such revision"),
-        ("hf://datasets/o/tables/tiny", "has no 'tiny'"),
-        ("hf://o/images", "not of the form"),
-        ("hf://datasets/o/a--b", "not of the form"),
-        ("hf://datasets/o/images/../..", "not of the form"),
-    ],
-)
-def test_hub_refusals(hub, tmp_path, url, cause):
-    with pytest.raises(UserError, match=cause):
-        unpack(url, tmp_path / "cache")

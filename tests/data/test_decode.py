@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from ad_ray.data.formats.picture import decode
+from ad_ray.data.formats.reading import decode_scan
 from ad_ray.data.limits import MAX_FILE_BYTES, MAX_VOLUME_BYTES, read_file, refusing_damage
 from ad_ray.data.phantoms import phantom_head
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
@@ -111,7 +112,7 @@ def test_exif_orientation_is_applied_as_viewers_do(orientation, kind):
 )
 def test_bad_files_are_refused(content, cause):
     with pytest.raises(BadImageError, match=cause):
-        decode(content)
+        decode_scan([content])
 
 
 def test_other_formats_are_refused():

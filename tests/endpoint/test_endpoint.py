@@ -23,6 +23,7 @@ from ad_ray.endpoint.api_key import key_from_environment, require_key_beyond_loo
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.predictor import Predictor
+from ad_ray.recipes.schema import AXIAL
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +122,7 @@ def test_maps_are_for_the_answer_of_the_whole_upload(demo, subject):
         every = client.post("/v1/slices", files=files)
         plain = client.post("/v1/slices", files=files, params={"overlay": False}).json()
     assert asked[1:] == [(16, label, 16)]
-    prepared = predictor.prepare_slices(images)
+    prepared = predictor.check_and_preprocess({AXIAL: images})
     assert [one.content] == predictor.explain(prepared, images[3:4], label)
     assert (every.json()["label"], every.headers["cache-control"]) == (label, "no-store")
     slices = every.json()["slices"]

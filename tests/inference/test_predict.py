@@ -29,6 +29,7 @@ from ad_ray.models.inputs import apply_in_batches
 from ad_ray.models.layers import trainable
 from ad_ray.models.registry import build_network
 from ad_ray.preprocessing.cache import Cache, make_shards
+from ad_ray.recipes.schema import AXIAL
 from ad_ray.runs.outputs.held_out import HeldOut
 from ad_ray.training.checkpoints import serialize
 
@@ -155,8 +156,8 @@ def test_csv_replaces_only_its_own_answers(demo, subject, tmp_path):
 def test_noisy_copies_of_a_slice_are_one_slice(predictor, subject):
     rng, image = np.random.default_rng(0), decode(subject[8].read_bytes())
     copies = (image + rng.normal(0, 3, (32, *image.shape))).clip(0, 255).astype(np.uint8)
-    answer = predictor.predict(predictor.prepare_slices(copies))
-    alone = predictor.predict(predictor.prepare_slices([image]))
+    answer = predictor.predict(predictor.check_and_preprocess({AXIAL: copies}))
+    alone = predictor.predict(predictor.check_and_preprocess({AXIAL: [image]}))
     assert (answer.calibrated_for, answer.sat_out) == ("slice", ["tissue-linear"])
     assert answer.probabilities == pytest.approx(alone.probabilities, abs=0.1)
 
@@ -198,7 +199,7 @@ def test_the_linear_map_shows_how_a_person_differs_from_the_others(predictor):
     def ventricles(stage):
         images = phantom_head(stage, 16, np.random.default_rng(0))
         (png,) = predictor.explain(
-            predictor.prepare_slices(images), images[8:9], "MildOrModerateDemented"
+            predictor.check_and_preprocess({AXIAL: images}), images[8:9], "MildOrModerateDemented"
         )
         return colour_of(png)[0][80:176, 70:146].mean()
 

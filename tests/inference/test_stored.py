@@ -14,6 +14,7 @@ from ad_ray.data.formats.picture import decode
 from ad_ray.inference import bundle
 from ad_ray.inference.fingerprints import TrainingFingerprints
 from ad_ray.recipes.loading import load_recipes
+from ad_ray.recipes.schema import AXIAL
 from ad_ray.runs import run_folder
 from ad_ray.runs.plan import describe_recipes
 from ad_ray.workflows.run import CPU_RECIPES
@@ -87,7 +88,7 @@ def test_a_rerun_moves_the_roster_out_of_the_model(tmp_path):
 def test_a_stored_bundle_shows_its_evidence(version):
     predictor = ad_ray.load(BUNDLES[version]).predictor
     images = [decode(next((STORED / "phantoms").rglob("*.jpg")).read_bytes())]
-    slices = predictor.prepare_slices(images)
+    slices = predictor.check_and_preprocess({AXIAL: images})
     assert (
         len({predictor.explain(slices, images, name)[0] for name in predictor.index.classes}) == 2
     )

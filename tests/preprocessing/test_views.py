@@ -13,6 +13,7 @@ from volume_helpers import nifti_bytes, phantom_volume
 
 from ad_ray.auditing.pixels import cached_pixels, decode_into_cache
 from ad_ray.data.formats.reading import decode_scan, peek
+from ad_ray.data.scans import PictureScan
 from ad_ray.data.source import read_source
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.inference.bundle import load_bundle
@@ -112,7 +113,7 @@ def test_a_view_of_volumes_refuses_single_slices(predictor):
         with pytest.raises(BadImageError, match=f"the {CORONAL} view needs a whole volume"):
             predictor.prepare_scan([content])
     with pytest.raises(BadImageError, match="needs a whole volume"):
-        predictor.prepare_slices([HEAD[:, :, 40]])
+        apply_views(PictureScan(HEAD[:, :, 40]), predictor.views)
 
 
 def test_a_view_that_gives_another_number_of_images_is_refused():

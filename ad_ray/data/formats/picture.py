@@ -52,8 +52,6 @@ def _tile_pixels(image: Image.Image) -> int:
 @refusing_damage()
 def decode(content: bytes) -> np.ndarray:
     """Decode a picture to upright uint8 (height, width). Raises BadImageError."""
-    if not content:
-        raise BadImageError("the file is empty")
     # Pillow reads a JPEG's header in half the time of decoding it, and is needed only for its tags.
     is_plain = content.startswith(_JPEG_SIGNATURE) and not any(t in content for t in _JPEG_TAGS)
     pixels = _jpeg_pixels(content) if is_plain else _upright_pixels(content)

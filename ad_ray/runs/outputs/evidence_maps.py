@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from ad_ray.auditing.pixels import read_slices
 from ad_ray.data.folds import Cohort
 from ad_ray.data.source import Source
 from ad_ray.evaluation.summary import Predictions
 from ad_ray.inference.evidence import Explainer, contrast_for, explain
 from ad_ray.inference.torch_member import restore_network
-from ad_ray.preprocessing.slicing import read_slices
 from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.pictures import EvidenceMap

@@ -6,11 +6,11 @@ import pandas as pd
 
 from ad_ray.auditing.audit import Audit
 from ad_ray.auditing.inspection import differ
+from ad_ray.auditing.pixels import read_slices
 from ad_ray.data.classes import ordered
 from ad_ray.data.identity.duplicates import Pairs
 from ad_ray.data.source import Source
 from ad_ray.evaluation.summary import Predictions
-from ad_ray.preprocessing.slicing import read_slices
 from ad_ray.report.pictures import Example, SliceImage
 
 _EXAMPLES = 4

@@ -81,12 +81,15 @@ def _member(plan: Plan, recipe: Recipe, folds: list[FoldResult]) -> TrainedMembe
     first, *others = (fold.weights for fold in folds)
     if fixed_features_key(recipe):  # The bundle holds a frozen backbone once, in the first fold.
         others = [{k: t for k, t in own.items() if k.startswith("head.")} for own in others]
-    images = plan.data.tensor(recipe.preprocessing)
+    typical = None
+    if recipe.needs_whole_subject:
+        images = plan.data.tensor(recipe.preprocessing)
+        typical = typical_maps(recipe, len(plan.cohort.classes), first, images)
     return TrainedMember(
         recipe,
         list(map(serialize, (first, *others))),
         [fold.history.without_times for fold in folds],
-        typical_maps(recipe, len(plan.cohort.classes), first, images),
+        typical,
     )
 
 
