@@ -61,8 +61,8 @@ _NO_WARNINGS = _NoWarnings()
 
 
 @contextmanager
-def refusing_damage() -> Iterator[None]:
-    """Silence the warnings that bad bytes cause, and turn any exception into a BadImageError."""
+def refusing_damage(signs: tuple[type[Exception], ...] = (Exception,)) -> Iterator[None]:
+    """Silence the warnings that bad bytes cause, and turn `signs` into a BadImageError."""
     try:
         with _NO_WARNINGS:
             yield
@@ -70,7 +70,7 @@ def refusing_damage() -> Iterator[None]:
         raise
     except Image.DecompressionBombError as error:
         raise TooLargeError(_TOO_MANY_PIXELS) from error
-    except Exception as error:
+    except signs as error:
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise BadImageError(f"the file is damaged ({cause})") from error
 

@@ -45,10 +45,10 @@ def count_different(thumbnails: np.ndarray) -> int:
     return count
 
 
-def typical_count(thumbnails: np.ndarray, subject: np.ndarray) -> float:
-    """Return the median, over subjects, of their numbers of different slices."""
-    subjects = np.random.default_rng(0).permutation(subject.max() + 1)[:_MOST_SUBJECTS]
-    return float(np.median([count_different(thumbnails[subject == one]) for one in subjects]))
+def typical_count(thumbnails: np.ndarray, session: np.ndarray) -> float:
+    """Return the median number of different slices in a session. `session` numbers each row's."""
+    sessions = np.random.default_rng(0).permutation(session.max() + 1)[:_MOST_SUBJECTS]
+    return float(np.median([count_different(thumbnails[session == one]) for one in sessions]))
 
 
 class OneSubject(NamedTuple):

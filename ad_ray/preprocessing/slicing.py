@@ -29,6 +29,8 @@ def apply_views(scan: Scan, names: Iterable[str]) -> ViewImages:
         _require_single_slices_taken(view.name for view in views)
     with refusing_damage():
         volume = prepare_volume(scan)
+    # Absurd geometry makes a view's arithmetic fail. Any other error is a fault in the view.
+    with refusing_damage((ValueError, ArithmeticError)):
         return {view.name: _checked(view, view.cut(volume), is_whole) for view in views}
 
 

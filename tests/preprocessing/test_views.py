@@ -37,6 +37,11 @@ def coronal(volume):
     return volume.to_grey(volume.voxels[::-1, 36:68, ::-1].transpose(1, 2, 0))
 
 
+@register_view("faulty", shape=(80, 88))
+def faulty(volume):
+    return volume.pixels
+
+
 @register_view("too-few", shape=(80, 88))
 def too_few(volume):
     return coronal(volume)[:20]
@@ -124,6 +129,11 @@ def test_a_view_that_gives_another_number_of_images_is_refused():
 def test_an_unknown_view_is_refused_with_the_known_ones():
     with pytest.raises(UserError, match=rf"no view 'oblique'\. The views are: axial, {CORONAL}"):
         check_preprocessing(THUMBNAIL.model_copy(update={"view": "oblique"}))
+
+
+def test_a_fault_in_a_view_is_not_blamed_on_the_file():
+    with pytest.raises(AttributeError, match="pixels"):
+        apply_views(decode_scan([nifti_bytes(HEAD)]), ["faulty"])
 
 
 def test_two_views_cannot_share_a_name():

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 from helpers import STORED
 
-from ad_ray.runs.outputs.profile import slices_of_a_whole_subject
+from ad_ray.inference.one_subject import typical_count
+from ad_ray.runs.outputs.profile import number_sessions
 from ad_ray.runs.outputs.results import RunDescription
 
 
@@ -28,8 +29,20 @@ def test_scoring_and_reporting_need_neither_torch_nor_ray():
     assert not {"ray", "torch"} & set(loaded)
 
 
-@pytest.mark.parametrize(("numbers", "whole"), [(np.arange(128) % 32, 32), ([-1] * 128, 64)])
-def test_one_volume_is_a_whole_subject_though_each_had_two_visits(numbers, whole):
+@pytest.mark.parametrize(
+    ("path", "is_volume", "whole"),
+    [
+        ("{subject}/scan-{visit}.nii", True, 32),
+        ("sub-{subject}/ses-{visit}/{row}.png", False, 32),
+        ("{subject}/{row}.png", False, 64),
+        ("{subject}/I{row}.png", False, 64),
+    ],
+)
+def test_one_of_a_subjects_two_visits_is_a_whole_subject(path, is_volume, whole):
+    rows = np.arange(128)
+    paths = [path.format(subject=row // 64, visit=row // 32 % 2, row=row) for row in rows]
+    images = pd.DataFrame(
+        {"path": paths, "subject": rows // 64, "slice": rows % 32 if is_volume else -1}
+    )
     thumbnails = np.random.default_rng(0).integers(256, size=(128, 64, 64), dtype=np.uint8)
-    images = pd.DataFrame({"slice": numbers})
-    assert slices_of_a_whole_subject(thumbnails, np.arange(128) // 64, images) == whole
+    assert typical_count(thumbnails, number_sessions(images)) == whole

@@ -14,8 +14,7 @@ from threadpoolctl import threadpool_limits
 from ad_ray.auditing.audit import PIECE, PIXEL_NAME, Audit
 from ad_ray.auditing.pixels import sample_originals
 from ad_ray.data.folds import Cohort
-from ad_ray.data.layouts import study_of
-from ad_ray.data.scans import SLICES_A_VOLUME
+from ad_ray.data.layouts import study_of, visit_order
 from ad_ray.evaluation.embedding import embed, sample_subjects
 from ad_ray.inference.fingerprints import TrainingFingerprints
 from ad_ray.inference.input_check import InputCheck
@@ -61,7 +60,7 @@ def profile_data(plan: Plan) -> DataProfile:
             training_data={
                 **_describe_subjects(cohort, audit.usable),
                 "skull": check.expects_skull,
-                "slices_a_person": slices_of_a_whole_subject(*slices, audit.usable),
+                "slices_a_person": typical_count(slices[0], number_sessions(audit.usable)),
             },
             two_people_refused=check.one_subject.share_caught(*slices)
             if check.one_subject
@@ -71,12 +70,13 @@ def profile_data(plan: Plan) -> DataProfile:
         )
 
 
-def slices_of_a_whole_subject(
-    thumbnails: np.ndarray, subject: np.ndarray, images: pd.DataFrame
-) -> float:
-    """Count a typical subject's different slices. One volume is whole, however many visits."""
-    count, are_volumes = typical_count(thumbnails, subject), (images["slice"] >= 0).mean() > 0.5
-    return min(count, float(SLICES_A_VOLUME)) if are_volumes else count
+def number_sessions(images: pd.DataFrame) -> np.ndarray:
+    """Number each row's session: its volume, or its subject's pictures from one visit."""
+    # Only folders count, as exported slices are often called I1, I2 …, like ADNI's visits.
+    folders = images["path"].str.replace(r"[^/]*$", "", regex=True)
+    visits = folders.map({folder: str(visit_order(folder)) for folder in folders.unique()})
+    volumes = images["path"].where(images["slice"] >= 0, "")
+    return images.groupby([images["subject"], visits, volumes]).ngroup().to_numpy()
 
 
 def _describe_subjects(cohort: Cohort, images: pd.DataFrame) -> dict[str, Any]:
