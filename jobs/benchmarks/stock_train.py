@@ -7,6 +7,7 @@ python jobs/benchmarks/stock_train.py DATA MANIFEST OUT RECIPE [KEY=VALUE ...]
 """
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,7 +68,8 @@ def main(work: Work) -> None:
         ),
         run_config=RunConfig(
             storage_path=str(work.out / "train"),
-            worker_runtime_env={"env_vars": {"PYTHONPATH": str(Path(__file__).parent.absolute())}},
+            # Ours as well as this folder, since Ray itself may be found through PYTHONPATH.
+            worker_runtime_env={"env_vars": {"PYTHONPATH": os.pathsep.join(sys.path)}},
         ),
     ).fit()
 

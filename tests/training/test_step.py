@@ -80,7 +80,9 @@ def test_a_step_never_reads_a_value_back(name, loss_name):
 @needs_gpu
 @pytest.mark.parametrize("name", builtin_names())
 def test_the_gpu_path_learns(name, tmp_path):
-    assert held_out_auc(train(quick(name), tmp_path, device="cuda")) > 0.9
+    # After six epochs of so few phantoms, fine-tuning has learnt with some seeds and not others.
+    chosen = quick(name, *["epochs=12"] * (name == "transfer"))
+    assert held_out_auc(train(chosen, tmp_path, device="cuda")) > 0.9
 
 
 @pytest.mark.slow  # Where bf16 is emulated.
