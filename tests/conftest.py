@@ -27,23 +27,14 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # The files whose tests call the parts directly. The others run commands, servers or clusters.
 QUICK_FILES = {
-    *(
-        "audit",
-        "backbones",
-        "cache",
-        "calibration",
-        "containers",
-        "parquet",
-        "hub",
-        "decode",
-        "folds",
-        "grad_cam",
-    ),
-    *("imbalance", "input_check", "layouts", "papers", "subjects", "recipes", "scores", "sources"),
+    *("audit", "cache", "calibration", "containers", "parquet", "hub", "decode", "folds"),
+    *("input_check", "layouts", "papers", "subjects", "recipes", "scores", "sources"),
     *("reference_losses", "losses", "methods", "networks", "registry", "views", "protocols"),
     *("results", "command_line", "early_stopping", "ray_patches", "only_public_ray"),
-    *("gpu_choice", "simulated_gpu", "step", "stored", "tables", "tracing", "training", "volumes"),
+    *("gpu_choice", "simulated_gpu", "step", "tables", "tracing", "training", "volumes"),
 }
+# These call the parts directly too, but are too long for daily use.
+LONGER_FILES = {"backbones", "grad_cam", "imbalance", "stored"}
 
 
 def topic_of(item):
@@ -59,9 +50,8 @@ def pytest_collection_modifyitems(items):
         if topic_of(item) in QUICK_FILES and not is_long:
             item.add_marker("quick")
     # The longest file goes first, beside files that start no Ray and so leave its nodes a core.
-    items.sort(
-        key=lambda item: (topic_of(item) != "autoscaling", topic_of(item) not in QUICK_FILES)
-    )
+    light = QUICK_FILES | LONGER_FILES
+    items.sort(key=lambda item: (topic_of(item) != "autoscaling", topic_of(item) not in light))
 
 
 @pytest.fixture(scope="module")
