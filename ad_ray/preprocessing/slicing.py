@@ -23,10 +23,10 @@ def apply_views(scan: Scan, names: Iterable[str]) -> ViewImages:
     """
     views = list(map(get_view, dict.fromkeys(names)))
     if isinstance(scan, PictureScan):
-        _require_single_slices_taken(view.name for view in views)
+        _require_single_slices_taken(views)
         return {view.name: [scan.pixels] for view in views}
     if not (is_whole := is_volume(scan.voxels.shape)):
-        _require_single_slices_taken(view.name for view in views)
+        _require_single_slices_taken(views)
     with refusing_damage():
         volume = prepare_volume(scan)
     # Absurd geometry makes a view's arithmetic fail. Any other error is a fault in the view.
@@ -34,12 +34,12 @@ def apply_views(scan: Scan, names: Iterable[str]) -> ViewImages:
         return {view.name: _checked(view, view.cut(volume), is_whole) for view in views}
 
 
-def _require_single_slices_taken(names: Iterable[str]) -> None:
+def _require_single_slices_taken(views: Iterable[View]) -> None:
     """Raise BadImageError if one of these views needs a whole volume."""
-    for name in names:
-        if not get_view(name).takes_single_slices:
+    for view in views:
+        if not view.takes_single_slices:
             raise BadImageError(
-                f"the scan is a single slice, and the {name} view needs a whole volume; "
+                f"the scan is a single slice, and the {view.name} view needs a whole volume; "
                 "give a NIfTI file or a DICOM series"
             )
 
