@@ -17,7 +17,9 @@ MAX_IMAGES = 100_000
 MAX_FILES = 500_000  # A DICOM series has a file for each of its slices.
 AUGMENTED = "augmented"
 _PICTURE = re.compile(f"({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$", re.IGNORECASE)
-_SCAN = re.compile(rf"{_PICTURE.pattern}|\.(dcm|dicom|ima|(nii|hdr|img)(\.gz)?)$", re.IGNORECASE)
+_SCAN = re.compile(
+    rf"{_PICTURE.pattern}|\.(dcm|dicom|ima|mg[hz]|(nii|hdr|img)(\.gz)?)$", re.IGNORECASE
+)
 _UNTYPED = re.compile(r"(^|/)[^./]+$|\.\d+$")
 _COPIES = re.compile(r"^(?!.*(non?|not|un)[ _-]?augmented).*augmented", re.IGNORECASE)
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin"}
@@ -88,7 +90,7 @@ def may_be_dicom(path: str) -> bool:
 
 def no_scans(root: object) -> UserError:
     """Make the error for a folder without scans."""
-    return UserError(f"{root} holds no JPEG, PNG, TIFF, NIfTI, Analyze or DICOM files.")
+    return UserError(f"{root} holds no JPEG, PNG, TIFF, NIfTI, Analyze, MGZ or DICOM files.")
 
 
 def require_few_enough(root: Location, images: int) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class FileInfo:
     """Enough to group files into scans, and to know their size before decoding them."""
 
-    kind: str  # "picture", "nifti", "header" (of a pair), "dicom" or "other" (maybe an .img).
+    kind: str  # "picture", "nifti", "mgh", "header" (of a pair), "dicom" or "other" (an .img?).
     shape: tuple[int, ...] = ()
     patient: str = ""
     series: str = ""  # Only of a DICOM file that holds one slice and says where it lies.

@@ -5,7 +5,7 @@ Formats are told from their bytes, since uploads have no names to trust.
 
 from collections.abc import Sequence
 
-from ad_ray.data.formats import nifti
+from ad_ray.data.formats import mgh, nifti
 from ad_ray.data.formats.file_info import FileInfo
 from ad_ray.data.formats.picture import PICTURE_SIGNATURES, decode, picture_shape, tile_pixels
 from ad_ray.data.limits import refusing_damage
@@ -24,6 +24,8 @@ def peek(content: bytes) -> FileInfo:
                 from ad_ray.data.formats import dicom
 
                 return dicom.peek(content)
+            if kind == "mgh":
+                return mgh.peek(content)
             return FileInfo(kind) if kind == "other" else nifti.peek(content)
     except Exception:
         return FileInfo(kind)
@@ -40,6 +42,8 @@ def decode_scan(contents: Sequence[bytes]) -> Scan:
             return PictureScan(decode(contents[0]))
         case ["nifti"]:
             return nifti.read(contents[0])
+        case ["mgh"]:
+            return mgh.read(contents[0])
         case ["header", "other"]:
             header = kinds.index("header")
             return nifti.read(contents[header], contents[1 - header])
@@ -51,7 +55,7 @@ def decode_scan(contents: Sequence[bytes]) -> Scan:
             raise BadImageError("the file is the header of a pair, and its .img is missing")
         case ["other"]:
             raise UnsupportedFormatError(
-                "the file is not a readable JPEG, PNG, TIFF, NIfTI or DICOM file, "
+                "the file is not a readable JPEG, PNG, TIFF, NIfTI, MGZ or DICOM file, "
                 "nor an .img beside its .hdr"
             )
     raise BadImageError("the files are not one scan")
@@ -63,4 +67,4 @@ def _kind_of(content: bytes) -> str:
     if content.startswith(PICTURE_SIGNATURES):
         return "picture"
     with refusing_damage():
-        return nifti.kind_of(content)
+        return "mgh" if mgh.is_mgh(content) else nifti.kind_of(content)
