@@ -1,0 +1,1 @@
+"""From a raw T1 scan to a brain in a template's space. `chain.py` lists the steps."""

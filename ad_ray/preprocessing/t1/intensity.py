@@ -1,0 +1,24 @@
+"""The grey levels of a prepared scan. The lowest bit of each tells whether it is in the brain.
+
+So a prepared file needs no second file to be read back whole.
+"""
+
+import numpy as np
+
+from ad_ray.preprocessing.t1.template import load_template
+
+WHITE_LEVEL = 160
+
+
+def to_grey(corrected: np.ndarray, brain: np.ndarray) -> np.ndarray:
+    """Turn voxels with white matter at 1 into uint8, erasing all but the template's region."""
+    grey = (corrected * np.float32(WHITE_LEVEL / 2)).clip(0, 127).astype(np.uint8)
+    grey <<= 1
+    grey |= brain
+    grey *= load_template().region
+    return grey
+
+
+def brain_of(grey: np.ndarray) -> np.ndarray:
+    """Return the mask that `to_grey` stored."""
+    return (grey & 1).view(bool)

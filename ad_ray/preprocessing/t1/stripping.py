@@ -1,0 +1,47 @@
+"""Find the brain: roughly in the whole head, and then exactly in an upright box around it."""
+
+import numpy as np
+from scipy import ndimage
+
+from ad_ray.preprocessing.t1.grids import Volume, box_grid
+from ad_ray.preprocessing.t1.network import load_network
+
+_COARSE_SHAPE = 128, 128, 128
+_LEAST_SIDE_MM = 220
+_FINE_SHAPE = 160, 192, 160
+# The template's brain and a tenth more on each side, as the network was trained.
+_FINE_GRID = box_grid(np.array([-87, -125, -87]), np.array([87, 91, 98]), _FINE_SHAPE)
+
+
+def strip_roughly(head: Volume, tissue: np.ndarray, device: str) -> tuple[Volume, np.ndarray]:
+    """Return the head at about 2 mm, and its brain's mask. `tissue` is (3, points) in mm."""
+    low, high = np.percentile(tissue, [0.05, 99.95], axis=1)
+    half = np.maximum(1.1 * (high - low), _LEAST_SIDE_MM) / 2
+    centre = (low + high) / 2
+    coarse = head.resample(box_grid(centre - half, centre + half, _COARSE_SHAPE), _COARSE_SHAPE)
+    odds = load_network("coarse", device)(_normalised(coarse.voxels))
+    return coarse, _largest_piece(odds > 0)
+
+
+def strip(head: Volume, from_template: np.ndarray, device: str) -> tuple[Volume, Volume]:
+    """Return the head at about 1 mm, and a volume that is over a half inside its brain."""
+    upright = head.resample(from_template @ _FINE_GRID, _FINE_SHAPE)
+    mask = load_network("fine", device)(_normalised(upright.voxels)) > 0
+    mask = _largest_piece(mask)
+    mask = ~_largest_piece(~mask)
+    return upright, Volume(mask.astype(np.float32), upright.affine)
+
+
+def _normalised(voxels: np.ndarray) -> np.ndarray:
+    """The grey levels that the networks were trained on."""
+    low, high = np.percentile(voxels[::3, ::3, ::3], [0.5, 99.5]).astype(np.float32)
+    voxels = voxels.clip(low, high)
+    voxels -= voxels.mean()
+    voxels *= 0.226 / max(voxels.std(), np.finfo(np.float32).tiny)
+    voxels += 0.449
+    return voxels
+
+
+def _largest_piece(mask: np.ndarray) -> np.ndarray:
+    pieces, count = ndimage.label(mask)
+    return mask if count < 2 else pieces == np.bincount(pieces[mask]).argmax()
