@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from ad_ray.api import audit, evaluate, run, train
+from ad_ray.api import audit, evaluate, prepare, run, train
 from ad_ray.api.model import Model, load
 from ad_ray.api.results import Results
 from ad_ray.errors import UserError
@@ -12,7 +12,18 @@ from ad_ray.process.imports import keeping_environment
 if TYPE_CHECKING:
     from ad_ray.inference.answer import Answer
 
-__all__ = ["Answer", "Model", "Results", "UserError", "audit", "evaluate", "load", "run", "train"]
+__all__ = [
+    "Answer",
+    "Model",
+    "Results",
+    "UserError",
+    "audit",
+    "evaluate",
+    "load",
+    "prepare",
+    "run",
+    "train",
+]
 
 # ONNX Runtime reports to Microsoft from the moment that it is imported, unless this is set.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Literal, Unpack
 
 from ad_ray.api.command_line import format_command
 from ad_ray.api.model import Model, load
-from ad_ray.api.options import DataOptions, TrainingOptions, choose, make_config, make_paths
+from ad_ray.api.options import (
+    DataOptions,
+    PreparingOptions,
+    TrainingOptions,
+    choose,
+    make_config,
+    make_paths,
+)
 from ad_ray.api.paths import PathArg, as_list, resolve
 from ad_ray.api.results import Results
 from ad_ray.process.caller import isolated
@@ -36,6 +43,19 @@ def audit(
     recipes = as_list(recipes)
     paths = make_paths(["audit", data], data, out, DataOptions, options, recipes=recipes)
     run_audit(paths, recipes, ConsoleReporter())
+    return Results(paths.out)
+
+
+@isolated
+def prepare(scans: PathArg, out: PathArg, **options: Unpack[PreparingOptions]) -> Results:
+    """Strip, correct and register the T1 scans in a file, folder or archive, and check each.
+
+    The result's `table("quality")` has a row for each scan, with the paths of its NIfTI files.
+    """
+    from ad_ray.workflows.prepare import run_preparation
+
+    paths = make_paths(["prepare", scans], scans, out, PreparingOptions, options)
+    run_preparation(paths, options.get("gpu"), ConsoleReporter())
     return Results(paths.out)
 
 

@@ -25,6 +25,14 @@ class DataOptions(TypedDict, total=False):
     address: str | None
 
 
+class PreparingOptions(TypedDict, total=False):
+    """The options of `prepare`, which needs no labels."""
+
+    gpu: bool | None
+    cache: PathArg | None
+    address: str | None
+
+
 class TrainingOptions(DataOptions, total=False):
     """The options of every function that trains."""
 

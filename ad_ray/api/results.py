@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _TEXT_COLUMNS = (
     *("path", "subject", "fold", "label", "answer", "name", "site"),
-    *("copy_of", "other_path", "other_subject"),
+    *("copy_of", "other_path", "other_subject", "reason", "prepared", "mask"),
 )
 
 
@@ -45,7 +45,7 @@ class Results:
         return json.loads(self._read("metrics.json"))
 
     def table(self, name: str) -> "pd.DataFrame":
-        """Read a CSV file, such as `manifest`, `predictions`, `subjects` or `left-out`.
+        """Read a CSV file, such as `manifest`, `predictions`, `subjects` or `quality`.
 
         Names and folds stay text, even where they look like numbers.
         """

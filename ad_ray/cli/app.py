@@ -91,6 +91,25 @@ def audit(
 
 
 @app.command()
+def prepare(
+    scans: Annotated[
+        str,
+        Argument(
+            metavar="SCANS",
+            help="A T1 scan, or a folder or archive of them, here or on s3://.",
+            show_default=False,
+        ),
+    ],
+    out: options.Out,
+    gpu: options.Gpu = None,
+    cache: options.CacheFolder = None,
+    address: options.Address = None,
+) -> None:
+    """Strip, correct and register T1 scans, check their quality, and write them as NIfTI files."""
+    api.prepare(scans, out, gpu=gpu, cache=cache, address=address)
+
+
+@app.command()
 def train(
     context: Context,
     data: options.Data,

@@ -12,6 +12,7 @@ _MAX_CPUS_PER_WORKER = 8
 class Node(NamedTuple):
     cpus: int
     gpus: int
+    memory: int = 0  # The bytes that Ray lets workers reserve.
 
 
 class WorkerResources(NamedTuple):
@@ -48,7 +49,9 @@ class Cluster:
         import ray
 
         alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        nodes = tuple(Node(int(one.get("CPU", 0)), int(one.get("GPU", 0))) for one in alive)
+        nodes = tuple(
+            Node(*(int(one.get(k, 0)) for k in ("CPU", "GPU", "memory"))) for one in alive
+        )
         return cls(embedded, nodes, 0 if embedded else ray_patches.autoscaler_version())
 
     @property

@@ -12,7 +12,7 @@ from ad_ray.distributed import ray_patches
 from ad_ray.distributed.capacity import Cluster, WorkerResources
 from ad_ray.errors import StorageError, UserError
 from ad_ray.storage import Location, require_visible
-from ad_ray.training.gpus import missing_kernels
+from ad_ray.training.gpus import is_usable
 
 MOST_MINUTES_TO_WAIT = 30
 _QUIET_SECONDS = 15  # After this long, the user is told what we are waiting for.
@@ -22,7 +22,12 @@ Say = Callable[[str], None]
 
 
 def reserve_workers(
-    cluster: Cluster, workers: int | None, gpu: bool | None, needed: Sequence[Location], say: Say
+    cluster: Cluster,
+    workers: int | None,
+    gpu: bool | None,
+    needed: Sequence[Location],
+    say: Say,
+    task: str = "Training",
 ) -> WorkerResources:
     """Choose the workers for training, and wait until the cluster has room for them.
 
@@ -32,6 +37,7 @@ def reserve_workers(
         gpu: Whether they use GPUs. By default they do if the cluster has one or can start one.
         needed: Files and folders that every node must be able to see.
         say: Shows a message to the user.
+        task: What they are for, as the start of a message.
 
     Raises:
         UserError: The cluster cannot supply the workers, or a node cannot see a needed path.
@@ -49,7 +55,7 @@ def reserve_workers(
         "Ask for fewer --workers" if resources.workers > 1 else "Leave out --gpu" if gpu else ""
     )
     raise UserError(
-        f"Training on {resources} needs a {'GPU and a ' * gpus}CPU for each, but {cluster}"
+        f"{task} on {resources} needs a {'GPU and a ' * gpus}CPU for each, but {cluster}"
         f"{f', and {limit}' * (not cluster.embedded)}. "
         + (f"{advice}, or use a larger cluster." if advice else "Add a worker node.")
     )
@@ -60,12 +66,9 @@ def unless_too_old(cluster: Cluster, gpu: bool | None, say: Say) -> bool | None:
 
     In that case it tells the user why, or raises UserError if they asked for the GPU.
     """
-    if gpu is False or not (cluster.embedded and cluster.gpus and (problem := missing_kernels())):
+    if gpu is False or not (cluster.embedded and cluster.gpus):
         return gpu
-    if gpu:
-        raise UserError(problem)
-    say(f"{problem} Going on with the CPU.")
-    return False
+    return gpu if is_usable(bool(gpu), say) else False
 
 
 def replace_lost(embedded: bool, resources: WorkerResources, say: Say) -> None:

@@ -79,6 +79,11 @@ def ray_session(
         yield Cluster.current(embedded)
 
 
+def current_cluster() -> Cluster:
+    """Describe the cluster of the session that is open now."""
+    return Cluster.current(embedded=os.environ.get("RAY_AUTH_TOKEN") == _TOKEN)
+
+
 def live_logs() -> str:
     """Return the folder that this node's Ray processes are writing their logs to."""
     import ray

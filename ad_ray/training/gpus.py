@@ -1,8 +1,21 @@
 """Whether this PyTorch can run on the GPUs that it sees."""
 
 import re
+from collections.abc import Callable
 
 import torch
+
+from ad_ray.errors import UserError
+
+
+def is_usable(was_asked_for: bool, say: Callable[[str], None]) -> bool:
+    """Tell whether the GPUs can be used. If not, say why, or raise if the user asked for them."""
+    if not (problem := missing_kernels()):
+        return True
+    if was_asked_for:
+        raise UserError(problem)
+    say(f"{problem} Going on with the CPU.")
+    return False
 
 
 def missing_kernels() -> str:

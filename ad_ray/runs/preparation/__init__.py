@@ -1,0 +1,1 @@
+"""The stages that only `prepare` has."""
