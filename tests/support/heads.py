@@ -27,7 +27,7 @@ def head(
     """A raw T1 head. Each seed has its own proportions, folds and noise.
 
     `tilt` is in degrees about the right, front and top axes, and `shift` in mm. With a `shading`
-    of 0.3, one side is about 30% brighter than the middle. `ventricles` widens them by that many mm.
+    of 0.3, one side is about 30% brighter than the middle. `ventricles` widens them, in mm.
     """
     rng = np.random.default_rng(seed)
     brain, outside, from_ventricles, _ = _anatomy()

@@ -21,42 +21,45 @@ def prepare_t1(scan: VolumeScan, device: str = "cpu") -> PreparedScan:
     Raises BadImageError only where no picture could be made. Quality control sets `refusal`.
     """
     from ad_ray.preprocessing.t1 import registration, stripping
-    from ad_ray.preprocessing.t1.grids import Volume, transform
+    from ad_ray.preprocessing.t1.grids import Volume
+    from ad_ray.preprocessing.t1.head import orient
 
-    if min(scan.voxels.shape) < MIN_PLANES:
-        raise BadImageError(f"the volume is under {MIN_PLANES} voxels thick")
-    voxels = np.nan_to_num(np.array(scan.voxels, np.float32, order="C"), False, 0, 0, 0)
-    survey = voxels[::3, ::3, ::3]
-    voxels -= np.percentile(survey, 2)
-    if not (survey > 0).any():
-        raise BadImageError("the image is blank")
-    voxels /= np.percentile(survey[survey > 0], 98)
-    head = Volume(voxels, scan.affine)
-    tissue = transform(scan.affine, 3 * np.array(np.nonzero(survey > 0.15)))
-
-    coarse, rough = stripping.strip_roughly(head, tissue, device)
-    rough = rough if rough.any() else coarse.voxels > 0
+    if is_prepared(scan):
+        grey = scan.voxels.astype(np.uint8, order="C")
+        brain = intensity.brain_of(grey)
+        measures = quality.measure(grey, brain, np.linalg.inv(AFFINE), SHAPE, np.eye(4))
+        return PreparedScan(
+            grey, brain, brain, AFFINE, np.eye(4), measures, *quality.judge(measures)
+        )
+    head = orient(scan)
+    coarse, rough = stripping.strip_roughly(head, device)
     corrected = fit_bias_field(coarse.voxels, rough).corrected(coarse.voxels)
-    from_template = registration.register_roughly(Volume(corrected * rough, coarse.affine))
-    upright, mask = stripping.strip(head, from_template, device)
-    corrected = fit_bias_field(upright.voxels, mask.voxels > 0).corrected(upright.voxels)
-    stripped = Volume(corrected * mask.voxels, upright.affine).pooled((2, 2, 2))
-    from_template = registration.register(stripped, from_template)
-
-    placed = head.resample(from_template @ AFFINE, SHAPE).voxels
-    brain = (mask.resample(from_template @ AFFINE, SHAPE).voxels > 0.5) & load_template().region
-    grey = intensity.to_grey(fit_bias_field(placed, brain).corrected(placed), brain)
-    own = mask.resample(scan.affine, voxels.shape).voxels > 0.5
-    measures = quality.measure(grey, brain, np.linalg.inv(scan.affine), voxels.shape, from_template)
-    return PreparedScan(
-        grey,
-        brain,
-        own,
-        scan.affine,
-        np.linalg.inv(from_template),
-        measures,
-        *quality.judge(measures),
+    from_template = registration.register_roughly(
+        Volume(corrected * rough, coarse.affine), head.volume
     )
+    upright, found = stripping.strip(head, from_template, device)
+    corrected = fit_bias_field(upright.voxels, found).corrected(upright.voxels)
+    stripped = Volume(corrected.clip(0.35, 1.05) * found, upright.affine).pooled((2, 2, 2))
+    from_template = registration.register(stripped, head.volume, from_template)
+
+    mask = Volume(found * np.uint8(255), upright.affine)
+    placed = head.volume.resample(from_template @ AFFINE, SHAPE).voxels
+    brain = (mask.resample(from_template @ AFFINE, SHAPE).voxels > 127) & load_template().region
+    grey = intensity.to_grey(fit_bias_field(placed, brain).corrected(placed), brain)
+    own = mask.resample(head.file_affine, scan.voxels.shape).voxels > 127
+    measures = quality.measure(
+        grey, brain, np.linalg.inv(head.volume.affine), head.volume.voxels.shape, from_template
+    )
+    to_template = np.linalg.inv(from_template) @ head.file_affine @ np.linalg.inv(scan.affine)
+    return PreparedScan(
+        grey, brain, own, scan.affine, to_template, measures, *quality.judge(measures)
+    )
+
+
+def is_prepared(scan: VolumeScan) -> bool:
+    """Tell whether this is a file that `ad-ray prepare` wrote, by its grid and its grey levels."""
+    on_grid = scan.voxels.shape == SHAPE and np.allclose(scan.affine, AFFINE, atol=1e-3)
+    return on_grid and intensity.is_grey(scan.voxels)
 
 
 def is_stripped(scan: VolumeScan) -> bool:

@@ -30,6 +30,11 @@ def axial_slices(prepared: PreparedScan, outline: np.ndarray | None = None) -> n
     return np.rint(slices * (_KAGGLE_WHITE_LEVEL / WHITE_LEVEL)).clip(0, 255).astype(np.uint8)
 
 
+def template_slices() -> np.ndarray:
+    """Return the template's own uint8 slices in this frame."""
+    return np.rint(_cut(load_template().voxels) * _template_outline()).astype(np.uint8)
+
+
 def common_outline(slices: np.ndarray) -> np.ndarray | None:
     """Return the mask that cut all of these (subjects, 32, height, width) slices, if one did."""
     if slices.shape[1:] != SHAPE or not len(slices):

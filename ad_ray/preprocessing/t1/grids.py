@@ -1,21 +1,18 @@
 """Volumes that know their place in space, and resampling between their grids."""
 
 from dataclasses import dataclass
-from itertools import product
 
+import cv2
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch.nn import functional
+from scipy import ndimage
 
 type Shape = tuple[int, ...]
-
-_BLOCK_VOXELS = 2**17  # Resampled at once, so that their coordinates stay in the CPU's cache.
 
 
 @dataclass(frozen=True)
 class Volume:
-    """float32 voxels, and the 4×4 from their indices to millimetres."""
+    """float32 or uint8 voxels, and the 4×4 from their indices to millimetres."""
 
     voxels: np.ndarray
     affine: np.ndarray
@@ -24,28 +21,53 @@ class Volume:
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
+    def depth(self, points: np.ndarray) -> np.ndarray:
+        """Return how many mm inside the grid each of (3, count) points is. Outside is negative."""
+        half = np.array(self.voxels.shape)[:, None] / 2
+        indices = transform(np.linalg.inv(self.affine), points)
+        return ((half - np.abs(indices + 0.5 - half)) * self.spacing[:, None]).min(axis=0)
+
     def resample(self, affine: np.ndarray, shape: Shape) -> "Volume":
-        """Interpolate linearly onto another grid. Beyond this one's edges, values fall to zero."""
-        matrix = torch.from_numpy((self._to_unit_cube() @ affine)[2::-1].astype(np.float32))
-        i, j, k = (torch.arange(side)[:, None] * matrix[:, a] for a, side in enumerate(shape))
-        plane = j[:, None] + k + matrix[:, 3]
-        source = torch.from_numpy(self.voxels)[None, None]
-        result = torch.empty(shape)
-        planes = max(1, _BLOCK_VOXELS // (shape[1] * shape[2]))
-        for start in range(0, shape[0], planes):
-            points = i[start : start + planes, None, None] + plane
-            block = functional.grid_sample(source, points[None], align_corners=False)
-            result[start : start + planes] = block[0, 0]
-        return Volume(result.numpy(), affine)
+        """Interpolate linearly onto another grid. Beyond this one's edges, values fall to zero.
+
+        It warps within each plane, and then across the planes. OpenCV does those two passes about
+        ten times faster than SciPy or torch does one in three dimensions.
+        """
+        matrix = (np.linalg.inv(self.affine) @ affine)[:3]
+        first = int(np.argmax(np.abs(matrix[:, 0]) * self.spacing))
+        planes = np.moveaxis(self.voxels, first, 0)
+        across, within = matrix[first], np.delete(matrix, first, 0)
+        # From the output's row and column, and a plane's number, to a place in that plane.
+        slope = within[:, 0] / across[0]
+        within = within - np.outer(slope, across)
+        warped = np.empty((len(planes), *shape[1:]), planes.dtype)
+        for number, plane in enumerate(planes):
+            _warp(plane, within[:, 1:3], within[:, 3] + slope * number, warped[number])
+        result = np.empty(shape, planes.dtype)
+        steps = np.array([across[[0, 2]], [0, 1]])
+        for row in range(shape[1]):
+            _warp(warped[:, row], steps, [across[3] + across[1] * row, 0], result[:, row])
+        return Volume(result, affine)
 
     def pooled(self, factors: Shape) -> "Volume":
         """Average blocks of this many voxels along each axis."""
-        voxels = functional.avg_pool3d(torch.from_numpy(self.voxels)[None], factors)[0].numpy()
+        voxels = self.voxels
+        for axis, factor in enumerate(factors):
+            planes = np.moveaxis(voxels, axis, 0)
+            whole = len(planes) // factor * factor
+            parts = (planes[start:whole:factor] for start in range(factor))
+            voxels = np.moveaxis(sum(parts, np.float32(0)), 0, axis)
+        voxels = np.ascontiguousarray(voxels / np.prod(factors, dtype=np.float32))
         return Volume(voxels, self.affine @ scaling(factors, (np.array(factors) - 1) / 2))
 
-    def _to_unit_cube(self) -> np.ndarray:
-        shape = np.array(self.voxels.shape)
-        return scaling(2 / shape, 1 / shape - 1) @ np.linalg.inv(self.affine)
+    def blurred(self, sigma_mm: float) -> "Volume":
+        """Apply a Gaussian blur, as three matrix products, which is quicker than filtering."""
+        voxels = self.voxels
+        for side, step in zip(self.voxels.shape, self.spacing, strict=True):
+            identity = np.eye(side, dtype=np.float32)
+            weights = ndimage.gaussian_filter1d(identity, sigma_mm / step, mode="constant")
+            voxels = np.tensordot(voxels, weights, (0, 0))
+        return Volume(voxels, self.affine)
 
 
 def scaling(steps: ArrayLike, origin: ArrayLike = 0) -> np.ndarray:
@@ -55,9 +77,9 @@ def scaling(steps: ArrayLike, origin: ArrayLike = 0) -> np.ndarray:
     return affine
 
 
-def box_grid(low: ArrayLike, high: ArrayLike, shape: Shape) -> np.ndarray:
+def box_grid(low: np.ndarray, high: np.ndarray, shape: Shape) -> np.ndarray:
     """Return the affine of a grid that fills the box between two corners."""
-    steps = np.subtract(high, low) / shape
+    steps = (high - low) / shape
     return scaling(steps, low + steps / 2)
 
 
@@ -66,6 +88,9 @@ def transform(affine: np.ndarray, points: ArrayLike) -> np.ndarray:
     return affine[:3, :3] @ np.asarray(points) + affine[:3, 3:]
 
 
-def corners(shape: Shape) -> np.ndarray:
-    """Return the indices of a grid's eight corners, as (3, 8)."""
-    return np.array(list(product(*((0, side - 1) for side in shape)))).T
+def _warp(image: np.ndarray, steps: np.ndarray, origin: ArrayLike, result: np.ndarray) -> None:
+    """Set result[index] to image[steps @ index + origin]. OpenCV counts columns first."""
+    matrix = np.column_stack([steps[:, ::-1], origin])[::-1]
+    cv2.warpAffine(
+        image, matrix, result.shape[::-1], result, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    )

@@ -19,6 +19,16 @@ def to_grey(corrected: np.ndarray, brain: np.ndarray) -> np.ndarray:
     return grey
 
 
+def is_grey(voxels: np.ndarray) -> bool:
+    """Tell whether `to_grey` made these voxels. In any other image, about half are odd."""
+    template = load_template()
+    with np.errstate(invalid="ignore"):
+        grey = voxels.astype(np.uint8)
+    if not np.array_equal(grey, voxels) or grey.any(where=~template.region):
+        return False
+    return bool(brain_of(grey[template.brain]).mean() > 0.8)
+
+
 def brain_of(grey: np.ndarray) -> np.ndarray:
     """Return the mask that `to_grey` stored."""
     return (grey & 1).view(bool)

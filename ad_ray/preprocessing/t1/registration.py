@@ -1,6 +1,11 @@
-"""Affine registration of a stripped brain to the template, by Gauss–Newton least squares."""
+"""Affine registration of a stripped brain to the template, by Gauss–Newton least squares.
+
+Each function returns the 4×4 from the template's millimetres to the scan's. `field` is the scan,
+whose edges tell where nothing was measured: otherwise a cut-off brain would be stretched to fit.
+"""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -9,69 +14,72 @@ from ad_ray.preprocessing.t1.grids import Volume, scaling, transform
 from ad_ray.preprocessing.t1.template import AFFINE, load_template
 
 _POINTS = {6.0: 4_000, 3.0: 10_000, 1.5: 30_000}  # For each blur, in mm.
-_MAX_STEPS = 30
-_SETTLED_MM = 0.02
+_USUAL_SIZE = 0.92  # The template is larger than most brains.
+_MAX_STEPS = 40
 _MAX_STEP_MM = 10
+_SETTLED = 0.02  # A step of this share of the blur is the last.
 
 
-def register_roughly(brain: Volume) -> np.ndarray:
-    """Return the 4×4 from the template's millimetres to the scan's, with no guess to start from."""
+class _Fit(NamedTuple):
+    misfit: float  # The share of the template's variance that is left unexplained.
+    from_template: np.ndarray
+
+
+def register_roughly(brain: Volume, field: Volume) -> np.ndarray:
+    """Register with no guess to start from."""
     points, values = _template_samples(6.0)
-    start = scaling(1, _centre(brain) - np.average(points[:3], axis=1, weights=values))
-    return _fit(brain, _fit(brain, start, 6.0), 3.0)
+    to_centre = scaling(1, -np.average(points[:3], axis=1, weights=values))
+    centre = transform(brain.affine, np.array(ndimage.center_of_mass(brain.voxels))[:, None])[:, 0]
+    start = scaling(_USUAL_SIZE, centre) @ to_centre
+    first = _fit(brain.blurred(6.0), field, start, 6.0)
+    return _fit(brain.blurred(3.0), field, first.from_template, 3.0).from_template
 
 
-def register(brain: Volume, start: np.ndarray) -> np.ndarray:
-    """Refine a 4×4 from the template's millimetres to the scan's."""
-    return _fit(brain, _fit(brain, start, 3.0), 1.5)
-
-
-def _centre(volume: Volume) -> np.ndarray:
-    return transform(volume.affine, np.c_[list(ndimage.center_of_mass(volume.voxels))])[:, 0]
-
-
-def _blurred(volume: Volume, blur: float) -> np.ndarray:
-    return ndimage.gaussian_filter(
-        volume.voxels, blur / volume.spacing, mode="constant", truncate=3
-    )
+def register(brain: Volume, field: Volume, start: np.ndarray) -> np.ndarray:
+    """Refine a rough registration."""
+    for blur in (3.0, 1.5):
+        start = _fit(brain.blurred(blur), field, start, blur).from_template
+    return start
 
 
 @cache
 def _template_samples(blur: float) -> tuple[np.ndarray, np.ndarray]:
     """Points in and around the template's brain, as (4, count), and its blurred values there."""
     template = load_template()
-    coarse = Volume(template.voxels.copy(), AFFINE).pooled((2, 2, 2))
+    coarse = Volume(template.voxels, AFFINE).pooled((2, 2, 2))
     inside = np.array(np.nonzero(template.region[:-1:2, :-1:2, :-1:2]))
     chosen = inside[:, np.linspace(0, inside.shape[1] - 1, _POINTS[blur]).astype(int)]
     points = np.vstack([transform(coarse.affine, chosen), np.ones(chosen.shape[1])])
-    return points, _blurred(coarse, blur)[*chosen].astype(float)
+    return points, coarse.blurred(blur).voxels[*chosen].astype(float)
 
 
-def _fit(brain: Volume, start: np.ndarray, blur: float) -> np.ndarray:
+def _fit(blurred: Volume, field: Volume, start: np.ndarray, blur: float) -> _Fit:
     """Twelve parameters and a gain, which bring the brain's values closest to the template's."""
     points, target = _template_samples(blur)
-    blurred = _blurred(brain, blur)
-    to_indices = np.linalg.inv(brain.affine) @ start
+    to_indices = np.linalg.inv(blurred.affine)
+    from_template, misfit = start.copy(), 1.0
     for _ in range(_MAX_STEPS):
-        values, slopes = _values_and_slopes(blurred, to_indices[:3] @ points)
-        if not values.any():
+        places = from_template[:3] @ points
+        values, slopes = _values_and_slopes(blurred.voxels, transform(to_indices, places))
+        weights = (field.depth(places) / blur).clip(0, 1)
+        if not (energy := weights @ values**2):
             break
-        gain = values @ target / (values @ values)
-        jacobian = np.vstack(
-            [(gain * slopes[:, None] * points).reshape(12, -1), values / values.max()]
-        )
-        step = np.linalg.lstsq(jacobian @ jacobian.T, jacobian @ (target - gain * values))[0]
-        step = step[:12].reshape(3, 4)
-        moved = np.abs(brain.affine[:3, :3] @ step @ points).max()
-        to_indices[:3] += step * _MAX_STEP_MM / max(moved, _MAX_STEP_MM)
-        if moved < _SETTLED_MM * blur:
+        gain = (weights * values) @ target / energy
+        slopes = gain * to_indices[:3, :3].T @ slopes
+        jacobian = np.vstack([(slopes[:, None] * points).reshape(12, -1), gain * values])
+        residuals, weighted = target - gain * values, jacobian * weights
+        misfit = np.average(residuals**2, weights=weights) / target.var()
+        step = np.linalg.lstsq(weighted @ jacobian.T, weighted @ residuals)[0][:12].reshape(3, 4)
+        moved = np.abs(step @ points).max()
+        from_template[:3] += step * _MAX_STEP_MM / max(moved, _MAX_STEP_MM)
+        if moved < _SETTLED * blur:
             break
-    return brain.affine @ to_indices
+    return _Fit(misfit, from_template)
 
 
 def _values_and_slopes(voxels: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Linear interpolation at (3, count) indices, and its derivative along each axis."""
-    indices = indices.clip(0, np.c_[list(voxels.shape)] - 1.001)
+    indices = indices.clip(0, np.array(voxels.shape)[:, None] - 1.001)
     low = indices.astype(np.intp)
     x, y, z = (indices - low).astype(np.float32)
     offsets = np.ravel_multi_index(tuple(np.indices((2, 2, 2))), voxels.shape)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from ad_ray.preprocessing.t1.grids import Volume, box_grid
+from ad_ray.preprocessing.t1.head import Head
 from ad_ray.preprocessing.t1.network import load_network
 
 _COARSE_SHAPE = 128, 128, 128
@@ -13,23 +14,21 @@ _FINE_SHAPE = 160, 192, 160
 _FINE_GRID = box_grid(np.array([-87, -125, -87]), np.array([87, 91, 98]), _FINE_SHAPE)
 
 
-def strip_roughly(head: Volume, tissue: np.ndarray, device: str) -> tuple[Volume, np.ndarray]:
-    """Return the head at about 2 mm, and its brain's mask. `tissue` is (3, points) in mm."""
-    low, high = np.percentile(tissue, [0.05, 99.95], axis=1)
-    half = np.maximum(1.1 * (high - low), _LEAST_SIDE_MM) / 2
-    centre = (low + high) / 2
-    coarse = head.resample(box_grid(centre - half, centre + half, _COARSE_SHAPE), _COARSE_SHAPE)
-    odds = load_network("coarse", device)(_normalised(coarse.voxels))
-    return coarse, _largest_piece(odds > 0)
+def strip_roughly(head: Head, device: str) -> tuple[Volume, np.ndarray]:
+    """Return the head at about 2 mm, and the mask of its brain."""
+    centre, size = head.extent.mean(axis=0), np.ptp(head.extent, axis=0)
+    half = np.maximum(1.1 * size, _LEAST_SIDE_MM) / 2
+    grid = box_grid(centre - half, centre + half, _COARSE_SHAPE)
+    coarse = head.volume.resample(grid, _COARSE_SHAPE)
+    return coarse, _largest_piece(load_network("coarse", device)(_normalised(coarse.voxels)))
 
 
-def strip(head: Volume, from_template: np.ndarray, device: str) -> tuple[Volume, Volume]:
-    """Return the head at about 1 mm, and a volume that is over a half inside its brain."""
-    upright = head.resample(from_template @ _FINE_GRID, _FINE_SHAPE)
-    mask = load_network("fine", device)(_normalised(upright.voxels)) > 0
-    mask = _largest_piece(mask)
-    mask = ~_largest_piece(~mask)
-    return upright, Volume(mask.astype(np.float32), upright.affine)
+def strip(head: Head, from_template: np.ndarray, device: str) -> tuple[Volume, np.ndarray]:
+    """Return the head at about 1 mm, upright, and the mask of its brain."""
+    upright = head.volume.resample(from_template @ _FINE_GRID, _FINE_SHAPE)
+    mask = load_network("fine", device)(_normalised(upright.voxels))
+    mask = _largest_piece(mask & (upright.voxels > 0))  # What is already stripped stays so.
+    return upright, ~_largest_piece(~mask)  # Without holes.
 
 
 def _normalised(voxels: np.ndarray) -> np.ndarray:
@@ -37,7 +36,7 @@ def _normalised(voxels: np.ndarray) -> np.ndarray:
     low, high = np.percentile(voxels[::3, ::3, ::3], [0.5, 99.5]).astype(np.float32)
     voxels = voxels.clip(low, high)
     voxels -= voxels.mean()
-    voxels *= 0.226 / max(voxels.std(), np.finfo(np.float32).tiny)
+    voxels *= 0.226 / max(voxels.std(), 1e-6)
     voxels += 0.449
     return voxels
 
