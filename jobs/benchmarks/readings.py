@@ -1,9 +1,9 @@
 """Each reading of a paper whose text is unclear, scored on its validation images alone.
 
 Every seed has the split of `reproduce`, so no reading meets that table's test images.
-`tinynet` needs DATA with the augmented set.
+PAPER is cnn32, hybrid or tinynet. `tinynet` needs DATA with the augmented set.
 
-python jobs/benchmarks/readings.py DATA MANIFEST cnn32|tinynet [--only PATTERN] [--seeds 1 2 3]
+python jobs/benchmarks/readings.py DATA MANIFEST PAPER [--only PATTERN] [--seeds 1 2 3]
 """
 
 import argparse
@@ -23,6 +23,7 @@ from ad_ray.data.source import read_source
 from ad_ray.models.architectures import NetworkBuilder, NetworkConfig
 from ad_ray.models.layers import MapDropout
 from ad_ray.models.networks.cnn32 import cnn32, cnn32_strided
+from ad_ray.models.pretrained import Pretrained
 from ad_ray.models.registry import register_network
 from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.loading import load_recipes
@@ -44,6 +45,8 @@ READINGS = {
             for share, steps in product((0.5, 0), STEPS)
         ),
     ],
+    # Its paper has no validation images, so a tenth is taken from the training images.
+    "hybrid": [f"paper.validation_share=0.1 schedule={one}" for one in ("constant", "cosine")],
     "tinynet": [
         "",
         "select_features=false",
@@ -96,14 +99,17 @@ def main() -> None:
         else:
             split = paper_split(recipe, cohort, images, np.zeros(len(images)))
         split = replace(split, test=split.training)  # So the held-out logits show the fit.
-        scores = []
+        scores, weights = [], Pretrained(None).of(recipe)
         for seed in options.seeds:
             with tempfile.TemporaryDirectory() as folder:
-                job = Job(recipe, len(cohort.classes), seed, images, {0: split}, Path(folder))
+                classes, splits = len(cohort.classes), {0: split}
+                job = Job(recipe, classes, seed, images, splits, Path(folder), weights)
                 trainer.train(job, 0, lambda *_: None)
                 result = FoldFiles(job.checkpoints, 0).load_result()
             kept = result.history.kept_epoch
             fit = (result.logits.argmax(dim=1).numpy() == split.label[split.training]).mean()
+            curve = [round(epoch["validation_accuracy"], 3) for epoch in result.history.epochs]
+            print(f"Seed {seed}, by epoch: {curve}", flush=True)
             scores.append((result.history.epochs[kept - 1]["validation_accuracy"], fit, kept))
         validation, training, epochs = np.transpose(scores)
         print(
