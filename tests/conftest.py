@@ -79,9 +79,13 @@ def phantoms(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run_once(tmp_path_factory, worker_id):
-    """Gives a command's folder and what it printed. Both test processes share one run."""
+    """Gives a command's folder and what it printed. Both test processes share one run.
+
+    So do several calls of pytest, if AD_RAY_TEST_RUNS names a folder for the runs.
+    """
     base = tmp_path_factory.getbasetemp()
     base = base if worker_id == "master" else base.parent
+    base = Path(os.environ.get("AD_RAY_TEST_RUNS", base))
 
     def run(name, *arguments):
         out, printed = base / name, base / f"{name}.txt"
