@@ -29,7 +29,7 @@ class PoolSize(NamedTuple):
     initial: int
     most: int
     gpus: float
-    memory: int | None
+    memory: int
 
 
 def size_pool(cluster: Cluster, items: int, bytes_each: int, actors_a_gpu: int) -> PoolSize:
@@ -45,7 +45,7 @@ def size_pool(cluster: Cluster, items: int, bytes_each: int, actors_a_gpu: int) 
     gpus = math.floor(10_000 / actors_a_gpu) / 10_000 if actors_a_gpu else 0
     # Reserved only where it is the limit: an autoscaler adds no node whose memory it is not told.
     is_short = any(n.memory < count * bytes_each for n, count in zip(nodes, rooms, strict=True))
-    return PoolSize(initial, most, gpus, memory if is_short else None)
+    return PoolSize(initial, most, gpus, memory if is_short else 0)
 
 
 def actors_a_gpu(cluster: Cluster, bytes_each: int) -> int:
@@ -125,7 +125,7 @@ def _run_pool(
         ),
         num_cpus=1,
         num_gpus=size.gpus,
-        memory=size.memory,
+        memory=size.memory,  # Even 0, or else Ray Data reserves some by itself.
     )
     try:
         yield from _results(rows)

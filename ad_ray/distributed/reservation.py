@@ -12,7 +12,6 @@ from ad_ray.distributed import ray_patches
 from ad_ray.distributed.capacity import Cluster, WorkerResources
 from ad_ray.errors import StorageError, UserError
 from ad_ray.storage import Location, require_visible
-from ad_ray.training.gpus import is_usable
 
 MOST_MINUTES_TO_WAIT = 30
 _QUIET_SECONDS = 15  # After this long, the user is told what we are waiting for.
@@ -68,6 +67,9 @@ def unless_too_old(cluster: Cluster, gpu: bool | None, say: Say) -> bool | None:
     """
     if gpu is False or not (cluster.embedded and cluster.gpus):
         return gpu
+    # Only now: each node imports this file to check its paths, and torch would take seconds.
+    from ad_ray.training.gpus import is_usable
+
     return gpu if is_usable(bool(gpu), say) else False
 
 

@@ -1,5 +1,7 @@
 """The documented `ray job submit` lines, on cluster/local.sh, with everything on S3."""
 
+import csv
+import gzip
 import json
 import os
 import secrets
@@ -9,9 +11,12 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
+import heads
 import httpx
+import nibabel
 import numpy as np
 import psutil
 import pytest
@@ -31,6 +36,7 @@ from helpers import (
 )
 
 from ad_ray.inference.bundle import load_bundle
+from ad_ray.preprocessing.t1.template import SHAPE
 from ad_ray.storage import locate
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the local cluster is for Linux")
@@ -197,6 +203,51 @@ def test_ray_data_names_the_file_that_cannot_be_decoded(decoded_on_two_nodes):
     assert str(folder / "damaged" / "NonDemented" / "cut-short.png") in problem
 
 
+@pytest.fixture(scope="module")
+def prepared_despite_a_lost_node(cluster):
+    """Gives the rows of quality.csv."""
+    head = heads.head(spacing=3)
+    for number in range(8):  # The fewest for which a second node is asked for.
+        content = heads.nifti_bytes(replace(head, voxels=head.voxels + number))
+        kept = len(content) if number < 4 else 9000 + number  # Damaged ones cost no time.
+        locate(f"s3://bucket/raw/sub-{number}_T1w.nii.gz").put(content[:kept])
+
+    def nodes_with_an_actor():
+        return {actor.parent() for actor in cluster.processes("ray::MapWorker")}
+
+    def pause_an_actor_at_work():
+        paused.extend(cluster.processes("MapWorker(Map(_Actor)).submit")[:1])
+        return [actor.suspend() for actor in paused]
+
+    paused = []
+    with cluster.submit("prepare.py", "s3://bucket/raw", "--no-gpu", "--out=s3://bucket/t1") as job:
+        wait_until(pause_an_actor_at_work, job)  # So that it holds a scan when its node is lost.
+        wait_until(lambda: len(nodes_with_an_actor()) == 2, job)
+        kill_node(paused[0].parent())
+    assert job.returncode == 0
+    return list(
+        csv.DictReader(locate("s3://bucket/t1/quality.csv").read_bytes().decode().splitlines())
+    )
+
+
+def test_prepare_finishes_on_two_nodes_with_one_of_them_killed(prepared_despite_a_lost_node):
+    rows = prepared_despite_a_lost_node
+    assert [row["path"] for row in rows] == [f"sub-{number}_T1w.nii.gz" for number in range(8)]
+    assert [row["status"] for row in rows] == ["ok"] * 4 + ["refused"] * 4
+    assert all("damaged" in row["reason"] for row in rows[4:])
+
+
+def test_a_submitted_prepare_writes_its_files_to_s3(prepared_despite_a_lost_node):
+    out = locate("s3://bucket/t1")
+    for row in prepared_despite_a_lost_node[:4]:
+        prepared, mask = (
+            nibabel.Nifti1Image.from_bytes(gzip.decompress((out / row[column]).read_bytes()))
+            for column in ("prepared", "mask")
+        )
+        assert prepared.shape == SHAPE and mask.shape == (64, 77, 69) and mask.get_fdata().any()
+    assert (out / "report.html").read_bytes().count(b"<img") == 4
+
+
 def test_two_nodes_train_together_and_outlive_the_loss_of_one(cluster, data, two_workers):
     with cluster.submit(
         "train.py", *data, *EXACT_TRAINING, "--workers=2", "--out=s3://bucket/two"
@@ -245,7 +296,7 @@ def test_no_credential_is_stored_or_logged(cluster):
     stored = [
         locate("s3://bucket") / key
         for key in locate("s3://bucket").walk()
-        if key.startswith(("sweep/", "two/"))
+        if key.startswith(("sweep/", "two/", "t1/"))
     ]
     logs = [
         file
