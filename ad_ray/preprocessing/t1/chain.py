@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from ad_ray.data.scans import MIN_PLANES, VolumeScan
-from ad_ray.errors import BadImageError
+from ad_ray.data.scans import VolumeScan
 from ad_ray.preprocessing.t1 import intensity, quality
 from ad_ray.preprocessing.t1.bias_field import fit_bias_field
 from ad_ray.preprocessing.t1.prepared import PreparedScan
+from ad_ray.preprocessing.t1.skull import is_stripped
 from ad_ray.preprocessing.t1.template import AFFINE, SHAPE, load_template
+
+__all__ = ["CHAIN_VERSION", "is_prepared", "is_stripped", "memory_needed", "prepare_t1"]
 
 # In cache keys and bundles. Raise it when a prepared scan's voxels, slices or refusal change.
 CHAIN_VERSION = 1
@@ -60,13 +62,6 @@ def is_prepared(scan: VolumeScan) -> bool:
     """Tell whether this is a file that `ad-ray prepare` wrote, by its grid and its grey levels."""
     on_grid = scan.voxels.shape == SHAPE and np.allclose(scan.affine, AFFINE, atol=1e-3)
     return on_grid and intensity.is_grey(scan.voxels)
-
-
-def is_stripped(scan: VolumeScan) -> bool:
-    """Tell whether the skull has been removed, without running a network."""
-    survey = np.nan_to_num(scan.voxels[::2, ::2, ::2])
-    litres = (survey != survey.flat[0]).sum() * 8 * abs(np.linalg.det(scan.affine[:3, :3])) / 1e6
-    return bool(litres < 2.3)
 
 
 def memory_needed(shape: tuple[int, ...]) -> int:

@@ -27,8 +27,8 @@ class Volume:
         indices = transform(np.linalg.inv(self.affine), points)
         return ((half - np.abs(indices + 0.5 - half)) * self.spacing[:, None]).min(axis=0)
 
-    def resample(self, affine: np.ndarray, shape: Shape) -> "Volume":
-        """Interpolate linearly onto another grid. Beyond this one's edges, values fall to zero.
+    def resample(self, affine: np.ndarray, shape: Shape, cubic: bool = False) -> "Volume":
+        """Interpolate onto another grid. Beyond this one's edges, values fall to zero.
 
         It warps within each plane, and then across the planes. OpenCV does those two passes about
         ten times faster than SciPy or torch does one in three dimensions.
@@ -42,11 +42,11 @@ class Volume:
         within = within - np.outer(slope, across)
         warped = np.empty((len(planes), *shape[1:]), planes.dtype)
         for number, plane in enumerate(planes):
-            _warp(plane, within[:, 1:3], within[:, 3] + slope * number, warped[number])
+            _warp(plane, within[:, 1:3], within[:, 3] + slope * number, warped[number], cubic)
         result = np.empty(shape, planes.dtype)
         steps = np.array([across[[0, 2]], [0, 1]])
         for row in range(shape[1]):
-            _warp(warped[:, row], steps, [across[3] + across[1] * row, 0], result[:, row])
+            _warp(warped[:, row], steps, [across[3] + across[1] * row, 0], result[:, row], cubic)
         return Volume(result, affine)
 
     def pooled(self, factors: Shape) -> "Volume":
@@ -88,9 +88,10 @@ def transform(affine: np.ndarray, points: ArrayLike) -> np.ndarray:
     return affine[:3, :3] @ np.asarray(points) + affine[:3, 3:]
 
 
-def _warp(image: np.ndarray, steps: np.ndarray, origin: ArrayLike, result: np.ndarray) -> None:
+def _warp(
+    image: np.ndarray, steps: np.ndarray, origin: ArrayLike, result: np.ndarray, cubic: bool
+) -> None:
     """Set result[index] to image[steps @ index + origin]. OpenCV counts columns first."""
     matrix = np.column_stack([steps[:, ::-1], origin])[::-1]
-    cv2.warpAffine(
-        image, matrix, result.shape[::-1], result, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    )
+    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_CUBIC if cubic else cv2.INTER_LINEAR)
+    cv2.warpAffine(image, matrix, result.shape[::-1], result, flags)
