@@ -36,7 +36,7 @@ class Model:
         """Return one answer for one subject, from a slice, a volume, several files or a folder."""
         from ad_ray.prediction.answers import answer_for
 
-        return answer_for(self.predictor, _scans(files))
+        return answer_for(self.predictor, _scans(files, one_subject=True))
 
     def predict_each(self, *files: PathArg | Iterable[PathArg]) -> Iterator[dict[str, Any]]:
         """Yield a row for each scan, as `predict --json` prints it. A bad scan's has `error`."""
@@ -59,9 +59,11 @@ def _open(place: Location, bundle: "Bundle") -> Model:
     return Model(place, Predictor(bundle))
 
 
-def _scans(files: Sequence[PathArg | Iterable[PathArg]]) -> "list[ScanFiles]":
+def _scans(
+    files: Sequence[PathArg | Iterable[PathArg]], one_subject: bool = False
+) -> "list[ScanFiles]":
     from ad_ray.prediction.scans import find_scans
 
     if not (paths := [resolve(place) for given in files for place in as_list(given)]):
         raise UserError("Give at least one file or folder.")
-    return find_scans(paths)
+    return find_scans(paths, one_subject)

@@ -16,6 +16,7 @@ from ad_ray.storage import Location
 MAX_IMAGES = 100_000
 MAX_FILES = 500_000  # A DICOM series has a file for each of its slices.
 AUGMENTED = "augmented"
+PREPARED_RECORD = ".prepared.json"  # Marks a folder that `prepare` wrote.
 _PICTURE = re.compile(f"({'|'.join(map(re.escape, PICTURE_SUFFIXES))})$", re.IGNORECASE)
 _SCAN = re.compile(
     rf"{_PICTURE.pattern}|\.(dcm|dicom|ima|mg[hz]|(nii|hdr|img)(\.gz)?)$", re.IGNORECASE
@@ -46,22 +47,39 @@ def _fail(error: OSError) -> None:
     raise error
 
 
+def _outputs(is_root: bool) -> tuple[str, ...]:
+    """What `prepare` wrote beside its record. Its scans count only if their folder was named."""
+    return ("masks", "previews", "cache", "logs", "report.html", *["prepared"] * (not is_root))
+
+
+def _walk_keys(root: S3Path) -> Iterator[str]:
+    """Keys come sorted, so a record comes before the files that it describes."""
+    outputs: tuple[str, ...] = ()
+    for path in root.walk():
+        if path.rpartition("/")[2] == PREPARED_RECORD:
+            folder = path.removesuffix(PREPARED_RECORD)
+            outputs += tuple(f"{folder}{name}/" for name in _outputs(not folder))
+        if not (any(map(is_clutter, path.split("/"))) or f"{path}/".startswith(outputs)):
+            yield path
+
+
 def walk(root: Location) -> Iterator[str]:
-    """Yield the relative path of every file below `root`, without clutter."""
+    """Yield the relative path of every file below `root`, without clutter or `prepare`'s output."""
     if isinstance(root, S3Path):
-        yield from (path for path in root.walk() if not any(map(is_clutter, path.split("/"))))
+        yield from _walk_keys(root)
         return
     visited = set()
     for folder, subfolders, names in os.walk(root, onerror=_fail, followlinks=True):
         here = Path(folder)
         visited.add(here.resolve())
+        outputs = _outputs(here == root) if PREPARED_RECORD in names else ()
         subfolders[:] = sorted(
             name
             for name in subfolders
-            if not is_clutter(name) and (here / name).resolve() not in visited
+            if not (is_clutter(name) or name in outputs or (here / name).resolve() in visited)
         )
         prefix = "".join(f"{name}/" for name in here.relative_to(root).parts)
-        yield from (prefix + name for name in names if not is_clutter(name))
+        yield from (prefix + name for name in names if not (is_clutter(name) or name in outputs))
 
 
 def list_files(root: Location) -> tuple[list[str], list[str]]:
@@ -72,7 +90,7 @@ def list_files(root: Location) -> tuple[list[str], list[str]]:
     scans: list[str] = []
     others: list[str] = []
     for path in walk(root):
-        (scans if _SCAN.search(path) or may_be_dicom(path) else others).append(path)
+        (scans if may_be_scan(path) else others).append(path)
         if len(scans) + len(others) > MAX_FILES:
             raise UserError(f"{root} holds more than {MAX_FILES:,} files, which is the limit.")
     if not scans:
@@ -81,6 +99,11 @@ def list_files(root: Location) -> tuple[list[str], list[str]]:
     if garbled := [ascii(path) for path in scans if path != path.encode(errors="replace").decode()]:
         raise UserError(f"These file names are not UTF-8; rename them: {name_some(garbled)}.")
     return sorted(scans), sorted(others)
+
+
+def may_be_scan(path: str) -> bool:
+    """Tell whether a file's name leaves open that it is a scan, or part of one."""
+    return bool(_SCAN.search(path)) or may_be_dicom(path)
 
 
 def may_be_dicom(path: str) -> bool:

@@ -1,7 +1,7 @@
 """Build the subjects from scans and a label table, and say why any scan is left out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -56,6 +56,7 @@ def label_scans(
     copies: Sequence[StoredScan],
     table: LabelTable | None,
     needs_labels: bool,
+    known_names: Collection[str] = (),
 ) -> Labelling:
     """Give each scan a label, a subject and covariates, and group the scans into subjects.
 
@@ -68,6 +69,7 @@ def label_scans(
         copies: The augmented copies of those, which take their label from their folder.
         table: The label table, if there is one.
         needs_labels: Whether to refuse scans whose class is unknown.
+        known_names: As for `name_subjects`.
     """
     result = _Draft([LabelledScan(scan) for scan in scans])
     if table:
@@ -78,7 +80,7 @@ def label_scans(
         if "" not in (planes := set(map(plane_in, folders))) and len(planes) > 1:
             raise MixedPlanesError(f"the folders are {name_some(folders)}")
     if not (table and table.has_subjects):
-        _name_subjects(result)
+        _name_subjects(result, known_names)
     else:
         _require_one_subject_an_id(result.scans, table)
     kept = (_with_first_label_only(s, result.left_out) for s in group_into_subjects(result.scans))
@@ -175,7 +177,7 @@ def _label_by_folder(result: _Draft, needs_labels: bool) -> None:
         one.label = label
 
 
-def _name_subjects(result: _Draft) -> None:
+def _name_subjects(result: _Draft, known_names: Collection[str]) -> None:
     # Those with an ID and those without may be the same subjects, so only the larger part is used.
     named = [one for one in result.scans if subject_in(one.scan.files[0])]
     unnamed = [one for one in result.scans if not subject_in(one.scan.files[0])]
@@ -186,7 +188,7 @@ def _name_subjects(result: _Draft) -> None:
     result.scans = scans
     result.left_out += [LeftOut("file", one.scan.path, reason) for one in others]
 
-    names, result.subjects_from, notes = name_subjects(scans)
+    names, result.subjects_from, notes = name_subjects(scans, known_names)
     result.notes += notes
     for one, name in zip(scans, names, strict=True):
         one.subject = name

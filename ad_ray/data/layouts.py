@@ -2,8 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+from ad_ray.data.selection.kinds import Kind
+from ad_ray.data.selection.names import clue_in
 
 _STUDY_ID = re.compile(
     r"(?:OAS\d_?\d{4}|(?<!\d)\d{3}_S_\d{4,5}|(?<=ADNI)\d{3}S\d{4,5})(?!\d)", re.IGNORECASE
@@ -19,7 +23,13 @@ _PLANE = re.compile(
 )
 _SESSION = re.compile(r"(?<=.)[_/]ses-.*", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"^0*([1-9]\d*|0)(\.0+)?$")
-_NOT_T1 = r"localizer|scout|calibration|field_?map|mask(?!ed)|flair|fmri|(?<![a-z])(t2|dti|asl)"
+# ID/description/date/image, of which the last two may have been dropped.
+_ADNI_SERIES = re.compile(
+    r"\d{3}_S_\d{4,5}/([^/]+)/(\d{4}-\d\d-\d\d[^/]*/[IS]\d+/)?", re.IGNORECASE
+)
+_FREESURFER = re.compile(r"(.*/)?mri/", re.IGNORECASE)
+# The head as it was scanned comes first, so that it is prepared as every other scan is.
+_FREESURFER_T1 = ("orig", "rawavg", "orig/001", "nu", "t1", "brainmask", "norm", "brain")
 _VISIT = re.compile(r"(?<![^/_])(?:I(\d+)|ses-([a-zA-Z\d]+))(?![^/_.])")
 # A visit is marked anywhere in a path. Words such as scan1 may number subjects, and are no mark.
 VISIT_MARK = re.compile(
@@ -29,28 +39,6 @@ VISIT_MARK = re.compile(
 )
 _FIRST_VISITS = ("baseline", "bl", "pre", "screening")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-
-# A layout's own files, those of them that are scans to learn from, and what the others are.
-_LAYOUTS = [
-    (re.compile(own, re.IGNORECASE), re.compile(wanted, re.IGNORECASE), others)
-    for own, wanted, others in (
-        (
-            r"OAS1_\d{4}.*\.(hdr|img|nii)(\.gz)?$",
-            r"_t88_masked_gfc\.[^/]*$",
-            "OASIS-1 volumes other than *_t88_masked_gfc",
-        ),
-        (
-            r"(^|/)(sub-[^/]+|derivatives|sourcedata)/",
-            r"^(?!(.*/)?(derivatives|sourcedata)/).*/anat/[^/]*_T1w\.nii(\.gz)?$",
-            "BIDS files other than sub-*/anat/*_T1w",
-        ),
-        (
-            r"\d{3}_S_\d{4,5}/[^/]+/",
-            rf"\d{{3}}_S_\d{{4,5}}/(?![^/]*({_NOT_T1}))[^/]+/",
-            "ADNI localizers, calibrations, masks and series other than T1",
-        ),
-    )
-]
 
 
 class VisitTime(NamedTuple):
@@ -126,15 +114,62 @@ def visit_order(path: str) -> VisitTime:
     return VisitTime(date, visit not in _FIRST_VISITS, tuple(natural_order(visit)))
 
 
+def adni_description(path: str) -> str:
+    """Return the folder that describes the series, if the path is in ADNI's layout, or else ""."""
+    return found[1] if (found := _ADNI_SERIES.search(path)) else ""
+
+
 def select_scans(paths: Sequence[str]) -> tuple[list[str], list[tuple[str, str]]]:
-    """Split paths into those to read, and those to skip, each with its reason.
+    """Split paths into those to read, and those that a layout skips, each with its reason.
 
     A layout's rules apply only if at least one of the paths is a scan in that layout.
     """
     kept, skipped = list(paths), []
-    for own, wanted, others in _LAYOUTS:
-        is_scan = {path: bool(wanted.search(path)) for path in kept if own.search(path)}
+    for scans_among, others in _LAYOUTS:
+        is_scan = scans_among(kept)
         if any(is_scan.values()):
             skipped += [(path, f"being {others}") for path, scan in is_scan.items() if not scan]
             kept = [path for path in kept if is_scan.get(path, True)]
     return kept, skipped
+
+
+def _matching(own: str, wanted: str) -> Callable[[Sequence[str]], dict[str, bool]]:
+    is_own, is_wanted = (re.compile(one, re.IGNORECASE).search for one in (own, wanted))
+    return lambda paths: {path: bool(is_wanted(path)) for path in paths if is_own(path)}
+
+
+def _adni_scans(paths: Sequence[str]) -> dict[str, bool]:
+    """ADNI has hundreds of descriptions, and those of T1 scans all say so."""
+    series = ((path, _ADNI_SERIES.search(path)) for path in paths)
+    return {path: clue_in(one[1]).kind == Kind.T1 for path, one in series if one and one[2]}
+
+
+def _freesurfer_scans(paths: Sequence[str]) -> dict[str, bool]:
+    """An mri/ folder holds one scan at many stages, of which one is enough."""
+    folders: dict[str, dict[str, str]] = defaultdict(dict)
+    for path in paths:
+        if path.lower().endswith((".mgz", ".mgh")) and (found := _FREESURFER.match(path)):
+            folders[found[0]][path] = path[found.end() : -len(".mgz")].lower()
+    is_scan = {}
+    for stages in folders.values():
+        if best := next((stage for stage in _FREESURFER_T1 if stage in stages.values()), ""):
+            is_scan |= {path: stage == best for path, stage in stages.items()}
+    return is_scan
+
+
+# For each layout: which of its own files are scans to learn from, and what the others are.
+_LAYOUTS = [
+    (
+        _matching(r"OAS1_\d{4}.*\.(hdr|img|nii)(\.gz)?$", r"_t88_masked_gfc\.[^/]*$"),
+        "OASIS-1 volumes other than *_t88_masked_gfc",
+    ),
+    (
+        _matching(
+            r"(^|/)(sub-[^/]+|derivatives|sourcedata)/",
+            r"^(?!(.*/)?(derivatives|sourcedata)/).*/anat/[^/]*_T1w\.nii(\.gz)?$",
+        ),
+        "BIDS files other than sub-*/anat/*_T1w",
+    ),
+    (_adni_scans, "ADNI localizers, calibrations, masks and series other than T1"),
+    (_freesurfer_scans, "FreeSurfer's other volumes of the same scan"),
+]

@@ -1,5 +1,6 @@
 """The limits on what is read, and how a file that breaks one or is damaged is refused."""
 
+import logging
 import math
 import threading
 import warnings
@@ -14,11 +15,13 @@ from ad_ray.storage import Location, read_within
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_VOLUME_BYTES = 256 * 2**20
+MAX_SIDECAR_BYTES = 2**20
 MAX_PIXELS = 4096 * 4096
 MAX_VOXELS = 2**26
 MAX_SLICES_A_REQUEST = 256  # And so files too, as each holds a slice at least.
 MIN_SIDE = 16
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
+_PYDICOM = logging.getLogger("pydicom")
 _TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS:,} pixels"
 
 
@@ -48,6 +51,9 @@ class _NoWarnings:
         with self._lock:
             if not self._threads:
                 self._filters.enter_context(warnings.catch_warnings(action="ignore"))
+                # pydicom also logs each warning, which quotes the header's value.
+                self._filters.callback(setattr, _PYDICOM, "propagate", _PYDICOM.propagate)
+                _PYDICOM.propagate = False
             self._threads += 1
 
     def __exit__(self, *_: object) -> None:
@@ -61,8 +67,14 @@ _NO_WARNINGS = _NoWarnings()
 
 
 @contextmanager
-def refusing_damage(signs: tuple[type[Exception], ...] = (Exception,)) -> Iterator[None]:
-    """Silence the warnings that bad bytes cause, and turn `signs` into a BadImageError."""
+def refusing_damage(
+    signs: tuple[type[Exception], ...] = (Exception,), instead: str = ""
+) -> Iterator[None]:
+    """Silence the warnings that bad bytes cause, and turn `signs` into a BadImageError.
+
+    Args:
+        instead: The cause to give where a library's own words could quote a patient's details.
+    """
     try:
         with _NO_WARNINGS:
             yield
@@ -71,6 +83,8 @@ def refusing_damage(signs: tuple[type[Exception], ...] = (Exception,)) -> Iterat
     except Image.DecompressionBombError as error:
         raise TooLargeError(_TOO_MANY_PIXELS) from error
     except signs as error:
+        if instead:
+            raise BadImageError(f"the file is damaged ({instead})") from None
         cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise BadImageError(f"the file is damaged ({cause})") from error
 

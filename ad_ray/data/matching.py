@@ -16,23 +16,34 @@ _BEFORE_A_BREAK = re.compile(r"[_\-. ]|$")
 
 def match_rows(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[list[Entry]]:
     """Return each scan's rows of the table: none, one or several."""
-    return _by_path(root, scans, table) if table.has_paths else _by_subject(scans, table)
+    if not table.has_paths:
+        return _by_subject(scans, table)
+    # A row for a subject's folder does not make scans of the masks and tissue maps in it.
+    return _by_path(root, scans, table, set(select_scans([scan.files[0] for scan in scans])[0]))
 
 
-def _by_path(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[list[Entry]]:
-    """A row names a scan, one of its files, a folder above it, or a file name that is unique."""
+def named_exactly(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[bool]:
+    """Tell for each scan whether a row names it, and not just a folder above it."""
+    return list(map(bool, _by_path(root, scans, table, set())))
+
+
+def _by_path(
+    root: Location, scans: Sequence[StoredScan], table: LabelTable, inheriting: Set[str]
+) -> list[list[Entry]]:
+    """A row names a scan, one of its files, a folder above it, or a file name that is unique.
+
+    Only the scans whose first file is in `inheriting` take the rows of folders above them.
+    """
     prefix, rows = path_key(str(root.absolute())) + "/", defaultdict(list)
     for entry in table.entries:
         rows[entry.path.removeprefix(prefix)].append(entry)
     uses = Counter(posixpath.basename(path_key(scan.path)) for scan in scans)
-    # A row for a subject's folder does not make scans of the masks and tissue maps in it.
-    wanted = set(select_scans([scan.files[0] for scan in scans])[0])
 
     def rows_of(scan: StoredScan) -> list[Entry]:
         own = dict.fromkeys(map(path_key, (scan.path, *scan.files)))
         folder, name = posixpath.split(next(iter(own)))
         found = [entry for key in own for entry in rows.get(key, ())]
-        while folder.strip("/") and not found and scan.files[0] in wanted:
+        while folder.strip("/") and not found and scan.files[0] in inheriting:
             found, folder = rows.get(folder, []), posixpath.dirname(folder)
         return found or (rows.get(name, []) if uses[name] == 1 else [])
 

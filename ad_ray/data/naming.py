@@ -1,8 +1,9 @@
 """Name each scan's subject from its path or its DICOM header, where no table does."""
 
+import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ad_ray.data.classes import standard_names
@@ -22,15 +23,16 @@ class SubjectNames(NamedTuple):
     notes: list[str]
 
 
-def name_subjects(scans: Sequence[LabelledScan]) -> SubjectNames:
+def name_subjects(scans: Sequence[LabelledScan], known_names: Collection[str] = ()) -> SubjectNames:
     """Name the subjects by an ID in each path, else by PatientID, else by each volume's path.
 
-    Either all of `scans` have an ID in their path, or none has.
+    Either all of `scans` have an ID in their path, or none has. A PatientID is replaced by a
+    pseudonym, unless the user's own table of folds has it among `known_names`.
     """
     names, origin, notes = [subject_in(one.scan.files[0]) for one in scans], "names", []
     if not any(names):
         if _patient_ids_tell_subjects_apart(scans):
-            names, origin = [subject_name(one.scan.patient) for one in scans], "headers"
+            names, origin = _pseudonyms(scans, known_names), "headers"
         elif all(one.scan.slices > 1 for one in scans):
             names = list(map(_owner_of_volume, scans))
             _require_no_converters(scans, names)
@@ -42,6 +44,23 @@ def name_subjects(scans: Sequence[LabelledScan]) -> SubjectNames:
             origin = "pixels"
     spellings: dict[str, str] = {}
     return SubjectNames([spellings.setdefault(subject_key(n), n) for n in names], origin, notes)
+
+
+def _pseudonyms(scans: Sequence[LabelledScan], known_names: Collection[str]) -> list[str]:
+    """The same in every cohort, so that `evaluate` knows a training subject's other scans."""
+    people = defaultdict(set)
+    for one in scans:
+        people[subject_key(one.scan.patient)].add(one.scan.person)
+    # The name and birth date, and a slow hash, keep anyone from trying every ID in turn.
+    hashes = {
+        key: hashlib.scrypt(key.encode(), salt=min(own).encode(), n=2**11, r=8, p=1, dklen=6).hex()
+        for key, own in people.items()
+    }
+    ids = [subject_name(one.scan.patient) for one in scans]
+    return [
+        name if subject_key(name) in known_names else f"patient-{hashes[subject_key(name)]}"
+        for name in ids
+    ]
 
 
 def _patient_ids_tell_subjects_apart(scans: Sequence[LabelledScan]) -> bool:

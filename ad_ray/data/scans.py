@@ -18,7 +18,7 @@ class PictureScan:
 
 @dataclass(frozen=True)
 class VolumeScan:
-    """A NIfTI, Analyze or DICOM scan, on the grid and in the units that it was stored in."""
+    """A NIfTI, Analyze, MGZ or DICOM scan, on the grid and in the units that it was stored in."""
 
     voxels: np.ndarray  # float32, with three axes. A single slice has one of length 1.
     affine: np.ndarray  # 4×4, from voxel indices to millimetres towards right, front and top (RAS).

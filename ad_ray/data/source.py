@@ -1,9 +1,8 @@
 """Read a folder of scans into a `Source`: its subjects, and the table of their images."""
 
 import hashlib
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -11,9 +10,12 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from ad_ray.data import folders
+from ad_ray.data.gains import with_gains
 from ad_ray.data.inventory import StoredScan, take_inventory
 from ad_ray.data.labelling import LeftOut, label_scans
 from ad_ray.data.layouts import select_scans, subject_in
+from ad_ray.data.matching import named_exactly
+from ad_ray.data.selection.stored import reasons_against_stored, split_by_reason, unread_files
 from ad_ray.data.subjects import Covariates, Subject
 from ad_ray.data.tables.cells import NoHeaderError
 from ad_ray.data.tables.labels import LabelTable, read_label_table
@@ -22,10 +24,6 @@ from ad_ray.storage import Location
 
 COVARIATES = list(Covariates._fields)
 _DETAILS = ["slice", *COVARIATES]  # `slice` is a place in a volume, from the bottom, or else -1.
-_DOCUMENTS = re.compile(
-    r"(\.([ct]sv|xlsx|txt|md|json|xml|lst)|_t4|(^|/)(readme|licen[cs]e|changes|dicomdir))$",
-    re.IGNORECASE,
-)
 _PARTICIPANTS = "participants.tsv"
 
 
@@ -50,6 +48,12 @@ class Source:
         """
         return _table_of_images(self.subjects)
 
+    @property
+    def patient_ids(self) -> dict[str, str]:
+        """By subject, the PatientID that its pseudonym stands for. Never show or store these."""
+        named = self.subjects if self.subjects_from == "headers" else ()
+        return {subject.name: subject.scans[0].patient for subject in named}
+
     @cached_property
     def copies(self) -> pd.DataFrame:
         """The same table for the augmented copies, with no `subject`."""
@@ -71,44 +75,73 @@ class Source:
         return replace(self, subjects=self.augmented, augmented=())
 
 
-def read_source(root: Location, table: Location | None, needs_labels: bool = True) -> Source:
-    """Find the scans below `root`, and group them into labelled subjects. No pixel is decoded.
+def read_source(
+    root: Location,
+    table: Location | None,
+    needs_labels: bool = True,
+    cache: Location | None = None,
+    known_names: Collection[str] = (),
+) -> Source:
+    """Find the T1 scans below `root`, and group them into labelled subjects.
 
     Args:
         root: A plain folder of scans.
         table: The label table. Without one, BIDS's participants.tsv or the folders give the labels.
         needs_labels: False for an audit, which also takes scans whose class is unknown.
+        cache: A folder in which to keep what the volumes' pixels showed.
+        known_names: The `subject_key`s in another of the user's tables, which may be PatientIDs.
     """
     paths, others = folders.list_files(root)
     labels = read_label_table(table) if table else _participants(root, paths, others)
     paths, skipped = (paths, []) if labels and labels.has_paths else select_scans(paths)
-    if not (scans := take_inventory(root, paths)):
-        raise folders.no_scans(root)
+    everything = take_inventory(root, paths)
+    reasons, notes = _judge(root, everything, others, labels, cache)
+    scans, not_t1 = split_by_reason(root, everything, reasons)
     copy_paths = folders.find_copies([scan.path for scan in scans])
     copies = [scan for scan in scans if scan.path in copy_paths]
     if not (originals := [scan for scan in scans if scan.path not in copy_paths]):
         raise UserError(f"{root} holds only augmented copies; put OriginalDataset/ beside them.")
 
-    found = label_scans(root, originals, copies, labels, needs_labels)
+    found = label_scans(root, originals, copies, labels, needs_labels, known_names)
     used = [*(scan for subject in found.subjects for scan in subject.scans), *copies]
     folders.require_few_enough(root, sum(scan.slices for scan in used))
     if unread := next((scan for scan in used if scan.problem), None):
         raise UserError(f"{root / unread.path}: {unread.problem}.")
-    unread_files = {*paths, *others} - {file for scan in scans for file in scan.files}
-    unknown = [path for path in sorted(unread_files) if not _DOCUMENTS.search(path)]
-    skipped += [(path, "being in no format that is read") for path in unknown]
+    not_t1 += [LeftOut("file", *one) for one in skipped]
     source = Source(
         root.absolute(),
-        found.subjects,
+        tuple(with_gains(root, subject) for subject in found.subjects),
         found.augmented,
         found.named_copies,
         found.subjects_from,
-        [*dict.fromkeys(found.left_out), *(LeftOut("file", *one) for one in skipped)],
-        [*found.notes, *_format_notes(used)],
+        [*dict.fromkeys(found.left_out), *not_t1, *unread_files([*paths, *others], everything)],
+        [*found.notes, *notes, *_format_notes(used)],
     )
     if needs_labels and "subject" in source.images:  # An audit reports shared files instead.
         _require_one_subject_a_file(source.images)
     return source
+
+
+def _judge(
+    root: Location,
+    scans: Sequence[StoredScan],
+    others: Sequence[str],
+    labels: LabelTable | None,
+    cache: Location | None,
+) -> tuple[list[str], list[str]]:
+    """Each scan's reason to be left out, and notes on those that the table overrules."""
+    reasons = reasons_against_stored(root, scans, others, cache)
+    if not (labels and labels.has_paths and any(reasons)):
+        return reasons, []
+    overruled = defaultdict(list)
+    for number, is_named in enumerate(named_exactly(root, scans, labels)):
+        if is_named and reasons[number]:
+            overruled[reasons[number]].append(scans[number].path)
+            reasons[number] = ""
+    return reasons, [
+        f"{name_some(paths, 2)}: used because {labels.file.name} names each, despite {reason}."
+        for reason, paths in overruled.items()
+    ]
 
 
 def _require_one_subject_a_file(images: pd.DataFrame) -> None:

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ad_ray.data.formats.picture import fill_gaps
+from ad_ray.data.formats.grey_levels import (
+    FOREGROUND_SHARE,
+    WHITE_LEVEL,
+    WHITE_PERCENTILE,
+    fill_gaps,
+)
 from ad_ray.data.scans import VolumeScan
 from ad_ray.errors import BadImageError
 
 SURVEY_SIDE = 128
 MAX_VOXEL_RATIO = 100
-_FOREGROUND_SHARE = 0.15  # Of the way from background to bright tissue.
-_WHITE_PERCENTILE, _WHITE_LEVEL = 90, 222  # As in the Kaggle set's slices.
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class PreparedVolume:
         tissue = slices[slices > self.threshold]
         if not tissue.size:
             raise BadImageError("the volume is blank at the level of the slices")
-        slices = slices * (_WHITE_LEVEL / np.percentile(tissue, _WHITE_PERCENTILE))
+        slices = slices * (WHITE_LEVEL / np.percentile(tissue, WHITE_PERCENTILE))
         return np.rint(slices, out=slices).clip(0, 255, out=slices).astype(np.uint8)
 
 
@@ -91,4 +94,4 @@ def _levels(survey: np.ndarray) -> tuple[float, float]:
     if not above.size:
         raise BadImageError("the image is blank")
     bright = float(np.percentile(above, 98))
-    return background, _FOREGROUND_SHARE * (bright - background)
+    return background, FOREGROUND_SHARE * (bright - background)

@@ -29,7 +29,7 @@ def check_inputs(paths: RunPaths, config: RunConfig, recipes: Sequence[Recipe]) 
     for recipe in recipes:
         check_recipe(recipe)
     paths.require_kept("--splits", config.splits.file if config.splits else None)
-    source = paths.read_source()
+    source = paths.read_source(splits=config.splits)
     require_two_classes(source.images["label"])
     apply_task(source.images["label"].tolist(), config.task)
     weights = Pretrained(paths.weights)

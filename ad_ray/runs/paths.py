@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ad_ray.data.containers.unpack import unpack
 from ad_ray.data.source import Source, read_source
+from ad_ray.data.tables.splits import Splits
 from ad_ray.errors import UserError
 from ad_ray.preprocessing.cache import Cache
 from ad_ray.storage import Location, require_lasting
@@ -29,11 +30,12 @@ class RunPaths:
         if table and table.resolve() in [(self.out / name).resolve() for name in _OWN_TABLES]:
             raise UserError(f"{option} {table} would be overwritten; copy it out of --out.")
 
-    def read_source(self, needs_labels: bool = True) -> Source:
+    def read_source(self, needs_labels: bool = True, splits: Splits | None = None) -> Source:
         """List the scans and their labels, first unpacking an archive or a download."""
         self.require_kept("--labels", self.labels)
-        root, own_table = unpack(self.data, self.open_cache().folder)
-        return read_source(root, self.labels or own_table, needs_labels)
+        root, own_table = unpack(self.data, cache := self.open_cache().folder)
+        names = splits.fold_of if splits else ()
+        return read_source(root, self.labels or own_table, needs_labels, cache, names)
 
     def open_cache(self) -> Cache:
         """Return the cache of preprocessed images."""

@@ -36,7 +36,7 @@ def run_prediction(
             place.exists()  # A missing bucket is named before the work, not after it.
     if csv:
         require_replaceable(csv)
-    predictor, scans = Predictor(load_bundle(model)), find_scans(files)
+    predictor, scans = Predictor(load_bundle(model)), find_scans(files, one_subject)
 
     def answer() -> Iterator[AnswerRow]:
         rows, job = [], (predictor, scans, overlays)

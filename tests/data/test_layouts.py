@@ -292,7 +292,9 @@ def test_an_anonymised_patient_id_does_not_label_everyone(read):
 
 def test_dicom_headers_name_people(read):
     files = scan_files("AD/a/", "p1") | scan_files("AD/b/", "p1") | scan_files("CN/c/", "p2")
-    assert subjects(read(files=files)) == {("p1", "AD"): 2, ("p2", "CN"): 1}
+    source = read(files=files)
+    found = {(source.patient_ids[name], label): n for (name, label), n in subjects(source).items()}
+    assert found == {("p1", "AD"): 2, ("p2", "CN"): 1}
 
 
 def test_sites_are_not_taken_for_classes(read):

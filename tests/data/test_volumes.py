@@ -235,7 +235,7 @@ BAD_SCANS = {
     "mosaic": lambda: [middle_slice(ImageType=["ORIGINAL", "MOSAIC"])],
     "colour": lambda: [middle_slice(PhotometricInterpretation="RGB")],
     "no image": lambda: [middle_slice(Rows=None)],
-    "another library": lambda: [middle_slice(uid.JPEGLosslessSV1, [b"\xff\xd8"])],
+    "another library": lambda: [middle_slice(uid.HTJ2KLossless, [b"\xff\xd8"])],
     "do not match": lambda: [middle_slice(uid.JPEG2000, [encode(FULL[40], "JPEG2000")])],
 }
 

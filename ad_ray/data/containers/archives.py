@@ -28,7 +28,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError)
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError)
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _DISK_BLOCK = 4096  # What even an empty member costs.
 _MAX_NAME, _MAX_PATH = 255, 800  # Bytes; S3's keys end at 1,024.
@@ -56,7 +56,7 @@ def extract(archive: Path, folder: Path, shown_as: object) -> None:
             _write(member, folder)
     except _Refusal as refusal:
         raise UserError(f"{shown_as} {refusal}") from None
-    except (*_DAMAGE, NotImplementedError, RecursionError, OSError) as error:
+    except (*DAMAGE, NotImplementedError, RecursionError, OSError) as error:
         # Decompressors raise OSError too, and a damaged offset makes a seek invalid.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
@@ -81,13 +81,22 @@ def _parts(name: str) -> list[str]:
     return parts
 
 
-def _write(member: _Member, folder: Path) -> None:
+def _path_of(member: _Member) -> list[str]:
+    """Empty for a folder or clutter."""
     parts = _parts(member.name)
     if member.kind == stat.S_IFDIR or any(map(is_clutter, parts)):
-        return
+        return []
     if member.kind != stat.S_IFREG:
         kind = "a symbolic link" if member.kind == stat.S_IFLNK else "a device or pipe"
         raise _Refusal(f"holds {kind}: {member.name!r}. Pack ordinary files only.")
+    if not parts:
+        raise _Refusal("has a member with no name.")
+    return parts
+
+
+def _write(member: _Member, folder: Path) -> None:
+    if not (parts := _path_of(member)):
+        return
     path = folder.joinpath(*parts)
     try:
         if not path.parent.is_dir():
@@ -122,26 +131,43 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     return _decode(raw, "cp850")  # What Windows writes in western Europe.
 
 
+def zip_files(zipped: zipfile.ZipFile, shown_as: object) -> list[tuple[str, zipfile.ZipInfo]]:
+    """List a zip's files by their paths, without clutter. Raises UserError, or one of DAMAGE."""
+    try:
+        members = [(_path_of(_zip_member(zipped, info)), info) for info in _zip_infos(zipped)]
+    except _Refusal as refusal:
+        raise UserError(f"{shown_as} {refusal}") from None
+    return [("/".join(parts), info) for parts, info in members if parts]
+
+
+def _zip_infos(zipped: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    infos = zipped.infolist()
+    _require_few(len(infos))
+    if any(b"PK\1\2" in info.comment for info in infos):  # They would be dropped in silence.
+        raise zipfile.BadZipFile("an entry's length covers the entries after it")
+    if any(info.flag_bits & _ZIP_ENCRYPTED for info in infos):
+        raise _Refusal("is encrypted. Unpack it yourself and give the folder.")
+    # Only for these two does zipfile stop at the size that a member declares.
+    if {info.compress_type for info in infos} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise _Refusal(
+            "uses an unsupported compression; only deflate is read. "
+            "Unpack it yourself and give the folder."
+        )
+    return infos
+
+
+def _zip_member(zipped: zipfile.ZipFile, info: zipfile.ZipInfo) -> _Member:
+    name = _zip_name(info)
+    kind = stat.S_IFMT(info.external_attr >> 16) or stat.S_IFREG
+    is_folder = name.endswith(("/", "\\"))
+    return _Member(name, stat.S_IFDIR if is_folder else kind, partial(zipped.open, info))
+
+
 def _zip_members(archive: Path, budget: Budget) -> Iterator[_Member]:
     with zipfile.ZipFile(archive) as zipped:
-        infos = zipped.infolist()
-        _require_few(len(infos))
-        if any(b"PK\1\2" in info.comment for info in infos):  # They would be dropped in silence.
-            raise zipfile.BadZipFile("an entry's length covers the entries after it")
+        infos = _zip_infos(zipped)
         budget.spend(sum(info.file_size + _DISK_BLOCK for info in infos))
-        if any(info.flag_bits & _ZIP_ENCRYPTED for info in infos):
-            raise _Refusal("is encrypted. Unpack it yourself and give the folder.")
-        # Only for these two does zipfile stop at the size that a member declares.
-        if {info.compress_type for info in infos} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-            raise _Refusal(
-                "uses an unsupported compression; only deflate is read. "
-                "Unpack it yourself and give the folder."
-            )
-        for info in infos:
-            name = _zip_name(info)
-            kind = stat.S_IFMT(info.external_attr >> 16) or stat.S_IFREG
-            is_folder = name.endswith(("/", "\\"))
-            yield _Member(name, stat.S_IFDIR if is_folder else kind, partial(zipped.open, info))
+        yield from (_zip_member(zipped, info) for info in infos)
 
 
 class _StrictHeader(tarfile.TarInfo):

@@ -45,10 +45,13 @@ def split_named(*names: str) -> str:
     return next((split for split in splits if split in _SPLITS), "")
 
 
-def convert(parts: list[ParquetPart], cards: dict[str, str], folder: Path, shown_as: Any) -> None:
+def convert(
+    parts: list[ParquetPart], cards: dict[str, str] | None, folder: Path, shown_as: Any
+) -> None:
     """Write the parts' images into `folder`, with a label table of their other columns.
 
-    `cards` is from `read_cards`. Messages call the data set `shown_as`.
+    `cards` is from `read_cards`, or None if no label is needed. Messages call the data set
+    `shown_as`.
     """
     import pyarrow.parquet as pq
 
@@ -99,7 +102,7 @@ def _suffix(image: bytes) -> str:
 
 
 def _rows(
-    parquet: ParquetPart, cards: dict[str, str]
+    parquet: ParquetPart, cards: dict[str, str] | None
 ) -> Iterator[tuple[bytes, str, dict[str, object]]]:
     """Each image, any subject's ID in the name that its file had, and its other cells."""
     import pyarrow as pa
@@ -119,7 +122,7 @@ def _rows(
         others.pop(label_column, None)
         labelled_otherwise = not label_column and any(column_name(c) in LABEL for c in scalars)
         folders = list(reversed(Path(parquet.name).parent.parts))
-        names = class_names(label_column, schema.metadata or {}, cards, folders)
+        names = class_names(label_column, schema.metadata or {}, cards or {}, folders)
         for batch in file.iter_batches(_BATCH_ROWS, columns=[image_column, *scalars]):
             for row in batch.to_pylist():
                 image = row[image_column]
@@ -129,7 +132,7 @@ def _rows(
                         "images embedded, or give the folder of images."
                     )
                 cells = {new: row[old] for old, new in others.items()}
-                if not labelled_otherwise:
+                if cards is not None and not labelled_otherwise:
                     cells = {"label": _label(parquet, row.get(label_column), names), **cells}
                 name = image.get("path") if isinstance(image, dict) else None
                 yield content, subject_in(str(name or cells.get("source_path"))), cells

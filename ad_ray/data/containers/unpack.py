@@ -29,22 +29,24 @@ class Unpacked(NamedTuple):
     table: Location | None  # For parquet, a CSV: path, label and the other columns.
 
 
-def unpack(data: Location | str, cache: Location) -> Unpacked:
+def unpack(data: Location | str, cache: Location, needs_labels: bool = True) -> Unpacked:
     """Unpack an archive, parquet files or an hf:// data set into `cache`.
 
-    A plain folder, or a path that does not exist, comes back unchanged.
+    A plain folder, or a path that does not exist, comes back unchanged. Without `needs_labels`,
+    parquet's labels are not read, so `cache` must be one that nothing else uses.
     """
     from_hub = str(data).startswith(HUB_SCHEME)
     source = download(str(data)) if from_hub else locate(data)
     if parts := _parquet_files(source):
-        cards = read_cards(parts[0])
+        cards = read_cards(parts[0]) if needs_labels else None
         # A card may give each folder its own class names.
         folders = str(parts[0]).split("/")[-3:-1] if cards else []
         identity = [list(map(_split, parts)), for_each(parts, fingerprint), cards, folders]
         root = stored(cache, identity, partial(_from_parquet, parts, cards, data, source))
     elif archive := _archive(source):
         shown_as = _name(archive, source, data)
-        root = stored(cache, [fingerprint(archive)], partial(_from_archive, archive, shown_as))
+        fill = partial(_from_archive, archive, shown_as, needs_labels)
+        root = stored(cache, [fingerprint(archive)], fill)
     elif from_hub and isinstance(source, Path) and source.is_dir():
         # The hub's cache holds links, on a disk that other nodes may not see.
         files = {name: fingerprint(source / name) for name in sorted(walk(source))}
@@ -52,6 +54,11 @@ def unpack(data: Location | str, cache: Location) -> Unpacked:
     else:
         return Unpacked(source, None)
     return Unpacked(root, root / TABLE if (root / TABLE).is_file() else None)
+
+
+def packed_in(source: Location) -> Location | None:
+    """Return the archive that `unpack` would open, `source` if that is parquet, or else None."""
+    return source if _parquet_files(source) else _archive(source)
 
 
 def _packed_files(source: Location, suffixes: tuple[str, ...]) -> list[str]:
@@ -109,11 +116,12 @@ def _name(file: Location, source: Location, shown_as: object) -> str:
     return f"{shown_as}{str(file).removeprefix(str(source))}"
 
 
-def _from_archive(archive: Location, shown_as: str, scratch: Path) -> Path:
+def _from_archive(archive: Location, shown_as: str, needs_labels: bool, scratch: Path) -> Path:
     (folder := scratch / "members").mkdir()
     extract(local_copy(archive, scratch), folder, shown_as)
     if parts := _parquet_files(folder):
-        return _from_parquet(parts, read_cards(parts[0]), shown_as, folder, scratch)
+        cards = read_cards(parts[0]) if needs_labels else None
+        return _from_parquet(parts, cards, shown_as, folder, scratch)
     return folder
 
 
@@ -122,7 +130,11 @@ def _from_folder(source: Path, scratch: Path) -> Path:
 
 
 def _from_parquet(
-    parts: list[Location], cards: dict[str, str], shown_as: object, source: Location, scratch: Path
+    parts: list[Location],
+    cards: dict[str, str] | None,
+    shown_as: object,
+    source: Location,
+    scratch: Path,
 ) -> Path:
     (folder := scratch / "images").mkdir()
     names = (_name(parquet, source, shown_as) for parquet in parts)

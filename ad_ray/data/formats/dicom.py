@@ -1,23 +1,33 @@
 """Read DICOM slices, series and multi-frame files."""
 
+import hashlib
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from pydicom import Dataset
 
-from ad_ray.data.formats.dicom_file import read_frames, read_tags, shape_of
+from ad_ray.data.formats.dicom_file import holds_no_image, read_frames, read_tags, shape_of
 from ad_ray.data.formats.file_info import FileInfo
-from ad_ray.data.limits import require_few_voxels, require_usable_size
+from ad_ray.data.limits import refusing_damage, require_few_voxels, require_usable_size
 from ad_ray.data.scans import VolumeScan
+from ad_ray.data.selection.headers import kind_in_header
+from ad_ray.data.selection.kinds import Kind
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 
 MAX_FRAMES = 2048
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
 _AXIAL = (1, 0, 0, 0, 1, 0)
 _UNEVENNESS = 0.2  # Of a step: above rounding in the tags, below a missing slice.
+# Where a multi-frame file keeps what other files have at the top of the header.
+_IN_GROUPS = {
+    "EchoTime": ("MREchoSequence", "EffectiveEchoTime"),
+    "RepetitionTime": ("MRTimingAndRelatedParametersSequence", "RepetitionTime"),
+    "InversionTime": ("MRModifierSequence", "InversionTimes"),
+}
 _NO_ORIENTATION = "its header gives no orientation, so it is taken as axial, stored front first"
 _NO_GEOMETRY = (
     "its header does not place its frames, so they are taken as axial, stored front first, "
@@ -75,22 +85,47 @@ class _Plane:
 
 def peek(content: bytes) -> FileInfo:
     """Read the header alone."""
-    return _describe(read_tags(content))
-
-
-def _describe(tags: Dataset) -> FileInfo:
+    if holds_no_image(content):
+        return FileInfo("dicom", header=Kind.NO_IMAGE)
+    tags = read_tags(content)
     shape, first = shape_of(tags), _Frame(tags)
-    patient = sys.intern(str(tags.get("PatientID") or "").strip())
+    person = hashlib.sha256(
+        f"{tags.get('PatientName')}/{tags.get('PatientBirthDate')}".encode(errors="replace")
+    )
+    info = partial(
+        FileInfo,
+        "dicom",
+        patient=sys.intern(str(tags.get("PatientID") or "").strip()),
+        header=_kind(first),
+        person=sys.intern(person.hexdigest()),
+    )
     if shape[0] > 1:
-        return FileInfo("dicom", shape, patient, note="" if _is_placed(first) else _NO_GEOMETRY)
+        return info(shape, note="" if _is_placed(first) else _NO_GEOMETRY)
     if not _is_placed(first):
-        return FileInfo(
-            "dicom", shape[1:], patient, note="" if first.orientation() else _NO_ORIENTATION
-        )
-    series = sys.intern(str(tags.get("SeriesInstanceUID") or ""))
-    return FileInfo("dicom", shape[1:], patient, series, first.position())
+        return info(shape[1:], note="" if first.orientation() else _NO_ORIENTATION)
+    return info(shape[1:], series=sys.intern(_series_of(tags)), position=first.position())
 
 
+def _series_of(tags: Dataset) -> str:
+    is_placed_slice = shape_of(tags)[0] == 1 and _is_placed(_Frame(tags))
+    return str(tags.get("SeriesInstanceUID") or "") if is_placed_slice else ""
+
+
+def _kind(first: _Frame) -> Kind:
+    def get(keyword: str) -> Any:
+        try:
+            own = first.tags.get(keyword)
+            return first.get(*_IN_GROUPS[keyword]) if keyword in _IN_GROUPS and not own else own
+        except Exception:  # A tag that cannot be parsed says nothing, and the pixels may be sound.
+            return None
+
+    is_grey = str(get("PhotometricInterpretation") or "MONOCHROME").startswith("MONOCHROME")
+    is_text = get("BurnedInAnnotation") == "YES" and not _is_placed(first)
+    kind = kind_in_header(get)
+    return Kind.SCREENSHOT if kind in (Kind.T1, Kind.UNKNOWN) and (is_text or not is_grey) else kind
+
+
+@refusing_damage(instead="its DICOM header or pixels cannot be decoded")
 def read(contents: Sequence[bytes]) -> VolumeScan:
     """Read one file, or the files of one series in any order, as (frames, rows, columns)."""
     _require_few_frames(len(contents))
@@ -106,7 +141,7 @@ def read(contents: Sequence[bytes]) -> VolumeScan:
             raise UnsupportedFormatError("the file is a Siemens mosaic; convert it with dcm2niix")
         if shape != shapes[0]:
             raise BadImageError("the series' slices differ in size")
-        series.add(_describe(tags).series)
+        series.add(_series_of(tags))
         if len(series) > 1:
             raise BadImageError("the files are not one series")
         planes += [_Frame(tags, index).plane() for index in range(shape[0])]
@@ -116,7 +151,9 @@ def read(contents: Sequence[bytes]) -> VolumeScan:
     stored = (pixels for content in contents for pixels in read_frames(content, shapes[0]))
     voxels = np.empty((len(planes), *shapes[0][1:]), np.float32)
     for level, plane, pixels in zip(np.argsort(order), planes, stored, strict=True):
-        voxels[level] = pixels.astype(np.float32) * plane.slope + plane.intercept
+        voxels[level] = pixels
+        if (plane.slope, plane.intercept) != (1, 0):
+            voxels[level] = voxels[level] * plane.slope + plane.intercept
     origin = planes[order[0]].position
     affine = np.eye(4)
     affine[:3, :3] = _LPS_TO_RAS @ steps.T

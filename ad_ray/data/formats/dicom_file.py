@@ -11,6 +11,7 @@ from pydicom.encaps import generate_frames
 from pydicom.filereader import read_dataset
 from pydicom.pixels import get_decoder
 
+from ad_ray.data.formats import deep_jpeg
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 
 _PREAMBLE_BYTES = 132
@@ -20,6 +21,7 @@ _ITEM_TAGS = (b"\xfe\xff\x00\xe0", b"\xff\xfe\xe0\x00")  # In either byte order.
 _TOO_MANY_TAGS = "the DICOM header has too many tags"
 _FIRST_PIXEL_TAG, _LAST_PIXEL_TAG = 0x7FE00008, 0x7FE00010
 _READ_BY_PILLOW = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEG2000Lossless, uid.JPEG2000)
+_DEEP_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEGLSNearLossless)
 _HOW_TO_CONVERT = "convert it with dcm2niix or gdcmconv --raw"
 
 
@@ -35,17 +37,30 @@ class _LimitedReads(io.BytesIO):
         return super().read(size)
 
 
-def read_tags(content: bytes, pixel_bytes: int = 0) -> Dataset:
-    """Parse the header, and also the pixel data if `pixel_bytes` gives room for it."""
+def _read_meta(content: bytes) -> tuple[Dataset, int]:
+    """The tags that say how the rest is encoded, and where the rest starts."""
     file = _LimitedReads(content)
     file.seek(_PREAMBLE_BYTES)
-    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
+    return read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2), file.tell()
+
+
+def holds_no_image(content: bytes) -> bool:
+    """Tell whether a file is a report, an index, raw data or the like, however large."""
+    kind = uid.UID(_read_meta(content)[0].get("MediaStorageSOPClassUID") or "")
+    if kind.keyword:  # The standard names it.
+        return "Image Storage" not in kind.name
+    return bool(kind) and not read_tags(content).get("Rows")
+
+
+def read_tags(content: bytes, pixel_bytes: int = 0) -> Dataset:
+    """Parse the header, and also the pixel data if `pixel_bytes` gives room for it."""
+    meta, start = _read_meta(content)
     syntax = meta.TransferSyntaxUID
     if not syntax.is_transfer_syntax:
         raise UnsupportedFormatError(f"the DICOM encoding is a private one; {_HOW_TO_CONVERT}")
     # In proportion to the file, so that many small deflated files cost no more than a large one.
     limit = min(_MAX_HEADER_BYTES, 2**16 + 4 * len(content)) + pixel_bytes
-    body = memoryview(content)[file.tell() :]
+    body = memoryview(content)[start:]
     if syntax.is_deflated:  # dcmread would inflate all of it.
         file = _LimitedReads(zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limit))
     else:
@@ -79,6 +94,9 @@ def read_frames(content: bytes, shape: tuple[int, int, int]) -> np.ndarray:
     if tags.SamplesPerPixel != 1 or tags.BitsAllocated > 32 or shape_of(tags) != shape:
         raise BadImageError("the DICOM header contradicts itself")
     syntax = tags.file_meta.TransferSyntaxUID
+    tags.pop("ExtendedOffsetTable", None)  # The decoder must find the frames that are checked here.
+    if syntax in _DEEP_JPEG or (syntax == uid.JPEGExtended12Bit and tags.BitsStored > 8):
+        return _read_deep_jpeg(tags, shape)
     if syntax.is_compressed:
         _require_safe_to_expand(tags, shape)
     decoder = get_decoder(syntax)
@@ -87,17 +105,29 @@ def read_frames(content: bytes, shape: tuple[int, int, int]) -> np.ndarray:
     return decoder.as_array(tags, decoding_plugin=plugin)[0].reshape(shape)
 
 
+def _read_deep_jpeg(tags: Dataset, shape: tuple[int, int, int]) -> np.ndarray:
+    """pydicom's own plugins for these are under the GPL, or fill in missing bytes."""
+    frames = generate_frames(tags.PixelData, number_of_frames=shape[0])
+    pixels = np.empty(shape, np.uint16)
+    for plane, frame in zip(pixels, frames, strict=True):
+        plane[:] = deep_jpeg.decode(frame, plane.shape)
+    # Shifting out the unused bits also extends a negative value's sign.
+    unused = max(0, 16 - tags.BitsStored)
+    pixels <<= unused
+    stored = pixels.view(np.int16) if tags.PixelRepresentation else pixels
+    stored >>= unused
+    return stored
+
+
 def _require_safe_to_expand(tags: Dataset, shape: tuple[int, int, int]) -> None:
     """Decoders trust the size in each compressed frame, and the frames' count, not the header."""
     frames, rows, columns = shape
     syntax = tags.file_meta.TransferSyntaxUID
-    deep_jpeg = syntax == uid.JPEGExtended12Bit and tags.BitsStored > 8
-    if deep_jpeg or syntax not in (*_READ_BY_PILLOW, uid.RLELossless):
+    if syntax not in (*_READ_BY_PILLOW, uid.RLELossless):
         raise UnsupportedFormatError(
             f"the DICOM compression ({syntax.name}) needs another library, such as GDCM; "
             + _HOW_TO_CONVERT
         )
-    tags.pop("ExtendedOffsetTable", None)  # The decoder must find the frames that are checked here.
     for count, frame in enumerate(generate_frames(tags.PixelData, number_of_frames=frames), 1):
         if syntax == uid.RLELossless:
             fits = len(frame) <= 64 + 2 * rows * columns * tags.BitsAllocated // 8

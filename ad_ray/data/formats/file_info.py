@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ad_ray.data.selection.kinds import Kind
+
 
 @dataclass(frozen=True, slots=True)
 class FileInfo:
@@ -14,3 +16,6 @@ class FileInfo:
     position: tuple[float, ...] = ()
     note: str = ""
     tile_pixels: int = 0  # Of a TIFF.
+    is_deep: bool = False  # Of a picture: whether it has more than 8 bits.
+    header: Kind = Kind.UNKNOWN  # What a DICOM header says that the image is.
+    person: str = ""  # A hash of the patient's name and birth date, for pseudonyms.

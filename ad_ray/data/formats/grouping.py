@@ -55,7 +55,8 @@ def _series(infos: Sequence[FileInfo], names: Sequence[str] | None) -> list[File
     for file, info in enumerate(infos):
         if info.series:
             folder = "" if names is None else names[file].rpartition("/")[0]
-            members[folder, info.patient, info.series].append(file)
+            # A series may also hold its localizer, or a phase image of each slice.
+            members[folder, info.patient, info.series, info.header].append(file)
     return [
         FileGroup(tuple(files), SLICES_A_VOLUME, "")
         for files in members.values()

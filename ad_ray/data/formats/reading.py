@@ -5,11 +5,11 @@ Formats are told from their bytes, since uploads have no names to trust.
 
 from collections.abc import Sequence
 
-from ad_ray.data.formats import mgh, nifti
+from ad_ray.data.formats import mgh, nifti, picture
+from ad_ray.data.formats.background import lower_background
 from ad_ray.data.formats.file_info import FileInfo
-from ad_ray.data.formats.picture import PICTURE_SIGNATURES, decode, picture_shape, tile_pixels
 from ad_ray.data.limits import refusing_damage
-from ad_ray.data.scans import PictureScan, Scan
+from ad_ray.data.scans import PictureScan, Scan, VolumeScan
 from ad_ray.errors import BadImageError, UnsupportedFormatError
 
 
@@ -18,7 +18,7 @@ def peek(content: bytes) -> FileInfo:
     kind = "other"
     try:
         if (kind := _kind_of(content)) == "picture":
-            return FileInfo(kind, picture_shape(content), tile_pixels=tile_pixels(content))
+            return picture.peek(content)
         with refusing_damage():
             if kind == "dicom":
                 from ad_ray.data.formats import dicom
@@ -32,14 +32,24 @@ def peek(content: bytes) -> FileInfo:
 
 
 @refusing_damage()
-def decode_scan(contents: Sequence[bytes]) -> Scan:
-    """Decode one scan's files, given in any order, to the whole scan. Raises BadImageError."""
+def decode_scan(contents: Sequence[bytes], gain: float = 0) -> Scan:
+    """Decode one scan's files, given in any order, to the whole scan. Raises BadImageError.
+
+    Args:
+        gain: For a picture of more than 8 bits, its subject's gain.
+    """
     if not all(contents):
         raise BadImageError("the file is empty")
     kinds = [_kind_of(content) for content in contents]
+    if kinds == ["picture"]:
+        return PictureScan(picture.decode(contents[0], gain))
+    volume = _read_volume(contents, kinds)
+    lower_background(volume.voxels)
+    return volume
+
+
+def _read_volume(contents: Sequence[bytes], kinds: list[str]) -> VolumeScan:
     match sorted(kinds):
-        case ["picture"]:
-            return PictureScan(decode(contents[0]))
         case ["nifti"]:
             return nifti.read(contents[0])
         case ["mgh"]:
@@ -64,7 +74,7 @@ def decode_scan(contents: Sequence[bytes]) -> Scan:
 def _kind_of(content: bytes) -> str:
     if content[128:132] == b"DICM":  # First, since its preamble may be a TIFF's header.
         return "dicom"
-    if content.startswith(PICTURE_SIGNATURES):
+    if content.startswith(picture.PICTURE_SIGNATURES):
         return "picture"
     with refusing_damage():
         return "mgh" if mgh.is_mgh(content) else nifti.kind_of(content)
