@@ -19,6 +19,9 @@ from ad_ray.auditing.inspection import (
 )
 from ad_ray.auditing.pixels import cached_pixels, decode_into_cache
 from ad_ray.auditing.planes import require_one_plane
+from ad_ray.auditing.prepared_pixels import prepare_into_cache
+from ad_ray.auditing.quality import write_quality
+from ad_ray.auditing.slice_reader import SliceReader
 from ad_ray.data.classes import ordered
 from ad_ray.data.identity.recovery import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.similarity import Likeness
@@ -33,6 +36,7 @@ from ad_ray.preprocessing.cache import Cache
 from ad_ray.preprocessing.steps import THUMBNAIL
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.schema import Preprocessing
+from ad_ray.report.quality import QualityRow
 from ad_ray.storage import Location, write_csv, write_json
 
 PIXEL_NAME = "person-"
@@ -50,6 +54,7 @@ class Scope:
     copies_for: Sequence[Preprocessing] | None = None  # None leaves augmented copies untraced.
     splits: Splits | None = None
     needs_subjects: bool = True
+    gpu: bool | None = None  # For the preparation chain. None uses one if there is one.
 
 
 @dataclass(frozen=True)
@@ -62,14 +67,27 @@ class Audit:
     likeness: Likeness  # Of `images`.
     found: Inspection
     summary: dict[str, Any]
+    slices: SliceReader
+    quality: list[QualityRow]  # For each volume that went through the chain.
+
+    @property
+    def source(self) -> Source:
+        """The source, without the scans that quality control refused."""
+        return self.slices.source
 
     @cached_property
     def usable(self) -> pd.DataFrame:
         """The images that are not left out, in the order of every training tensor."""
         return self.images[self.images["left_out"] == ""].reset_index(drop=True)
 
-    def write(self, folder: Location) -> None:
-        """Write the AUDIT_FILES into `folder`."""
+    def write(self, folder: Location, command: str = "") -> None:
+        """Write the AUDIT_FILES into `folder`, and the quality of any volumes that were prepared.
+
+        Args:
+            command: The command line that would repeat the result.
+        """
+        if self.quality:
+            write_quality(folder, self.quality, "quality.html", command)
         rows = pd.concat([self.images, self.copies]).sort_values(["subject", "path", "slice"])
         rows["slice"] = rows["slice"].astype(object).mask(rows["slice"] < 0, "")
         rows = rows.astype(object).mask(rows.isna(), "")
@@ -94,9 +112,11 @@ def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter)
     Each scan is decoded once, both for the audit's thumbnails and for each of `scope.also_cache`.
     """
     traces = scope.copies_for is not None and not source.copies.empty
-    decode_into_cache(source, cache, [THUMBNAIL, *scope.also_cache, *[TRACING] * traces], reporter)
+    settings = [THUMBNAIL, *scope.also_cache, *[TRACING] * traces]
+    source, quality = prepare_into_cache(source, cache, settings, scope.gpu, reporter)
+    decode_into_cache(source, cache, settings, reporter)
     likeness = Likeness(cached_pixels(source, cache, THUMBNAIL))
-    require_one_plane(source, likeness.thumbnails)
+    require_one_plane(slices := SliceReader(source, cache), likeness.thumbnails)
     images, notes = source.images.assign(left_out=""), list(source.notes)
     method: dict[str, Any] = {"source": source.subjects_from}
     if "subject" not in images:
@@ -126,6 +146,7 @@ def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter)
         "people_from": method,
         **_count(images[images["left_out"] == ""]),
         "copies": traced.summary,
+        **_describe_volumes(source, cache, quality),
         **found.summary,
         "left_out": len(left_out),
         "notes": [
@@ -135,7 +156,7 @@ def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter)
         ],
     }
     _announce(summary, reporter)
-    return Audit(images, traced.copies, left_out, likeness, found, summary)
+    return Audit(images, traced.copies, left_out, likeness, found, summary, slices, quality)
 
 
 def _add_subjects(images: pd.DataFrame, likeness: Likeness) -> dict[str, Any]:
@@ -181,6 +202,15 @@ def _count(images: pd.DataFrame) -> dict[str, Any]:
         "classes": by_class.loc[ordered(by_class.index)].to_dict("index"),
         "overlap": overlap if train and test else None,
     }
+
+
+def _describe_volumes(
+    source: Source, cache: Cache, quality: Sequence[QualityRow]
+) -> dict[str, Any]:
+    if not (used := sum(scan.slices > 1 for scan in source.scans.values())):
+        return {}
+    chain, refused = cache.chain and cache.chain.version, sum(bool(row.reason) for row in quality)
+    return {"volumes": {"used": used, "refused": refused, "chain": chain}}
 
 
 def _describe(left_out: Sequence[LeftOut]) -> Iterator[str]:

@@ -7,21 +7,17 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from ad_ray.data.inventory import load_scan
 from ad_ray.data.source import Source
 from ad_ray.distributed.runtime import is_embedded, ray_session
-from ad_ray.errors import BadImageError, UserError, name_some
+from ad_ray.errors import UserError, name_some
 from ad_ray.preprocessing.cache import Cache, Shard, ShardResult, make_shards, preprocess_shard
-from ad_ray.preprocessing.slicing import apply_views
 from ad_ray.progress.reporter import Reporter
-from ad_ray.recipes.schema import AXIAL, Preprocessing
+from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import Location
 
 # This much is decoded in a few seconds, which is what Ray Data takes to start.
 _MOST_BYTES_WITHOUT_RAY = 48 * 2**20
-_SAMPLED_SLICES = 16
 _THREADS = 2  # More would only wait for each other's Python.
 
 
@@ -50,10 +46,12 @@ def decode_into_cache(
 ) -> None:
     """Preprocess whatever the cache lacks for these settings, and refuse unusable scans.
 
-    Only the driver writes the cache, so workers need to see the data but not the cache.
+    Only the driver writes the cache, so workers need to see the data but not the cache. Volumes
+    that need the chain are left to `prepare_into_cache`.
     """
     settings = list(dict.fromkeys(settings))
-    missing = [s for s in make_shards(source) if not all(cache.has(s, one) for one in settings)]
+    shards = [shard for shard in make_shards(source, cache.chain) if not shard.chain]
+    missing = [s for s in shards if not all(cache.has(s, one) for one in settings)]
     if not missing:
         return
     problems = []
@@ -84,21 +82,4 @@ def _preprocess(
 
 def cached_pixels(source: Source, cache: Cache, settings: Preprocessing) -> np.ndarray:
     """Read the inputs for `source.images` from the cache, as uint8 (images, height, width)."""
-    return cache.tensor(make_shards(source), settings, source.images["digest"])
-
-
-def sample_originals(source: Source, images: pd.DataFrame) -> list[np.ndarray]:
-    """Read a few of these images at full size. Each may cost the decoding of a volume."""
-    sample = images.sample(min(len(images), _SAMPLED_SLICES), random_state=0)
-    return read_slices(source, sample)
-
-
-def read_slices(source: Source, rows: pd.DataFrame) -> list[np.ndarray]:
-    """Read the axial slice, at full size, of each of these rows of the table of images."""
-    slices = {}
-    for path in set(rows["path"]):
-        try:
-            slices[path] = apply_views(load_scan(source.root, source.scans[path]), [AXIAL])[AXIAL]
-        except BadImageError as error:
-            raise UserError(f"{source.root / path}: {error}.") from error
-    return [slices[p][max(0, n)] for p, n in zip(rows["path"], rows["slice"], strict=True)]
+    return cache.tensor(make_shards(source, cache.chain), settings, source.images["digest"])

@@ -5,8 +5,9 @@ from statistics import mode
 
 import numpy as np
 
-from ad_ray.auditing.pixels import sample_originals
-from ad_ray.errors import UserError
+from ad_ray.data.inventory import load_scan
+from ad_ray.data.source import Source
+from ad_ray.errors import BadImageError, UserError
 from ad_ray.external.cohort import ExternalCohort
 from ad_ray.external.overlap import require_new_subjects
 from ad_ray.inference.bundle import ROSTER_FILE, Bundle
@@ -46,6 +47,21 @@ def require_fingerprints(bundle: Bundle, waivers: Waivers) -> TrainingFingerprin
     )
 
 
+def require_preparable(predictor: Predictor, source: Source, waivers: Waivers) -> None:
+    """Refuse volumes that the model cannot prepare as its training data was prepared."""
+    if waivers.ignore_input_check and not predictor.chain:
+        return
+    volumes = [scan for scan in source.without_copies().scans.values() if scan.slices > 1]
+    # With a chain, only its version can be wrong, which any one volume shows.
+    for scan in volumes[:1] if predictor.chain else volumes:
+        try:
+            loaded = load_scan(source.root, scan)
+        except BadImageError:  # The audit names every such file.
+            continue
+        if objection := predictor.objection_to_volume(loaded):
+            raise UserError(f"{source.root / scan.path}: {objection}.")
+
+
 def check_cohort(
     predictor: Predictor,
     fingerprints: TrainingFingerprints | None,
@@ -73,7 +89,7 @@ def check_cohort(
 
 def _objections(predictor: Predictor, cohort: ExternalCohort) -> list[str]:
     """The input check's reason for each slice that it refuses."""
-    originals = sample_originals(cohort.source, cohort.audit.usable)
+    originals = cohort.audit.slices.sample(cohort.audit.usable)
     to_cohort = predictor.objection_to_originals(originals)
     objections: list[str] = []
     for rows in cohort.rows_by_subject():

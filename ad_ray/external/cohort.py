@@ -8,7 +8,7 @@ import pandas as pd
 from ad_ray.auditing.audit import Audit
 from ad_ray.auditing.pixels import cached_pixels
 from ad_ray.data.classes import Relation
-from ad_ray.data.source import COVARIATES, Source
+from ad_ray.data.source import COVARIATES
 from ad_ray.inference.bundle import Bundle
 from ad_ray.inference.predictor import SliceInputs
 from ad_ray.preprocessing.cache import Cache
@@ -26,7 +26,6 @@ def preprocessing_for(bundle: Bundle) -> list[Preprocessing]:
 class ExternalCohort:
     """`table`, `slices`, `subject` and `label` have a row for each of `audit.usable`."""
 
-    source: Source
     audit: Audit
     relation: Relation  # Between the model's classes and the cohort's.
     table: pd.DataFrame
@@ -37,14 +36,13 @@ class ExternalCohort:
     @classmethod
     def load(
         cls,
-        source: Source,
         cache: Cache,
         audit: Audit,
         preprocessing: list[Preprocessing],
         relation: Relation,
     ) -> "ExternalCohort":
         """Read the usable slices from the cache, which the audit has filled."""
-        tensors = {one: cached_pixels(source, cache, one) for one in preprocessing}
+        tensors = {one: cached_pixels(audit.source, cache, one) for one in preprocessing}
         rows = np.flatnonzero(audit.images["left_out"] == "")
         slices = [{one: tensor[row] for one, tensor in tensors.items()} for row in rows]
         label = audit.usable["label"].map(relation.of_label).to_numpy()
@@ -52,7 +50,7 @@ class ExternalCohort:
             label=np.array(relation.classes)[label]
         )
         subject = pd.factorize(table["subject"], sort=True)[0]
-        return cls(source, audit, relation, table, slices, subject, label)
+        return cls(audit, relation, table, slices, subject, label)
 
     def rows_by_subject(self) -> list[np.ndarray]:
         """Return each subject's rows, in the order of the subjects' numbers."""

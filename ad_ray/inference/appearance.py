@@ -53,6 +53,13 @@ def appearance_of(thumbnail: np.ndarray, outline: np.ndarray) -> Appearance:
     )
 
 
+def rim_brightness(thumbnail: np.ndarray) -> float:
+    """Measure the brightness just inside the rim, as a share of the bright tissue's."""
+    outline = outline_of(thumbnail)
+    rim = thumbnail[cv2.distanceTransform(outline, cv2.DIST_L2, 3).round() == _RIM + 1]
+    return float(rim.mean() / np.percentile(thumbnail[outline > 0], 90)) if rim.size else 0
+
+
 def unevenness_of(image: np.ndarray) -> float:
     """Measure how far the tissue's histogram is from flat.
 

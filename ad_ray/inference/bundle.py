@@ -12,11 +12,12 @@ from ad_ray.errors import UserError, describe_invalid
 from ad_ray.evaluation.calibration import Calibration
 from ad_ray.inference.integrity import require_consistent, with_checksum, without_checksum
 from ad_ray.inference.provenance import describe_training
+from ad_ray.preprocessing.chain_settings import ChainSettings
 from ad_ray.preprocessing.steps import check_preprocessing
 from ad_ray.recipes.schema import Protocol, Recipe, Strict
 from ad_ray.storage import Location, encode_json, locate, require_format, write_bytes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ROSTER_FILE = "roster.safetensors"
 NOTICE = "Research use only. This is not a medical device."
 _INDEX = "bundle.json"
@@ -46,10 +47,18 @@ class Calibrations(Strict):
     whole_person: int = Field(ge=1)  # The fewest different slices that count as one.
 
 
+class StoredChain(Strict):
+    """The preparation chain that volumes go through. `ChainSettings` describes the fields."""
+
+    version: int = Field(ge=1)
+    outline: StoredFile | None = None
+
+
 class Index(Strict):
     """The content of bundle.json.
 
     Format 1 had no calibration, input check or roster. Format 2 held the roster itself.
+    Format 3 had no chain.
     """
 
     format_version: int
@@ -59,6 +68,7 @@ class Index(Strict):
     calibration: Calibrations | None = None
     input_check: StoredFile | None = None
     roster: StoredFile | None = None  # In the run folder, so that sharing a model shares nobody.
+    chain: StoredChain | None = None  # Without one, volumes are cut by the slicing rule.
 
     @field_validator("card")
     @classmethod
@@ -96,6 +106,7 @@ class Bundle:
         """The stored card, and what the bundle itself shows."""
         whole_person = self.index.calibration and self.index.calibration.whole_person
         shown = {"checks_input": bool(self.index.input_check), "whole_person": whole_person}
+        shown["chain"] = self.index.chain and self.index.chain.version
         stored = self.index.card
         return {"id": self.id, "trained_on": describe_training(stored), **stored, **shown}
 
@@ -106,6 +117,12 @@ class Bundle:
     @property
     def input_check(self) -> bytes | None:
         return self.files[self.index.input_check.file] if self.index.input_check else None
+
+    @property
+    def chain(self) -> ChainSettings | None:
+        if not (stored := self.index.chain):
+            return None
+        return ChainSettings(stored.version, stored.outline and self.files[stored.outline.file])
 
     def typical_maps(self, member: Member) -> bytes | None:
         return self.files[member.typical_maps.file] if member.typical_maps else None
@@ -146,6 +163,7 @@ def make_bundle(
     input_check: bytes,
     roster: bytes,
     typical_maps: Mapping[Recipe, bytes | None] | None = None,
+    chain: ChainSettings | None = None,
 ) -> Bundle:
     """Assemble a bundle in memory.
 
@@ -157,6 +175,7 @@ def make_bundle(
         input_check: From `InputCheck.to_bytes`.
         roster: From `TrainingFingerprints.to_bytes`. Only its checksum is kept.
         typical_maps: For linear members, from `evidence.typical_maps`.
+        chain: What new volumes must go through.
     """
     files = {}
 
@@ -176,6 +195,13 @@ def make_bundle(
         )
         for recipe, folds in weights.items()
     ]
+    stored_chain = None
+    if chain:
+        outline = chain.stored_outline
+        stored_chain = StoredChain(
+            version=chain.version,
+            outline=store("outline.safetensors", outline) if outline else None,
+        )
     index = Index(
         format_version=FORMAT_VERSION,
         classes=classes,
@@ -184,6 +210,7 @@ def make_bundle(
         calibration=calibration,
         input_check=store("input-check.safetensors", input_check),
         roster=_describe(ROSTER_FILE, roster),
+        chain=stored_chain,
     )
     return Bundle(
         index, {**files, _INDEX: encode_json(with_checksum(index.model_dump(mode="json")))}
@@ -214,6 +241,7 @@ def load_bundle(model: Location | str) -> Bundle:
     except ValueError as error:
         raise UserError(f"{path} is damaged: {error}.") from error
     stored = [index.input_check, index.roster if index.format_version == 2 else None]
+    stored.append(index.chain.outline if index.chain else None)
     for member in index.members:
         check_preprocessing(member.recipe.preprocessing)
         stored += [*member.folds, member.typical_maps]

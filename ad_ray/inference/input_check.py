@@ -13,7 +13,13 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from ad_ray.errors import UserError
-from ad_ray.inference.appearance import Appearance, appearance_of, outline_of, unevenness_of
+from ad_ray.inference.appearance import (
+    Appearance,
+    appearance_of,
+    outline_of,
+    rim_brightness,
+    unevenness_of,
+)
 from ad_ray.inference.layout import Layouts, layouts_of
 from ad_ray.inference.one_subject import OneSubject
 
@@ -25,6 +31,7 @@ _GAMMA_MARGIN = 1.45  # A little beyond the altered copies that the default reci
 _HARDLY_EVER = 0.01
 _FEWEST_IN_A_STACK = 8
 _THINNEST_SKULL = 0.04
+_DIMMEST_BRAIN_RIM = 0.57  # Stripped cohorts have 0.68 to 0.86, and whole heads about 0.46.
 _FLAT_HISTOGRAM = 0.011  # Equalised slices are at about 0.005, and others at about 0.1.
 _LEAST_LIKENESS = 0.4  # A correlation with the mean layout, which heads in any plane reach.
 # Format 2 limited only these. Each has its name there.
@@ -127,6 +134,9 @@ class InputCheck:
     @property
     def expects_skull(self) -> bool:
         """Whether the training slices show the skull."""
+        if "median_skull" not in self.limits:  # Format 2, whose mean slice still shows dark bone.
+            mean = self.layouts.mean_image.astype(np.float32)
+            return rim_brightness(cv2.resize(mean, None, fx=2, fy=2)) < _DIMMEST_BRAIN_RIM
         return bool(self.limits["median_skull"] > 2 * _THINNEST_SKULL)
 
     def objection(self, thumbnail: np.ndarray) -> str:

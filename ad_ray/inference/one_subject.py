@@ -126,13 +126,17 @@ def _shapes(thumbnails: np.ndarray) -> np.ndarray:
     return layouts_of(edges + edges[:, :, ::-1])  # A mirrored slice has the same level.
 
 
+def levels_in_stack(thumbnails: np.ndarray) -> np.ndarray:
+    """Place each of a subject's slices in their chain of closest neighbours, from either end."""
+    layouts = layouts_of(thumbnails)
+    chain = minimum_spanning_tree(cdist(layouts, layouts) + 1e-3)
+    steps = shortest_path(chain, directed=False, unweighted=True)
+    return (from_end := steps[steps[0].argmax()]) / from_end.max()
+
+
 def _levels(stacks: list[np.ndarray], shapes: list[np.ndarray]) -> list[np.ndarray]:
-    """Each slice's place in its subject's chain of closest neighbours, all the same way up."""
-    levels = []
-    for layouts in map(layouts_of, stacks):
-        chain = minimum_spanning_tree(cdist(layouts, layouts) + 1e-3)
-        steps = shortest_path(chain, directed=False, unweighted=True)
-        levels.append((from_end := steps[steps[0].argmax()]) / from_end.max())
+    """Each subject's levels, all the same way up."""
+    levels = list(map(levels_in_stack, stacks))
     trends = np.array([(y - y.mean()) @ x for x, y in zip(shapes, levels, strict=True)])
     common = np.linalg.svd(trends, full_matrices=False)[2][0]
     common *= np.sign(common.sum()) or 1

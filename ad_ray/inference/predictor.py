@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ad_ray.data.formats.reading import decode_scan
+from ad_ray.data.scans import Scan
 from ad_ray.errors import ForeignImageError, UserError
 from ad_ray.inference.answer import Answer, EnsembleCombiner, Level
 from ad_ray.inference.bundle import Bundle, Member
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_subject import count_different
 from ad_ray.inference.onnx_member import Graphs, OnnxMember
-from ad_ray.preprocessing.slicing import ViewImages, apply_views
+from ad_ray.inference.volume_check import objection_to_volume
+from ad_ray.preprocessing.slicing import ViewImages, apply_chain, apply_views, is_whole_volume
 from ad_ray.preprocessing.steps import THUMBNAIL, network_inputs
+from ad_ray.preprocessing.t1.prepared import PreparedScan
 from ad_ray.recipes.schema import AXIAL, Preprocessing, Recipe
 
 if TYPE_CHECKING:
@@ -27,6 +30,13 @@ if TYPE_CHECKING:
 SliceInputs = dict[Preprocessing, np.ndarray]
 
 MOST_FOREIGN_SHARE = 0.25
+
+
+class ScanInputs(list[SliceInputs]):
+    """The inputs of one scan's slices."""
+
+    # What the chain made of the scan, if it went through it. It takes tens of megabytes.
+    prepared: PreparedScan | None = None
 
 
 def _thumbnails(slices: Sequence[SliceInputs]) -> np.ndarray:
@@ -45,7 +55,7 @@ class Predictor:
     ) -> None:
         """ONNX Runtime runs the members in `graphs`; PyTorch runs the rest, on `device`."""
         self.bundle, self.index, self.combiner = bundle, bundle.index, EnsembleCombiner(bundle)
-        self._threads = threads
+        self._threads, self._device, self.chain = threads, device, bundle.chain
         self._check = InputCheck.from_bytes(bundle.input_check) if bundle.input_check else None
         self._settings = [member.recipe.preprocessing for member in self.index.members]
         self.preprocessings = list(dict.fromkeys([THUMBNAIL, *self._settings]))
@@ -70,22 +80,34 @@ class Predictor:
             member.recipe, classes, self.bundle.weights(member), device, self._threads
         )
 
-    def prepare_scan(self, contents: Sequence[bytes]) -> list[SliceInputs]:
+    def prepare_scan(self, contents: Sequence[bytes]) -> ScanInputs:
         """Turn one scan's files into the members' inputs. Raises BadImageError."""
         return self.check_and_preprocess(self.decode_views(contents))
 
     def decode_views(self, contents: Sequence[bytes]) -> ViewImages:
         """Decode one scan's files to its images in each view that this model needs."""
-        return apply_views(decode_scan(contents), self.views)
+        scan = decode_scan(contents)
+        if objection := self.objection_to_volume(scan):
+            raise ForeignImageError(objection)
+        if self.chain and is_whole_volume(scan):
+            return apply_chain(scan, self.views, self.chain, self._device)
+        return apply_views(scan, self.views)
 
-    def check_and_preprocess(self, views: ViewImages) -> list[SliceInputs]:
+    def objection_to_volume(self, scan: Scan) -> str:
+        """Say why this model cannot prepare a whole volume, or else return ""."""
+        return objection_to_volume(self.index, self._check, scan)
+
+    def check_and_preprocess(self, views: Mapping[str, Sequence[np.ndarray]]) -> ScanInputs:
         """Preprocess one scan's images, and refuse a scan that is unlike the training scans.
 
         The input check looks at the axial view, whichever views the members take.
         """
         inputs = {one: network_inputs(views, one) for one in self.preprocessings}
         images = views[AXIAL]
-        slices = [{one: own[n] for one, own in inputs.items()} for n in range(len(images))]
+        slices = ScanInputs(
+            {one: own[n] for one, own in inputs.items()} for n in range(len(images))
+        )
+        slices.prepared = views.prepared if isinstance(views, ViewImages) else None
         objections = list(filter(None, map(self.objection, slices)))
         # A volume's outermost slices may lie beyond the levels that were trained on.
         if len(objections) > MOST_FOREIGN_SHARE * len(slices):

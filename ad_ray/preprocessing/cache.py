@@ -12,7 +12,8 @@ from ad_ray.data import arrays
 from ad_ray.data.inventory import StoredScan, load_scan
 from ad_ray.data.source import Source
 from ad_ray.errors import BadImageError
-from ad_ray.preprocessing.slicing import apply_views
+from ad_ray.preprocessing.chain_settings import ChainSettings
+from ad_ray.preprocessing.slicing import ViewImages, apply_views
 from ad_ray.preprocessing.steps import PIXELS_VERSION, network_inputs
 from ad_ray.recipes.schema import Preprocessing
 from ad_ray.storage import Location, for_each, write_bytes
@@ -27,6 +28,7 @@ class Shard:
 
     root: Location
     scans: tuple[StoredScan, ...]
+    chain: ChainSettings | None = None  # If it is set, the shard is one volume that needs it.
 
     @cached_property
     def digests(self) -> list[str]:
@@ -42,17 +44,25 @@ class ShardResult:
     problems: list[str]
 
 
-def make_shards(source: Source) -> list[Shard]:
+def make_shards(source: Source, chain: ChainSettings | None = None) -> list[Shard]:
     """Divide a source's scans into shards.
 
     A scan's content picks its shard, so adding or renaming one leaves the others cached.
     """
     paths = source.images.drop_duplicates("digest")["path"].tolist()
     count = 2 ** (len(paths) // (2 * _SLICES_A_SHARD)).bit_length()
-    members = defaultdict(list)
+    members, to_prepare = defaultdict(list), []
     for scan in map(source.scans.__getitem__, dict.fromkeys(paths)):
-        members[int(scan.digest[:8], 16) % count].append(scan)
-    return [Shard(source.root, tuple(scans)) for scans in members.values()]
+        if chain and scan.slices > 1:
+            to_prepare.append(Shard(source.root, (scan,), chain))
+        else:
+            members[int(scan.digest[:8], 16) % count].append(scan)
+    return [Shard(source.root, tuple(scans)) for scans in members.values()] + to_prepare
+
+
+def stacked_inputs(images: ViewImages, settings: Preprocessing) -> bytes:
+    """Return one scan's network inputs, as the cache holds them."""
+    return np.stack(network_inputs(images, settings)).tobytes()
 
 
 def preprocess_shard(shard: Shard, settings: Sequence[Preprocessing]) -> ShardResult:
@@ -65,7 +75,7 @@ def preprocess_shard(shard: Shard, settings: Sequence[Preprocessing]) -> ShardRe
             images = apply_views(load_scan(shard.root, scans[place]), views)
         except BadImageError as error:
             return f"{place}: {error}"
-        return [np.stack(network_inputs(images, one)).tobytes() for one in settings]
+        return [stacked_inputs(images, one) for one in settings]
 
     results = for_each(list(scans), prepare)
     problems = [result for result in results if isinstance(result, str)]
@@ -78,6 +88,7 @@ class Cache:
     """A folder of entries, each with its checksum."""
 
     folder: Location
+    chain: ChainSettings | None = None  # What the command's volumes go through.
 
     def _path(self, key: str) -> Location:
         name = hashlib.sha256(f"{PIXELS_VERSION} {key}".encode()).hexdigest()
@@ -127,4 +138,5 @@ class Cache:
 
 
 def _key(shard: Shard, settings: Preprocessing) -> str:
-    return f"{settings.model_dump_json()} {' '.join(shard.digests)}"
+    chain = [shard.chain.key] if shard.chain else []
+    return " ".join([settings.model_dump_json(), *chain, *shard.digests])

@@ -10,8 +10,9 @@ from ad_ray.preprocessing.view_registry import get_view
 from ad_ray.recipes.schema import Preprocessing
 
 # Part of every cache key: raise it when a reader, a view or a step gives other pixels.
-PIXELS_VERSION = 1
+PIXELS_VERSION = 2
 THUMBNAIL = Preprocessing(height=64, width=64)  # For finding subjects, and for the input check.
+FULL_SIZE = Preprocessing(height=208, width=176)  # It leaves a volume's axial slices as they are.
 
 # Filter widths are in pixels of the papers' 176-wide scans, and scale with the image.
 _REFERENCE_WIDTH = 176

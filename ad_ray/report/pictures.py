@@ -7,7 +7,7 @@ import numpy as np
 
 
 class SliceImage(NamedTuple):
-    png: bytes
+    png: bytes | None  # None where it could show a face.
     name: str
     subject: str
     label: str

@@ -16,8 +16,9 @@ class AuditedData:
     """Creating one decodes the scans into the cache and audits them, as far as `scope` asks."""
 
     def __init__(self, source: Source, cache: Cache, scope: Scope, reporter: Reporter) -> None:
-        self.source = source
         self.audit = audit_source(source, cache, scope, reporter)
+        self.listed = source  # With the scans that quality control then refused.
+        self.source, self.chain = self.audit.source, cache.chain
         self._cache, self._reporter = cache, reporter
         self._tensors: dict[tuple[Preprocessing, tuple[str, ...]], np.ndarray] = {}
 
@@ -30,10 +31,10 @@ class AuditedData:
             copies: The digests of augmented copies, to follow the originals.
         """
         if (key := (settings, tuple(copies))) not in self._tensors:
-            shards = make_shards(self.source)
+            shards = make_shards(self.source, self.chain)
             if copies:
                 decode_into_cache(self.source.of_copies, self._cache, [settings], self._reporter)
-                shards += make_shards(self.source.of_copies)
+                shards += make_shards(self.source.of_copies, self.chain)
             digests = [*self.audit.usable["digest"], *copies]
             self._tensors[key] = self._cache.tensor(shards, settings, digests)
         return self._tensors[key]

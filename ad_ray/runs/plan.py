@@ -9,6 +9,7 @@ import numpy as np
 from ad_ray.data.folds import Cohort
 from ad_ray.data.source import hash_table
 from ad_ray.models.pretrained import Pretrained
+from ad_ray.preprocessing.chain_settings import ChainSettings
 from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
@@ -66,7 +67,8 @@ def make_plan(
     copies = max(map(protocol.copies, recipes), key=len)
     weights_digest = hashlib.sha256("".join(map(weights.digest, recipes)).encode())
     settings = {
-        **config.settings(data.source.images),
+        **config.settings(data.listed.images),
+        **describe_chain(data.chain),
         **describe_recipes(recipes),
         "task": protocol.task,
         "people": hash_table(data.audit.images)[:12],
@@ -77,7 +79,7 @@ def make_plan(
     return Plan(folder, config, recipes, protocol, settings)
 
 
-def record_plan(plan: Plan) -> None:
+def record_plan(plan: Plan, command: str = "") -> None:
     """Tie the folder to the plan's settings, and write the audit's files there.
 
     Every split is made first, so that a plan which cannot be trained leaves the folder free.
@@ -86,7 +88,12 @@ def record_plan(plan: Plan) -> None:
         for files in plan.unfinished(recipe):
             plan.protocol.split(recipe, files.fold)
     plan.folder.claim(plan.settings)
-    plan.data.audit.write(plan.folder.path)
+    plan.data.audit.write(plan.folder.path, command)
+
+
+def describe_chain(chain: ChainSettings | None) -> dict[str, Any]:
+    """Return the chain as run.json records it. None stands for the slicing rule."""
+    return {"chain": chain and chain.version}
 
 
 def describe_recipes(recipes: list[Recipe]) -> dict[str, Any]:

@@ -14,12 +14,12 @@ from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.lock import locked
 from ad_ray.storage import Location, require_format, require_lasting, write_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _RECORD = "run.json"
 # What `audit` writes, and any command before it has tied the folder to its settings.
 _EARLY_OUTPUTS = (
     *("manifest.csv", "audit.json", "left-out.csv", "duplicates.csv", "trained-on.csv"),
-    *("report.html", "logs/ray", "phantoms", "runs"),
+    *("report.html", "logs/ray", "phantoms", "runs", "quality.csv", "quality.html", "previews"),
 )
 _RESULTS = (
     *("predictions.csv", "subjects.csv", "metrics.json", "held-out.safetensors", "figures"),

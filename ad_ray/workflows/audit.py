@@ -32,7 +32,7 @@ def run_audit(paths: RunPaths, recipes: Sequence[str], reporter: Reporter) -> No
             scope = Scope(settings, inspects=True, copies_for=settings, needs_subjects=False)
             audit = audit_source(source, cache, scope, reporter)
         audit.write(folder.path)
-        page = render_audit(audit.summary, data_examples(source, audit), paths.command)
+        page = render_audit(audit.summary, data_examples(audit), paths.command)
         write_bytes(folder.path / "report.html", page.encode())
     reporter.say(audit_headline(audit.summary))
     reporter.say(f"Report:   {paths.out / 'report.html'}\nManifest: {paths.out / 'manifest.csv'}")

@@ -1,11 +1,13 @@
 """`evaluate`: score a finished model on another labelled cohort."""
 
+from dataclasses import replace
+
 from ad_ray.auditing.audit import Scope, audit_source
 from ad_ray.auditing.pixels import decoders
 from ad_ray.data.classes import relate_classes
 from ad_ray.data.source import hash_table
 from ad_ray.evaluation.summary import BOTH_LEVELS
-from ad_ray.external.checks import Waivers, check_cohort, require_fingerprints
+from ad_ray.external.checks import Waivers, check_cohort, require_fingerprints, require_preparable
 from ad_ray.external.cohort import ExternalCohort, preprocessing_for
 from ad_ray.external.scoring import external_metrics, external_notes, predict_cohort
 from ad_ray.inference.predictor import Predictor
@@ -26,7 +28,8 @@ def run_evaluation(
     """Audit the cohort, check that it is new to the model, and score the model's answers."""
     bundle = predictor.bundle
     fingerprints = require_fingerprints(bundle, waivers)
-    source, cache = paths.read_source(), paths.open_cache()
+    source, cache = paths.read_source(), replace(paths.open_cache(), chain=predictor.chain)
+    require_preparable(predictor, source, waivers)
     relation = relate_classes(bundle.index.classes, source.images["label"].tolist())
     settings = {"command": "evaluate", "model": bundle.id, "data": hash_table(source.images)}
     with open_run_folder(paths.out) as folder:
@@ -35,11 +38,11 @@ def run_evaluation(
         originals = source.without_copies()
         with decoders(originals, paths.address, out / "logs", reporter):
             audit = audit_source(source, cache, Scope(preprocessing, inspects=True), reporter)
-        cohort = ExternalCohort.load(source, cache, audit, preprocessing, relation)
+        cohort = ExternalCohort.load(cache, audit, preprocessing, relation)
         checks = check_cohort(predictor, fingerprints, cohort, waivers, out)
         folder.claim(settings)
         (out / "report.html").unlink(missing_ok=True)
-        audit.write(out)
+        audit.write(out, paths.command)
 
         predictions = predict_cohort(predictor, cohort, reporter)
         metrics = external_metrics(bundle, cohort, checks, predictions)
@@ -50,8 +53,8 @@ def run_evaluation(
         recipes = [member.recipe for member in bundle.index.members]
         every_note = notes + audit.summary["notes"]
         content = ReportContent(metrics, audit.summary, every_note, recipes, predictions)
-        examples = data_examples(source, audit)
-        examples["mistakes"] = worst_mistakes(source, cohort.table, predictions)
+        examples = data_examples(audit)
+        examples["mistakes"] = worst_mistakes(audit.slices, cohort.table, predictions)
         write_report(out, content, Illustrations(examples), paths.command, source)
     reporter.say(" ".join([headline(metrics), *notes]))
     reporter.say(f"Report: {out / 'report.html'}")

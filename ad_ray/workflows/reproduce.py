@@ -21,8 +21,9 @@ from ad_ray.reproduction.training import (
 )
 from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
-from ad_ray.runs.inputs import check_inputs
+from ad_ray.runs.inputs import check_inputs, choose_preparation
 from ad_ray.runs.paths import RunPaths
+from ad_ray.runs.plan import describe_chain
 from ad_ray.runs.run_folder import open_run_folder
 from ad_ray.runs.workers import start_workers
 
@@ -38,14 +39,16 @@ def run_reproduction(
     settings = config.settings(inputs.source.images) | {"command": "reproduce", "task": config.task}
     with open_run_folder(out) as folder, ExitStack() as until_the_end:
         folder.require_same(settings)
+        inputs = choose_preparation(inputs, folder, reporter)
         folders = until_the_end.enter_context(open_folders(runs))
         with start_workers(inputs, folder, config.workers, config.gpu, reporter) as workers:
-            scope = Scope([run.recipe.preprocessing for run in runs], splits=config.splits)
+            preprocessing = [run.recipe.preprocessing for run in runs]
+            scope = Scope(preprocessing, splits=config.splits, gpu=config.gpu)
             data = AuditedData(inputs.source, inputs.cache, scope, reporter)
             papers = plan_unpublished(runs, folders, data, inputs.weights)
             left = [plan for plans in papers.values() for plan in plans]
-            folder.claim(settings)
-            data.audit.write(folder.path)
+            folder.claim(settings | describe_chain(data.chain))
+            data.audit.write(folder.path, paths.command)
             reporter.say(f"Runs left to train: {len(left)}; {workers.cluster}.")
             table = ReproductionTable(out, experiments, score_control(data, config), data.audit)
             table.write()

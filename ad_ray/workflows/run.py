@@ -1,11 +1,13 @@
 """`run` and `train`: audit the scans, cross-validate the recipes, write a model and a report."""
 
+from dataclasses import replace
+
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.loading import load_recipes
 from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
-from ad_ray.runs.inputs import Inputs, check_inputs
+from ad_ray.runs.inputs import Inputs, check_inputs, choose_preparation
 from ad_ray.runs.outputs.profile import profile_in_background
 from ad_ray.runs.outputs.publish import publish_plan
 from ad_ray.runs.outputs.results import small_class_notes
@@ -33,6 +35,7 @@ def train_and_publish(
 ) -> None:
     """Do every stage from Ray's start to the report. Finished folds are not trained again."""
     folder.require_same(config.settings(inputs.source.images))
+    inputs = choose_preparation(inputs, folder, reporter)
     with start_workers(inputs, folder, config.workers, config.gpu, reporter) as workers:
         recipes = _choose_recipes(inputs, config, workers, folder)
         names = ", ".join(recipe.name for recipe in recipes)
@@ -40,10 +43,10 @@ def train_and_publish(
         folder.require_same(describe_recipes(recipes))
 
         scope = config.protocol_class.audit_scope(recipes, config.splits, folder.may_use_copies)
-        data = AuditedData(inputs.source, inputs.cache, scope, reporter)
+        data = AuditedData(inputs.source, inputs.cache, replace(scope, gpu=config.gpu), reporter)
         reporter.say(config.choose_task(recipes[0], data.audit).explanation)
         plan = make_plan(folder, config, recipes, data, inputs.weights)
-        record_plan(plan)
+        record_plan(plan, inputs.paths.command)
         for note in small_class_notes(plan.small_classes):
             reporter.say(note)
         with profile_in_background(plan) as profile:

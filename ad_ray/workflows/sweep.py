@@ -6,7 +6,7 @@ from ad_ray.auditing.audit import Scope
 from ad_ray.progress.reporter import Reporter
 from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
-from ad_ray.runs.inputs import check_inputs
+from ad_ray.runs.inputs import check_inputs, choose_preparation
 from ad_ray.runs.outputs.profile import profile_in_background
 from ad_ray.runs.outputs.publish import publish_plan
 from ad_ray.runs.outputs.results import small_class_notes
@@ -36,15 +36,17 @@ def run_sweep(
         space = space.with_recipes(folder.as_recorded(space.recipes, config.overrides))
         settings = {**space.settings(), **config.settings(inputs.source.images)}
         folder.require_same({**settings, **describe_recipes(space.recipes)})
+        inputs = choose_preparation(inputs, folder, reporter)
         with start_workers(inputs, folder, config.workers or 1, config.gpu, reporter) as workers:
             # Augmented copies are themselves an imbalance strategy, so they stay out.
-            scope = Scope([one.preprocessing for one in space.recipes], splits=config.splits)
+            preprocessing = [one.preprocessing for one in space.recipes]
+            scope = Scope(preprocessing, splits=config.splits, gpu=config.gpu)
             data = AuditedData(inputs.source, inputs.cache, scope, reporter)
             reporter.say(config.choose_task(space.recipes[0], data.audit).explanation)
             plan = make_plan(folder, config, space.recipes, data, inputs.weights)
             plan = with_selection_set(plan)
             folder.claim({**settings, **plan.settings})
-            data.audit.write(folder.path)
+            data.audit.write(folder.path, paths.command)
             notes = balance_notes(plan.cohort, space.values)
             for note in notes + small_class_notes(plan.small_classes):
                 reporter.say(note)

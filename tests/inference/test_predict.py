@@ -253,6 +253,7 @@ def to_torch(arrays):
 
 def as_format_1(index):
     del index["calibration"], index["input_check"], index["roster"], index["card"]["ensemble"]
+    del index["chain"]
     index["format_version"], index["card"]["calibrated"] = 1, False
 
 

@@ -19,7 +19,7 @@ from ad_ray.runs import run_folder
 from ad_ray.runs.plan import describe_recipes
 from ad_ray.workflows.run import CPU_RECIPES
 
-BUNDLES = {1: STORED / "run-1/model", 2: STORED / "bundle-2", 3: STORED / "bundle-3"}
+BUNDLES = {1: STORED / "run-1/model", **{n: STORED / f"bundle-{n}" for n in (2, 3, 4)}}
 SIZE = "preprocessing.height=32", "preprocessing.width=32"
 
 
@@ -107,7 +107,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("version", [2, 3, 4])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_that_leaves_valid_json_is_refused(version, damage, tmp_path):
     file = shutil.copytree(BUNDLES[version], tmp_path / "model") / "bundle.json"

@@ -1,6 +1,6 @@
 """On the papers' 6,400 scans, where AD_RAY_TEST_DATA names their folder."""
 
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import mode
 
 import cv2
@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import (
-    ad_ray,
     metrics_of,
     partition,
     recipe,
@@ -19,10 +18,12 @@ from helpers import (
 from scipy.special import softmax
 from training_helpers import held_out_auc, size, train
 
+from ad_ray import load
 from ad_ray.data.formats.picture import decode
 from ad_ray.data.identity.recovery import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.similarity import Likeness
 from ad_ray.inference.input_check import InputCheck
+from ad_ray.inference.layout import Layouts, layouts_of
 from ad_ray.inference.one_subject import count_different
 from ad_ray.inference.torch_member import TorchMember
 from ad_ray.preprocessing.slicing import decode_slices
@@ -46,16 +47,33 @@ def recover(rows):
     return rows.assign(found=subjects.subject, is_piece=subjects.is_piece)
 
 
+@pytest.fixture(scope="module")
+def run(real_data, run_once):
+    return run_once("kaggle", "run", real_data / "kaggle-176", "--set=epochs=1", "--folds=3")[0]
+
+
 @pytest.mark.timeout(1200)
-def test_the_main_job(real_data, truth, tmp_path):
-    ad_ray("run", real_data / "kaggle-176", "--set=epochs=1", "--folds=3", "--out", tmp_path)
-    found = pd.read_csv(tmp_path / "predictions.csv")
+def test_the_main_job(run, truth):
+    found = pd.read_csv(run / "predictions.csv")
     assert partition(found["path"], found["subject"]) == partition(truth["path"], truth["subject"])
     assert len(found) == 6400 and (found.groupby("subject")["fold"].nunique() == 1).all()
-    assert 0.75 <= metrics_of(tmp_path)["subject"]["auc"] <= 0.9
+    assert 0.75 <= metrics_of(run)["subject"]["auc"] <= 0.9
     for level in ("subject", "slice"):
-        assert abs(metrics_of(tmp_path)["ensemble"][level]["coverage"] - 0.9) < 0.05
-    assert "200 of the 200 people in test/" in (tmp_path / "report.html").read_text("utf-8")
+        assert abs(metrics_of(run)["ensemble"][level]["coverage"] - 0.9) < 0.05
+    assert "200 of the 200 people in test/" in (run / "report.html").read_text("utf-8")
+
+
+@pytest.mark.timeout(1200)
+def test_its_model_answers_raw_scans(run, real_data):
+    """A few of the checks in jobs/benchmarks/raw_answers.py."""
+    model, raw = load(run), real_data / "raw-t1"
+    labels = pd.read_csv(real_data / "kaggle-176.labels.csv").query("subject == 'OAS1_0001'")
+    of_slices = model.predict(real_data / "kaggle-176" / path for path in labels["path"])
+    of_head = model.predict(raw / "OAS1_0001_MR1/orig.mgz")
+    assert abs(of_head.decision.probability - of_slices.decision.probability) <= 0.12
+    assert not model.predict(raw / "ixi/t1/IXI132-HH-1415_T1.nii.gz").decision.positive
+    fruit, cut = model.predict_each(raw / "fruit.nii.gz", raw / "thick-slices/position-3.nii.gz")
+    assert "brain" in fruit["error"] and "cuts off" in cut["error"]
 
 
 @pytest.mark.parametrize("name", ["tissue-linear", "best"])
@@ -161,6 +179,12 @@ def test_each_kind_of_real_scan_is_refused_for_its_own_cause(real_data, halves):
     for head in heads:
         slices = decode_slices([head.read_bytes()])
         assert share_accepted(halves[0], slices) == 0 and "has a skull" in commonest(slices)
+    for slices, has_skull in (
+        ((decode_slices([h.read_bytes()]) for h in heads[:8]), True),
+        (halves[1], False),
+    ):
+        layouts = Layouts.fit(layouts_of(tensor_for([*chain(*slices)], THUMBNAIL)))
+        assert InputCheck(layouts, {}, None, None).expects_skull == has_skull  # As in format 2.
     unregistered = sorted((real_data / "raw-t1/stripped").glob("*.nii.gz"))
     stacks = [tensor_for(decode_slices([file.read_bytes()]), THUMBNAIL) for file in unregistered]
     assert ["not aligned" in halves[0].objection_to_stack(stack) for stack in stacks] == [True] * 4

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ad_ray.auditing.pixels import read_slices
+from ad_ray.auditing.slice_reader import SliceReader
 from ad_ray.data.folds import Cohort
-from ad_ray.data.source import Source
 from ad_ray.evaluation.summary import Predictions
 from ad_ray.inference.evidence import Explainer, contrast_for, explain
 from ad_ray.inference.torch_member import restore_network
@@ -36,7 +35,7 @@ class FoldModels:
 
 
 def draw_evidence_maps(
-    source: Source,
+    reader: SliceReader,
     cohort: Cohort,
     table: pd.DataFrame,
     members: Sequence[FoldModels],
@@ -48,9 +47,10 @@ def draw_evidence_maps(
         table: The held-out rows, one for each slice of `scores.reported`.
     """
     chosen, maps = _choose_slices(table, cohort.classes), {}
+    chosen = chosen[chosen["path"].map(reader.may_show).astype(bool)]
     for level, weights in _member_weights(scores).items():
         weighted = [(members[index], weight) for index, weight in weights.items()]
-        if drawn := _draw(source, cohort, table, chosen, weighted, scores.reported, level):
+        if drawn := _draw(reader, cohort, table, chosen, weighted, scores.reported, level):
             maps[_TITLES[level]] = drawn
     return maps
 
@@ -71,7 +71,7 @@ def _member_weights(scores: RunScores) -> dict[str, dict[int, float]]:
 
 
 def _draw(
-    source: Source,
+    reader: SliceReader,
     cohort: Cohort,
     table: pd.DataFrame,
     chosen: pd.DataFrame,
@@ -82,11 +82,11 @@ def _draw(
     classes, maps = reported.classes, []
     settings = [member.recipe.preprocessing for member, _ in members]
     probabilities, predicted = reported.at(level).probabilities, reported.predicted(level)
-    for row, image in zip(chosen.itertuples(), read_slices(source, chosen), strict=True):
+    for row, image in zip(chosen.itertuples(), reader.read(chosen), strict=True):
         number, seen = row.Index, [image]
         if level == "subject":
             number = reported.subject[row.Index]
-            seen = read_slices(source, table[reported.subject == number])
+            seen = reader.read(table[reported.subject == number])
         slices = [{steps: preprocess(one, steps) for steps in settings} for one in seen]
         fold = cohort.fold_number(row.fold)
         explainers = [(member.explainer(fold, len(classes)), weight) for member, weight in members]

@@ -6,10 +6,9 @@ import pandas as pd
 
 from ad_ray.auditing.audit import Audit
 from ad_ray.auditing.inspection import differ
-from ad_ray.auditing.pixels import read_slices
+from ad_ray.auditing.slice_reader import SliceReader
 from ad_ray.data.classes import ordered
 from ad_ray.data.identity.duplicates import Pairs
-from ad_ray.data.source import Source
 from ad_ray.evaluation.summary import Predictions
 from ad_ray.report.pictures import Example, SliceImage
 
@@ -18,16 +17,16 @@ _MISTAKES = 8
 _MOST_PIXELS_A_SIDE = 208
 
 
-def _read_images(source: Source, rows: pd.DataFrame) -> list[SliceImage]:
+def _read_images(reader: SliceReader, rows: pd.DataFrame) -> list[SliceImage]:
+    """A slice that may show a face has its name, but no picture."""
     pictures = []
-    for image, row in zip(read_slices(source, rows), rows.itertuples(), strict=True):
+    for image, row in zip(reader.read(rows), rows.itertuples(), strict=True):
         if (scale := _MOST_PIXELS_A_SIDE / max(image.shape)) < 1:
             size = [max(1, round(side * scale)) for side in image.shape[::-1]]
             image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         name = row.path + f", slice {row.slice}" * (row.slice >= 0)
-        pictures.append(
-            SliceImage(cv2.imencode(".png", image)[1].tobytes(), name, row.subject, row.label)
-        )
+        png = cv2.imencode(".png", image)[1].tobytes() if reader.may_show(row.path) else None
+        pictures.append(SliceImage(png, name, row.subject, row.label))
     return pictures
 
 
@@ -43,13 +42,13 @@ def _middle_slices(images: pd.DataFrame) -> pd.DataFrame:
     return images[subjects.cumcount() == subjects["path"].transform("size") // 2]
 
 
-def data_examples(source: Source, audit: Audit) -> dict[str, list[Example]]:
+def data_examples(audit: Audit) -> dict[str, list[Example]]:
     """Choose slices that show the audit's findings. Returns them by the kind of finding."""
-    images = audit.images
+    images, reader = audit.images, audit.slices
 
     def of_pairs(pairs: Pairs, chosen: np.ndarray) -> list[Example]:
         return [
-            Example(_read_images(source, images.iloc[[one, other]]), f"Similarity {similarity:.2f}")
+            Example(_read_images(reader, images.iloc[[one, other]]), f"Similarity {similarity:.2f}")
             for one, other, similarity in zip(*(column[chosen] for column in pairs), strict=True)
         ]
 
@@ -64,7 +63,7 @@ def data_examples(source: Source, audit: Audit) -> dict[str, list[Example]]:
     originals = images.drop_duplicates("path").set_index("path", drop=False)
     examples["copies"] = [
         Example(
-            _read_images(source, copies.iloc[[n]]) + _read_images(source, originals.loc[[path]]), ""
+            _read_images(reader, copies.iloc[[n]]) + _read_images(reader, originals.loc[[path]]), ""
         )
         for n, path in ((n, copies["copy_of"].iloc[n]) for n in _evenly_spaced(len(copies)))
     ]
@@ -72,11 +71,13 @@ def data_examples(source: Source, audit: Audit) -> dict[str, list[Example]]:
     classes = ordered(images["label"])[: 2 * _EXAMPLES]
     each = max(1, _EXAMPLES // len(classes))
     samples = pd.concat(middles[middles["label"] == name].head(each) for name in classes)
-    examples["samples"] = [Example([one], "") for one in _read_images(source, samples)]
+    examples["samples"] = [Example([one], "") for one in _read_images(reader, samples)]
     return examples
 
 
-def worst_mistakes(source: Source, table: pd.DataFrame, predictions: Predictions) -> list[Example]:
+def worst_mistakes(
+    reader: SliceReader, table: pd.DataFrame, predictions: Predictions
+) -> list[Example]:
     """Return a slice of each misclassified subject whose true class got the least probability.
 
     `table` has a row for each slice of `predictions`.
@@ -94,6 +95,6 @@ def worst_mistakes(source: Source, table: pd.DataFrame, predictions: Predictions
             f"the true class got {of_truth[row]:.2f}"
         )
         examples += [
-            Example([one], caption) for one in _read_images(source, _middle_slices(slices))
+            Example([one], caption) for one in _read_images(reader, _middle_slices(slices))
         ]
     return examples

@@ -41,6 +41,7 @@ def save_run(out: Location, run: TrainedRun, scores: RunScores) -> ReportContent
         run.input_check,
         run.fingerprints,
         {member.recipe: member.typical_maps for member in run.members},
+        run.chain,
     ).save(out / "model")
     return ReportContent(scores.metrics, run.audit, run.notes, run.recipes, scores.reported)
 

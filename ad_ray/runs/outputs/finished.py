@@ -71,6 +71,7 @@ def combine_runs(runs: Sequence[FinishedRun], reporter: Reporter) -> TrainedRun:
         _read_json(base.path / "audit.json"),
         input_check,
         fingerprints,
+        base.bundle.chain,
     )
 
 
@@ -95,6 +96,8 @@ def _require_comparable(first: FinishedRun, other: FinishedRun) -> None:
         problem = "differ in their folds, as a sweep sets people aside. Train its winner.toml first"
     elif not ours["digest"].equals(theirs["digest"]):
         problem = "were trained on different data. Give both the same images"
+    elif _training_chain(first) != _training_chain(other):
+        problem = "prepared their volumes differently. Train the older one again, in a new --out"
     elif classes[0] != classes[1]:
         problem = f"have different classes ({'; '.join(classes)}). Give both the same --task"
     elif not (same_groups("subject") and ours["label"].equals(theirs["label"])):
@@ -104,6 +107,12 @@ def _require_comparable(first: FinishedRun, other: FinishedRun) -> None:
     else:
         return
     raise UserError(f"{first.path} and {other.path} {problem}.")
+
+
+def _training_chain(run: FinishedRun) -> int | None:
+    """A chain with an outline is only for new scans, as the model was trained on pictures."""
+    chain = run.bundle.chain
+    return chain.version if chain and not chain.stored_outline else None
 
 
 def _distinct_members(

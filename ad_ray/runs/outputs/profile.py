@@ -12,16 +12,17 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ad_ray.auditing.audit import PIECE, PIXEL_NAME, Audit
-from ad_ray.auditing.pixels import sample_originals
 from ad_ray.data.folds import Cohort
 from ad_ray.data.layouts import study_of, visit_order
 from ad_ray.evaluation.embedding import embed, sample_subjects
 from ad_ray.inference.fingerprints import TrainingFingerprints
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_subject import typical_count
+from ad_ray.preprocessing.chain_settings import ChainSettings
 from ad_ray.preprocessing.steps import THUMBNAIL
 from ad_ray.report.pictures import Example, Projections
 from ad_ray.runs.outputs.examples import data_examples
+from ad_ray.runs.outputs.outline import chain_for_pictures
 from ad_ray.runs.plan import Plan
 
 _GENERATED_NAME = re.compile(rf"{PIXEL_NAME}\d{{3,}}")  # These recur in every cohort.
@@ -35,6 +36,7 @@ class DataProfile:
     fingerprints: bytes  # Of the training subjects, by which `evaluate` recognises them.
     training_data: dict[str, Any]  # For metrics.json and the model card.
     two_people_refused: float  # The share of two subjects' mixed slices that the check catches.
+    chain: ChainSettings | None  # For the volumes that the model will be given.
     examples: dict[str, list[Example]]
     projections: Projections
 
@@ -51,7 +53,7 @@ def profile_data(plan: Plan) -> DataProfile:
     with threadpool_limits(1):  # More would only take turns with the workers.
         data, cohort, audit = plan.data, plan.cohort, plan.data.audit
         slices = data.tensor(THUMBNAIL), cohort.subject
-        check = InputCheck.fit(*slices, sample_originals(data.source, audit.usable))
+        check = InputCheck.fit(*slices, audit.slices.sample(audit.usable))
         rows = sample_subjects(cohort)
         points = embed(data.tensor(plan.recipes[0].preprocessing)[rows])
         return DataProfile(
@@ -65,7 +67,8 @@ def profile_data(plan: Plan) -> DataProfile:
             two_people_refused=check.one_subject.share_caught(*slices)
             if check.one_subject
             else 0.0,
-            examples=data_examples(data.source, audit),
+            chain=data.chain or chain_for_pictures(audit, slices[0], number_sessions(audit.usable)),
+            examples=data_examples(audit),
             projections=Projections(points, cohort.label[rows], cohort.subject[rows]),
         )
 

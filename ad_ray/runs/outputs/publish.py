@@ -31,7 +31,7 @@ def publish_plan(
         command: The command line that would repeat the run, for the report.
         sweep: The sweep that chose the plan's recipe, if one did.
     """
-    out, source = plan.folder.path, plan.data.source
+    out, slices = plan.folder.path, plan.data.audit.slices
     results = load_fold_results(plan)
     run = TrainedRun(
         _describe(plan, profile),
@@ -40,6 +40,7 @@ def publish_plan(
         plan.data.audit.summary,
         profile.input_check,
         profile.fingerprints,
+        profile.chain,
         sweep,
     )
     scores = score_run(run)
@@ -51,11 +52,11 @@ def publish_plan(
         for one in run.members
     ]
     illustrations = Illustrations(
-        {**profile.examples, "mistakes": worst_mistakes(source, table, scores.reported)},
-        draw_evidence_maps(source, plan.cohort, table, models, scores),
+        {**profile.examples, "mistakes": worst_mistakes(slices, table, scores.reported)},
+        draw_evidence_maps(slices, plan.cohort, table, models, scores),
         profile.projections,
     )
-    write_report(out, content, illustrations, command, source)
+    write_report(out, content, illustrations, command, plan.data.listed)
     return headline(scores.metrics)
 
 

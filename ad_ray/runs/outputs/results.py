@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypedDict
 
+from ad_ray.preprocessing.chain_settings import ChainSettings
 from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.outputs.held_out import HeldOut
 
@@ -71,6 +72,7 @@ class TrainedRun:
     audit: dict[str, Any]  # The content of audit.json.
     input_check: bytes
     fingerprints: bytes  # Of the training subjects: the content of roster.safetensors.
+    chain: ChainSettings | None  # For the volumes that the model will be given.
     sweep: SweepSummary | None = None
 
     @property
