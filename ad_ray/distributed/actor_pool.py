@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import joblib
 import ray
 from ray import data
 
@@ -39,6 +40,8 @@ def size_pool(cluster: Cluster, items: int, bytes_each: int, actors_a_gpu: int) 
     # An actor that no node has room for would never start, so it gets the largest to itself.
     memory = max(1, min(bytes_each, max((n.memory for n in nodes), default=0)))
     room = sum(min(count, n.memory // memory) for n, count in zip(nodes, rooms, strict=True))
+    if cluster.embedded:  # Ray counts the cores that taskset or a batch system withholds.
+        room = min(room, joblib.cpu_count())
     initial = max(1, min(items, room))
     most = max(initial, items // _LEAST_ITEMS_AN_ADDED_ACTOR) if cluster.can_grow else initial
     # Ray counts in ten-thousandths, and a share rounded up would leave the last actor no room.
@@ -129,7 +132,7 @@ def _run_pool(
     )
     try:
         yield from _results(rows)
-    except data.exceptions.ExecutionTimeoutError as error:
+    except ray_patches.no_progress_error() as error:
         raise not_supplied(WorkerResources(1, 1, size.gpus)) from error
     finally:
         del rows

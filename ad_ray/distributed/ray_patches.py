@@ -135,6 +135,16 @@ def _cluster_status() -> Any:
     return GetClusterStatusReply.FromString(reply)
 
 
+# Ray Data
+
+
+def no_progress_error() -> type[Exception]:
+    """Return what Ray Data raises when no task has finished for 30 minutes."""
+    from ray.data.exceptions import ExecutionTimeoutError
+
+    return ExecutionTimeoutError
+
+
 # Ray Train. The classes are mixins, which go before `TorchTrainer` in a trainer's bases.
 
 

@@ -1,6 +1,5 @@
 """Self-contained HTML pages."""
 
-import base64
 import os
 import tempfile
 from collections.abc import Sequence
@@ -9,16 +8,12 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from ad_ray.evaluation.summary import Predictions
-from ad_ray.inference.bundle import NOTICE
 from ad_ray.recipes.schema import Recipe
-from ad_ray.report.contents import with_contents
 from ad_ray.report.findings import findings
 from ad_ray.report.headlines import audit_size, headline
-from ad_ray.report.palette import themed
 from ad_ray.report.pictures import Example, Illustrations
+from ad_ray.report.rendering import render
 
 
 class ReportContent(NamedTuple):
@@ -73,7 +68,7 @@ def render_report(
     if illustrations.projections:
         wide["views"] = partial(draw.projections, classes, *illustrations.projections)
     figures |= {name: svg(figure) for name, figure in wide.items()}
-    page = _render(
+    page = render(
         "report.html",
         verdict=headline(metrics),
         metrics=metrics,
@@ -92,7 +87,7 @@ def render_report(
 def render_audit(data: dict[str, Any], examples: dict[str, list[Example]], command: str) -> str:
     """Render the page of an audit. `data` is the content of audit.json."""
     values = {"findings": findings(data), "examples": examples, "command": command}
-    return _render("audit.html", data=data, size=audit_size(data), **values)
+    return render("audit.html", data=data, size=audit_size(data), **values)
 
 
 def render_reproduction(lines: list[dict[str, Any]], data: dict[str, Any]) -> tuple[str, str]:
@@ -105,16 +100,7 @@ def render_reproduction(lines: list[dict[str, Any]], data: dict[str, Any]) -> tu
     caption = "Synthetic phantoms. " * data["synthetic"] + lines[-1]["warning"]
     draw = _import_figures()
     wide, narrow = (draw.as_svg(caption, draw.claims, lines, each) for each in (False, True))
-    return _render("reproduction.html", lines=lines, data=data, wide=wide, narrow=narrow), wide
-
-
-def _render(template: str, **values: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("ad_ray.report"), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    environment.filters["themed"] = themed
-    return with_contents(environment.get_template(template).render(notice=NOTICE, **values))
+    return render("reproduction.html", lines=lines, data=data, wide=wide, narrow=narrow), wide
 
 
 def _import_figures() -> ModuleType:

@@ -12,7 +12,7 @@ from io import BytesIO
 from PIL import Image
 
 from ad_ray.data.labelling import LeftOut
-from ad_ray.report.page import _render
+from ad_ray.report.rendering import render
 
 PREVIEWS = "previews"
 PREVIEW_FILE = re.compile(r"[0-9a-f]{24}\.\w+")
@@ -69,7 +69,7 @@ def render_quality(
         reasons[one.reason].append(one.name)
     refused = sum(bool(row.reason) for row in rows)
     starts = range(refused, len(cards), _SCANS_A_SECTION)
-    page = _render(
+    page = render(
         "quality.html",
         data={"synthetic": False},
         verdict=quality_headline(rows),

@@ -12,7 +12,7 @@ from ad_ray.progress.reporter import Reporter
 from ad_ray.report.quality import QualityRow, quality_headline
 from ad_ray.runs.paths import RunPaths
 from ad_ray.runs.preparation.folder import open_prepared_folder
-from ad_ray.runs.preparation.listing import Listing, list_scans, require_exists
+from ad_ray.runs.preparation.listing import Volumes, find_volumes, require_exists
 from ad_ray.runs.preparation.names import PREPARED, output_names
 from ad_ray.runs.preparation.outputs import Outputs
 from ad_ray.storage import write_csv
@@ -26,30 +26,28 @@ def run_preparation(paths: RunPaths, gpu: bool | None, reporter: Reporter) -> No
     require_exists(paths.data)
     cache = PreparedCache(paths.open_cache().folder)
     with open_prepared_folder(paths.out, paths.data) as folder:
-        listing = list_scans(paths.data, cache.folder)
-        names = output_names([scan.path for scan in listing.scans])
-        folder.adopt(listing.source, {names[scan.path]: scan.digest for scan in listing.scans})
-        write_csv(folder.path / "left-out.csv", LeftOut._fields, listing.left_out)
-        listing.announce(reporter)
-        rows = _prepare_missing(
-            listing, Outputs(folder, names, cache), paths.address, gpu, reporter
-        )
-        write_quality(folder.path, rows, "report.html", paths.command, listing.left_out)
+        found = find_volumes(paths.data, cache.folder)
+        names = output_names([scan.path for scan in found.scans])
+        folder.adopt(found.source, {names[scan.path]: scan.digest for scan in found.scans})
+        write_csv(folder.path / "left-out.csv", LeftOut._fields, found.left_out)
+        found.announce(reporter)
+        rows = _prepare_missing(found, Outputs(folder, names, cache), paths.address, gpu, reporter)
+        write_quality(folder.path, rows, "report.html", paths.command, found.left_out)
     _summarise(rows, paths, reporter)
 
 
 def _prepare_missing(
-    listing: Listing, outputs: Outputs, address: str | None, gpu: bool | None, reporter: Reporter
+    found: Volumes, outputs: Outputs, address: str | None, gpu: bool | None, reporter: Reporter
 ) -> list[QualityRow]:
-    finished = outputs.finished(listing.scans)
+    finished = outputs.finished(found.scans)
     if finished:
-        reporter.say(f"Already finished: {len(finished):,} of {len(listing.scans):,}.")
-    if not (missing := [scan for scan in listing.scans if scan.path not in finished]):
+        reporter.say(f"Already finished: {len(finished):,} of {len(found.scans):,}.")
+    if not (missing := [scan for scan in found.scans if scan.path not in finished]):
         return list(finished.values())
-    uses_ray = needs_ray(listing.scans, outputs.cache.folder) or not is_embedded(address)
+    uses_ray = needs_ray(found.scans, outputs.cache.folder) or not is_embedded(address)
     with (
         ray_session(address, outputs.folder.path / "logs") if uses_ray else nullcontext(),
-        closing(prepare_scans(listing.root, missing, outputs.cache.folder, reporter, gpu)) as scans,
+        closing(prepare_scans(found.root, missing, outputs.cache.folder, reporter, gpu)) as scans,
     ):
         return [*finished.values(), *outputs.write(scans)]
 

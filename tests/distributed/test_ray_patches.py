@@ -451,6 +451,15 @@ def test_a_change_that_haproxys_template_has_no_place_for_is_refused(patched_hap
 # Environment variables
 
 
+def test_ray_data_gives_up_when_our_own_waits_do():
+    from ray.data import DataContext
+
+    from ad_ray.distributed.reservation import MOST_MINUTES_TO_WAIT
+
+    assert "execution_no_progress_timeout_s" in ray_patches.no_progress_error().__doc__
+    assert DataContext().execution_no_progress_timeout_s == 60 * MOST_MINUTES_TO_WAIT
+
+
 def variables_that_ray_reads():
     """Those that Ray's Python code looks up, by their name or through a constant."""
     files = (file for file in RAY.rglob("*.py") if "test" not in file.name)

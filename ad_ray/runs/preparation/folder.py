@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ad_ray.auditing.quality import QUALITY_TABLE
+from ad_ray.data.folders import PREPARED_RECORD
 from ad_ray.errors import UserError, name_some
 from ad_ray.report.quality import PREVIEWS
 from ad_ray.runs.preparation.names import MASKS, PREPARED, files_named, is_safe
@@ -13,7 +14,6 @@ from ad_ray.runs.run_folder import RunFolder, open_run_folder
 from ad_ray.storage import Location, for_each, require_format, write_json
 
 FORMAT_VERSION = 1
-PREPARED_RECORD = ".prepared.json"
 _SETTINGS = {"command": "prepare"}
 _OUTPUTS = (PREPARED, MASKS, PREVIEWS, QUALITY_TABLE, "report.html", "left-out.csv")
 

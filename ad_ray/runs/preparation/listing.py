@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 
 from ad_ray.data.containers.unpack import unpack
-from ad_ray.data.folders import list_files
-from ad_ray.data.inventory import StoredScan, take_inventory
+from ad_ray.data.inventory import StoredScan
 from ad_ray.data.labelling import LeftOut
+from ad_ray.data.limits import PICTURE_SUFFIXES
+from ad_ray.data.selection.stored import list_scans
 from ad_ray.errors import UserError
 from ad_ray.progress.reporter import Reporter
 from ad_ray.storage import Location
 
 
 @dataclass(frozen=True)
-class Listing:
+class Volumes:
     """The scans to prepare, below `root`, and the files that are not to be."""
 
     source: str  # What the user named, as an absolute path or a URL.
@@ -33,9 +34,27 @@ def require_exists(data: Location | str) -> None:
         raise UserError(f"{data} does not exist. Give a T1 scan, or a folder or archive of them.")
 
 
-def list_scans(data: Location | str, cache: Location) -> Listing:
-    """List the T1 volumes in a file, a folder or an archive, which is unpacked into `cache`."""
+def find_volumes(data: Location | str, cache: Location) -> Volumes:
+    """List the T1 volumes in a file, a folder or an archive, which is unpacked into `cache`.
+
+    A file that cannot be read is among them, so that quality.csv says what is wrong with it.
+    """
     root = unpack(data, cache).root.absolute()
-    root, paths = (root.parent, [root.name]) if root.is_file() else (root, list_files(root)[0])
-    source = data if isinstance(data, str) else str(data.resolve())
-    return Listing(source, root, take_inventory(root, paths), [])
+    scans, left_out = list_scans(root, cache, skims=True)
+    slices = [scan for scan in scans if _is_one_slice(scan)]
+    if len(slices) == len(scans):
+        raise UserError(
+            f"{data} holds only single slices, such as {slices[0].path}. `prepare` needs whole T1 "
+            "scans; the other commands take slices as they are."
+        )
+    return Volumes(
+        data if isinstance(data, str) else str(data.resolve()),
+        root if root.is_dir() else root.parent,
+        [scan for scan in scans if not _is_one_slice(scan)],
+        [*left_out, *(LeftOut("file", scan.path, "being a single slice") for scan in slices)],
+    )
+
+
+def _is_one_slice(scan: StoredScan) -> bool:
+    is_picture = scan.path.lower().endswith(PICTURE_SUFFIXES)
+    return scan.slices == 1 and (is_picture or len(scan.shape) > 1)

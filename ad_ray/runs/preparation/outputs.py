@@ -3,10 +3,11 @@
 import base64
 import hashlib
 import json
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, replace
+
+import joblib
 
 from ad_ray.auditing.preparation import PreparedCache
 from ad_ray.auditing.quality import quality_row
@@ -39,7 +40,7 @@ class Outputs:
         self, results: Iterable[tuple[StoredScan, PreparedScan | str]]
     ) -> Iterator[QualityRow]:
         """Write the files of each scan as it arrives, several at a time, and yield its row."""
-        threads = min(_MOST_THREADS, os.cpu_count() or 1)
+        threads = min(_MOST_THREADS, joblib.cpu_count())
         writing: set[Future[QualityRow]] = set()
         with ThreadPoolExecutor(threads) as pool:
             for scan, prepared in results:
