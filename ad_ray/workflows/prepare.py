@@ -11,7 +11,7 @@ from ad_ray.errors import UserError, name_some
 from ad_ray.progress.reporter import Reporter
 from ad_ray.report.quality import QualityRow, quality_headline
 from ad_ray.runs.paths import RunPaths
-from ad_ray.runs.preparation.folder import open_prepared_folder
+from ad_ray.runs.preparation.folder import REPORT, open_prepared_folder
 from ad_ray.runs.preparation.listing import Volumes, find_volumes, require_exists
 from ad_ray.runs.preparation.names import PREPARED, output_names
 from ad_ray.runs.preparation.outputs import Outputs
@@ -32,7 +32,7 @@ def run_preparation(paths: RunPaths, gpu: bool | None, reporter: Reporter) -> No
         write_csv(folder.path / "left-out.csv", LeftOut._fields, found.left_out)
         found.announce(reporter)
         rows = _prepare_missing(found, Outputs(folder, names, cache), paths.address, gpu, reporter)
-        write_quality(folder.path, rows, "report.html", paths.command, found.left_out)
+        write_quality(folder.path, rows, REPORT, paths.command, found.left_out)
     _summarise(rows, paths, reporter)
 
 
@@ -58,6 +58,6 @@ def _summarise(rows: Sequence[QualityRow], paths: RunPaths, reporter: Reporter) 
     if all(row.score is None for row in rows):
         raise UserError(f"No scan could be prepared:{listing}")
     reporter.say(quality_headline(rows) + listing)
-    reporter.say(f"Report:  {paths.out / 'report.html'}\nQuality: {paths.out / QUALITY_TABLE}")
+    reporter.say(f"Report:  {paths.out / REPORT}\nQuality: {paths.out / QUALITY_TABLE}")
     if len(refused) < len(rows):
         reporter.say(f"Scans:   {paths.out / PREPARED}")

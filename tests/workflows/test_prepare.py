@@ -138,6 +138,17 @@ def test_the_folder_follows_scans_that_are_renamed_or_replaced(scans):
     }
 
 
+def test_an_unfinished_update_leaves_no_table_of_the_earlier_scans(scans, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(prepare, "write_quality", interrupt)
+    (scans / FORMULA).unlink()
+    with pytest.raises(KeyboardInterrupt):
+        ad_ray.prepare(scans, scans / "out")
+    assert not {"quality.csv", "report.html"} & {file.name for file in (scans / "out").iterdir()}
+
+
 def test_an_archive_on_s3_is_prepared_into_s3(first, scans, s3, tmp_path):
     shutil.make_archive(tmp_path / "upload" / "raw", "zip", scans, "CN")
     archive = upload(s3, tmp_path / "upload", "prepare") + "/raw.zip"

@@ -14,8 +14,9 @@ from ad_ray.runs.run_folder import RunFolder, open_run_folder
 from ad_ray.storage import Location, for_each, require_format, write_json
 
 FORMAT_VERSION = 1
+REPORT = "report.html"
 _SETTINGS = {"command": "prepare"}
-_OUTPUTS = (PREPARED, MASKS, PREVIEWS, QUALITY_TABLE, "report.html", "left-out.csv")
+_OUTPUTS = (PREPARED, MASKS, PREVIEWS, QUALITY_TABLE, REPORT, "left-out.csv")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class PreparedFolder:
                 f"{self.path} holds the prepared scans of {earlier_source}; choose another --out."
             )
         self.run_folder.claim(_SETTINGS)
+        if digests != earlier:  # They would describe other scans, should this command not finish.
+            for name in (REPORT, QUALITY_TABLE):
+                (self.path / name).unlink(missing_ok=True)
         self.remove(*(name for name, digest in earlier.items() if digests.get(name) != digest))
         self._write_record(source, digests)
 
