@@ -1,54 +1,42 @@
-"""The bias field: the smooth shading that a scanner's coils lay over the brain."""
-
-from dataclasses import dataclass
+"""Remove the bias field: the smooth shading that a scanner's coils lay over the brain."""
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-_DEGREE = 2
+_DEGREE = 2  # Too stiff to follow anatomy, so it cannot erase atrophy.
 _TERMS = np.indices((_DEGREE + 1,) * 3).sum(0) <= _DEGREE
-_MAX_POINTS = 20_000
+_STRIDE, _FEWEST_POINTS = 4, 100
 _ROUNDS = 12
-_WHITE_SHARE = 1 / 3
+_WHITE_QUANTILES = 2 / 3, 0.995  # The brightest third of the brain, without vessels and fat.
 
 
-@dataclass(frozen=True)
-class BiasField:
-    """White matter's brightness at each place of a grid, as a polynomial in its logarithm."""
-
-    coefficients: np.ndarray
-    limits: tuple[float, float]  # Its range in the brain, since a polynomial runs away outside.
-
-    def corrected(self, voxels: np.ndarray) -> np.ndarray:
-        """Return the voxels without their shading, and with white matter at 1."""
-        field = self.coefficients.astype(np.float32)
-        for side in voxels.shape:
-            powers = polynomial.polyvander(np.linspace(-1, 1, side), _DEGREE).astype(np.float32)
-            field = np.tensordot(field, powers, (0, 1))
-        np.exp(field.clip(*self.limits, out=field), out=field)
-        return np.divide(voxels, field, out=field)
-
-
-def fit_bias_field(voxels: np.ndarray, brain: np.ndarray) -> BiasField:
-    """Fit the field to white matter, which is the brain's brightest third once it is corrected."""
-    places = np.flatnonzero(brain & (voxels > 0))
-    if not places.size:
-        return BiasField(np.zeros(_TERMS.shape), (0, 0))
-    places = places[np.linspace(0, places.size - 1, _MAX_POINTS).astype(int)]
-    indices = np.unravel_index(places, voxels.shape)
-    x, y, z = (
-        2 * index / (side - 1) - 1 for index, side in zip(indices, voxels.shape, strict=True)
-    )
+def correct_bias(voxels: np.ndarray, brain: np.ndarray) -> np.ndarray:
+    """Return the voxels without their shading, and with white matter at 1."""
+    every = (slice(None, None, _STRIDE),) * 3
+    indices = tuple(_STRIDE * index for index in np.nonzero(brain[every] & (voxels[every] > 0)))
+    if len(indices[0]) < _FEWEST_POINTS:
+        return voxels
+    axes = [np.linspace(-1, 1, side) for side in voxels.shape]
+    x, y, z = map(np.take, axes, indices)
     terms = polynomial.polyvander3d(x, y, z, [_DEGREE] * 3)[:, _TERMS.ravel()]
-    logs = np.log(voxels[indices], dtype=float)
+    fitted = _fit_to_white_matter(terms, np.log(voxels[indices], dtype=float))
+
+    field = np.zeros(_TERMS.shape, np.float32)
+    field[_TERMS] = fitted
+    for axis in axes:
+        field = np.tensordot(field, polynomial.polyvander(axis, _DEGREE).astype(np.float32), (0, 1))
+    inside = field[indices]  # A polynomial runs away outside the brain.
+    np.exp(field.clip(inside.min(), inside.max(), out=field), out=field)
+    return np.divide(voxels, field, out=field)
+
+
+def _fit_to_white_matter(terms: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    """Fit the field to the brightest points, choose them again without it, and repeat."""
     white = logs >= np.quantile(logs, 0.1)
     for _ in range(_ROUNDS):
         chosen = terms[white]
         fitted = np.linalg.lstsq(chosen.T @ chosen, chosen.T @ logs[white])[0]
         excess = logs - terms @ fitted
-        low, high = np.quantile(excess, [1 - _WHITE_SHARE, 0.995])
+        low, high = np.quantile(excess, _WHITE_QUANTILES)
         white = (excess >= low) & (excess <= high)
-    coefficients = np.zeros(_TERMS.shape)
-    coefficients[_TERMS] = fitted
-    field = terms @ fitted
-    return BiasField(coefficients, (field.min(), field.max()))
+    return fitted

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
+from scipy import linalg, ndimage
 
 type Shape = tuple[int, ...]
 
@@ -86,6 +86,17 @@ def box_grid(low: np.ndarray, high: np.ndarray, shape: Shape) -> np.ndarray:
 def transform(affine: np.ndarray, points: ArrayLike) -> np.ndarray:
     """Apply a 4×4 to points of shape (3, count)."""
     return affine[:3, :3] @ np.asarray(points) + affine[:3, 3:]
+
+
+def rotation_of(affine: np.ndarray) -> np.ndarray:
+    """Return the 4×4 rotation that is closest to an affine."""
+    left, _, right = np.linalg.svd(affine[:3, :3])
+    return linalg.block_diag(left @ right, 1)
+
+
+def degrees_of(affine: np.ndarray) -> float:
+    """Return the angle by which an affine turns."""
+    return np.degrees(np.arccos(np.clip(np.trace(rotation_of(affine)) / 2 - 1, -1, 1)))
 
 
 def _warp(

@@ -20,7 +20,7 @@ class Head:
 
     # Axes to right, front and top; background at 0 and bright tissue near 1; no blank margins.
     volume: Volume
-    extent: np.ndarray  # The lowest and the highest corner of the box that holds the head.
+    points: np.ndarray  # (3, count): places in the head, without specks or markers.
     file_affine: np.ndarray  # 4×4, from the indices of the scan as it was stored.
 
 
@@ -43,11 +43,9 @@ def orient(scan: VolumeScan) -> Head:
     volume = _cropped(Volume(oriented.voxels, affine), oriented.threshold)
     if (factors := (_FINEST_MM // volume.spacing).clip(1).astype(int)).max() > 1:
         volume = volume.pooled(tuple(np.minimum(factors, volume.voxels.shape)))
-    points = oriented.head_points() * unit
     order = orientations.io_orientation(scan.affine)
     to_file = orientations.inv_ornt_aff(order, scan.voxels.shape)
-    extent = np.array([points.min(axis=1), points.max(axis=1)])
-    return Head(volume, extent, affine @ np.linalg.inv(to_file))
+    return Head(volume, oriented.head_points() * unit, affine @ np.linalg.inv(to_file))
 
 
 def _cropped(volume: Volume, threshold: float) -> Volume:

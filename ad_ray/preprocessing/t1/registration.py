@@ -8,14 +8,17 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+from scipy import linalg, ndimage
+from scipy.spatial.transform import Rotation
 
 from ad_ray.preprocessing.t1.grids import Volume, scaling, transform
 from ad_ray.preprocessing.t1.template import AFFINE, load_template
 
 _POINTS = {6.0: 4_000, 3.0: 10_000, 1.5: 30_000}  # For each blur, in mm.
 _USUAL_SIZE = 0.92  # The template is larger than most brains.
-_MAX_STEPS = 40
+_LEVELS = 0.35, 1.05  # Clipped to these, large ventricles and bright fat pull less.
+_GOOD_MISFIT = 0.11
+_MAX_STEPS, _TRIAL_STEPS = 40, 8
 _MAX_STEP_MM = 10
 _SETTLED = 0.02  # A step of this share of the blur is the last.
 
@@ -25,18 +28,32 @@ class _Fit(NamedTuple):
     from_template: np.ndarray
 
 
-def register_roughly(brain: Volume, field: Volume) -> np.ndarray:
-    """Register with no guess to start from."""
+def register_roughly(brain: Volume, field: Volume, turn: np.ndarray) -> np.ndarray:
+    """Register a stripped brain, knowing only a guess at its rotation."""
+    if not brain.voxels.any():
+        return turn
     points, values = _template_samples(6.0)
     to_centre = scaling(1, -np.average(points[:3], axis=1, weights=values))
     centre = transform(brain.affine, np.array(ndimage.center_of_mass(brain.voxels))[:, None])[:, 0]
-    start = scaling(_USUAL_SIZE, centre) @ to_centre
-    first = _fit(brain.blurred(6.0), field, start, 6.0)
-    return _fit(brain.blurred(3.0), field, first.from_template, 3.0).from_template
+    blurred = brain.blurred(6.0)
+
+    def fit_from(rotation: np.ndarray, steps: int) -> _Fit:
+        start = scaling(_USUAL_SIZE, centre) @ rotation @ to_centre
+        return _fit(blurred, field, start, 6.0, steps)
+
+    best = fit_from(turn, _MAX_STEPS)
+    if best.misfit > _GOOD_MISFIT:
+        # Analyze files have no orientation and some headers a wrong one: try every quarter turn.
+        turns = [linalg.block_diag(one, 1) for one in Rotation.create_group("O").as_matrix()]
+        best = min(
+            best, *(fit_from(turn @ one, _TRIAL_STEPS) for one in turns), key=lambda fit: fit.misfit
+        )
+    return _fit(brain.blurred(3.0), field, best.from_template, 3.0).from_template
 
 
-def register(brain: Volume, field: Volume, start: np.ndarray) -> np.ndarray:
-    """Refine a rough registration."""
+def register(head: Volume, mask: np.ndarray, field: Volume, start: np.ndarray) -> np.ndarray:
+    """Refine a rough registration. The head is at about 1 mm, with white matter at 1."""
+    brain = Volume(head.voxels.clip(*_LEVELS) * mask, head.affine).pooled((2, 2, 2))
     for blur in (3.0, 1.5):
         start = _fit(brain.blurred(blur), field, start, blur).from_template
     return start
@@ -53,12 +70,14 @@ def _template_samples(blur: float) -> tuple[np.ndarray, np.ndarray]:
     return points, coarse.blurred(blur).voxels[*chosen].astype(float)
 
 
-def _fit(blurred: Volume, field: Volume, start: np.ndarray, blur: float) -> _Fit:
+def _fit(
+    blurred: Volume, field: Volume, start: np.ndarray, blur: float, steps: int = _MAX_STEPS
+) -> _Fit:
     """Twelve parameters and a gain, which bring the brain's values closest to the template's."""
     points, target = _template_samples(blur)
     to_indices = np.linalg.inv(blurred.affine)
     from_template, misfit = start.copy(), 1.0
-    for _ in range(_MAX_STEPS):
+    for _ in range(steps):
         places = from_template[:3] @ points
         values, slopes = _values_and_slopes(blurred.voxels, transform(to_indices, places))
         weights = (field.depth(places) / blur).clip(0, 1)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from ad_ray.preprocessing.t1.grids import Volume, box_grid
+from ad_ray.preprocessing.t1.grids import Volume, box_grid, transform
 from ad_ray.preprocessing.t1.head import Head
 from ad_ray.preprocessing.t1.network import load_network
 
@@ -14,11 +14,12 @@ _FINE_SHAPE = 160, 192, 160
 _FINE_GRID = box_grid(np.array([-87, -125, -87]), np.array([87, 91, 98]), _FINE_SHAPE)
 
 
-def strip_roughly(head: Head, device: str) -> tuple[Volume, np.ndarray]:
-    """Return the head at about 2 mm, and the mask of its brain."""
-    centre, size = head.extent.mean(axis=0), np.ptp(head.extent, axis=0)
-    half = np.maximum(1.1 * size, _LEAST_SIDE_MM) / 2
-    grid = box_grid(centre - half, centre + half, _COARSE_SHAPE)
+def strip_roughly(head: Head, turn: np.ndarray, device: str) -> tuple[Volume, np.ndarray]:
+    """Return the head at about 2 mm, on a grid with this rotation, and the mask of its brain."""
+    points = transform(turn.T, head.points)
+    low, high = points.min(axis=1), points.max(axis=1)
+    centre, half = (low + high) / 2, np.maximum(1.1 * (high - low), _LEAST_SIDE_MM) / 2
+    grid = turn @ box_grid(centre - half, centre + half, _COARSE_SHAPE)
     coarse = head.volume.resample(grid, _COARSE_SHAPE)
     return coarse, _largest_piece(load_network("coarse", device)(_normalised(coarse.voxels)))
 

@@ -12,7 +12,7 @@ from ad_ray.data.formats import nifti
 ASSETS = Path(__file__).parent / "assets"
 SHAPE = 197, 233, 189
 AFFINE = np.array([[1.0, 0, 0, -98], [0, 1, 0, -134], [0, 0, 1, -72], [0, 0, 0, 1]])
-_MARGIN_MM = 8  # Holds the Kaggle set's outline, and stops short of the eyes and the skin.
+_MARGIN_MM = 8  # Holds the Kaggle set's outline, and stops short of the face.
 
 
 @dataclass(frozen=True)
