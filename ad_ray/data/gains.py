@@ -15,10 +15,17 @@ from ad_ray.storage import Location, for_each
 
 
 def gains_of(files: Sequence[Location]) -> list[float]:
-    """Return the one gain for each of these files that is a deep picture, and 0 for the others."""
+    """Return the gain of each of a subject's files that is a deep picture, and 0 for the others.
+
+    Each folder has one, since another folder may hold another scan. train/ and test/ do not count.
+    """
     exposures = for_each(files, _exposure)
-    gain = shared_gain([one for one in exposures if one])
-    return [gain if one else 0 for one in exposures]
+    folders = [tuple(without_splits(str(file.parent).split("/"))) for file in files]
+    members = defaultdict(list)
+    for folder, one in zip(folders, exposures, strict=True):
+        members[folder] += [one] if one else []
+    gains = {folder: shared_gain(own) for folder, own in members.items()}
+    return [gains[folder] if one else 0 for folder, one in zip(folders, exposures, strict=True)]
 
 
 def _exposure(file: Location) -> Exposure | None:
@@ -28,19 +35,14 @@ def _exposure(file: Location) -> Exposure | None:
 
 
 def with_gains(root: Location, subject: Subject) -> Subject:
-    """Set the gain of a subject's deep pictures: one for each visit and folder."""
+    """Set the gain of a subject's deep pictures for each visit."""
     if not subject.name:  # It is a single file, which sets its own.
         return subject
     return replace(subject, visits=tuple(_with_gains(root, visit) for visit in subject.visits))
 
 
 def _with_gains(root: Location, visit: Visit) -> Visit:
-    folders = defaultdict(list)
-    for scan in visit.scans:
-        if scan.is_deep:
-            folders[tuple(without_splits(scan.path.split("/")[:-1]))].append(scan.path)
-    gains: dict[str, float] = {}
-    for paths in folders.values():
-        gains.update(zip(paths, gains_of([root / path for path in paths]), strict=True))
+    paths = [scan.path for scan in visit.scans if scan.is_deep]
+    gains = dict(zip(paths, gains_of([root / path for path in paths]), strict=True))
     scans = (one._replace(gain=gains[one.path]) if one.is_deep else one for one in visit.scans)
     return replace(visit, scans=tuple(scans))

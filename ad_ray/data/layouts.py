@@ -27,9 +27,12 @@ _WHOLE_NUMBER = re.compile(r"^0*([1-9]\d*|0)(\.0+)?$")
 _ADNI_SERIES = re.compile(
     r"\d{3}_S_\d{4,5}/([^/]+)/(\d{4}-\d\d-\d\d[^/]*/[IS]\d+/)?", re.IGNORECASE
 )
-_FREESURFER = re.compile(r"(.*/)?mri/", re.IGNORECASE)
+_FREESURFER = re.compile(r"(.*/|)(mri|surf|label)/", re.IGNORECASE)
 # The head as it was scanned comes first, so that it is prepared as every other scan is.
-_FREESURFER_T1 = ("orig", "rawavg", "orig/001", "nu", "t1", "brainmask", "norm", "brain")
+_FREESURFER_T1 = [
+    f"mri/{stage}"
+    for stage in ("orig", "rawavg", "orig/001", "nu", "t1", "brainmask", "norm", "brain")
+]
 _VISIT = re.compile(r"(?<![^/_])(?:I(\d+)|ses-([a-zA-Z\d]+))(?![^/_.])")
 # A visit is marked anywhere in a path. Words such as scan1 may number subjects, and are no mark.
 VISIT_MARK = re.compile(
@@ -145,15 +148,16 @@ def _adni_scans(paths: Sequence[str]) -> dict[str, bool]:
 
 
 def _freesurfer_scans(paths: Sequence[str]) -> dict[str, bool]:
-    """An mri/ folder holds one scan at many stages, of which one is enough."""
+    """A subject's folder holds one scan at many stages, of which one is enough."""
     folders: dict[str, dict[str, str]] = defaultdict(dict)
     for path in paths:
         if path.lower().endswith((".mgz", ".mgh")) and (found := _FREESURFER.match(path)):
-            folders[found[0]][path] = path[found.end() : -len(".mgz")].lower()
+            folders[found[1]][path] = path[found.end(1) : -len(".mgz")].lower()
     is_scan = {}
-    for stages in folders.values():
+    for subject, stages in folders.items():
         if best := next((stage for stage in _FREESURFER_T1 if stage in stages.values()), ""):
-            is_scan |= {path: stage == best for path, stage in stages.items()}
+            is_template = "/fsaverage" in f"/{subject}"
+            is_scan |= {path: stage == best and not is_template for path, stage in stages.items()}
     return is_scan
 
 
@@ -171,5 +175,5 @@ _LAYOUTS = [
         "BIDS files other than sub-*/anat/*_T1w",
     ),
     (_adni_scans, "ADNI localizers, calibrations, masks and series other than T1"),
-    (_freesurfer_scans, "FreeSurfer's other volumes of the same scan"),
+    (_freesurfer_scans, "FreeSurfer files other than one T1 volume of each subject"),
 ]

@@ -53,7 +53,7 @@ class PreparedVolume:
 def prepare_volume(scan: VolumeScan) -> PreparedVolume:
     """Orient a volume and subtract its background. Raises BadImageError.
 
-    It overwrites the scan's voxels, since a copy may take 256 MiB.
+    It overwrites the scan's voxels, since a copy may take 400 MiB.
     """
     voxels, axes = _in_ras_order(scan.voxels, scan.affine[:3, :3])
     fill_gaps(voxels)

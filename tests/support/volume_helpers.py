@@ -92,3 +92,17 @@ def dicom_bytes(tags):
 
 def dicom_series(volume, patient="", plane="axial", voxel_mm=VOXEL_MM):
     return [dicom_bytes(tags) for tags in dicom_slices(volume, patient, plane, voxel_mm)]
+
+
+def dicom_object(kind, **values):
+    """A DICOM file of this SOP class that has no image, such as a report."""
+    tags = Dataset()
+    tags.file_meta = FileMetaDataset()
+    tags.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    tags.update({"SOPClassUID": kind, "SOPInstanceUID": "1.2.3", **values})
+    return dicom_bytes(tags)
+
+
+def mgh_bytes(volume, axes="LIA", gzip=True):
+    content = nibabel.MGHImage(*reoriented(volume, axes)).to_bytes()
+    return compress(content, 1, mtime=0) if gzip else content

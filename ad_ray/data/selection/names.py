@@ -16,15 +16,15 @@ _DERIVED = {
     Kind.MASK: r"masks?|segmentations?|[adf]?seg|aparc|wmparc|dlmuse"
     r"|pveseg|mixeltype|ribbon",
     Kind.TISSUE_MAP: r"pve\d?|probseg|probmap|tpm|s?mw[cp][1-6]\w*|(gr[ae]y|white) ?matter",
-    Kind.COMPUTED: r"t[12] ?map|inv ?[12]|part phase|e\d ph|ph$|mip|jacobian|bias ?field",
+    Kind.COMPUTED: r"t[12] ?map|inv ?[12]|part phase|e\d ph|ph$|mip|min ?ip|jacobian|bias ?field",
     Kind.LOCALIZER: r"locali[sz]ers?|(aahead ?)?scout|survey|3 ?pl(ane)? ?loc|smart ?brain",
-    Kind.CALIBRATION: r"calibration|asset cal|field ?map(ping)?|b[01] ?map|phasediff",
+    Kind.CALIBRATION: r"calibration|asset cal|field ?map(ping)?|b[01] ?map|phasediff"
+    r"|magnitude[12]",
     Kind.SCREENSHOT: r"screen ?(shot|save|capture)s?|snapshots?|previews?|thumbnails?",
 }
 _T2 = r"(ax|sag|cor|[es])?t2"
-# Of these the first in a name wins, as in T2_to_T1.
 _CONTRASTS = {
-    Kind.FLAIR: rf"({_T2}w? ?)?flair\w*|dark fluid",
+    Kind.FLAIR: rf"({_T2}w? ?(\w+ )?)?(flair\w*|dark fluid)",
     Kind.SUSCEPTIBILITY: rf"{_T2} ?(\*|starw?|gre|ffe)|swi|swan|qsm",
     Kind.T2: rf"{_T2}(w| ?(tse|fse|frfse|spc|space|cube|weighted))|double tse"
     r"|high ?res ?hippo\w*",
@@ -33,7 +33,7 @@ _CONTRASTS = {
     Kind.FUNCTIONAL: r"(rs ?)?f ?mri|bold|sbref|(p|p ?c)?asl|perfusion|(rel)?cbf|m0scan"
     r"|mo ?co ?series",
     Kind.ANGIOGRAM: r"tof|mra|angio\w*",
-    Kind.NOT_MRI: r"av ?45|av ?1451|fdg|suvr|florbeta\w+|flortaucipir",
+    Kind.NOT_MRI: r"av ?45|av ?1451|fdg|suvr|florbeta\w+|flortaucipir|coreg avg",
     Kind.T1: r"(ax|sag|cor|[esm])?t1(w|ce?|weighted)?|mp ?2?rage\w*|mpr|(ir ?)?f?spgr|bravo",
 }
 # These also name a second visit, a diagnosis or a person, so a volume's pixels can overrule them.
@@ -73,9 +73,9 @@ def clue_in(name: str) -> Clue:
     if found := _FIND_DERIVED.search(words):
         return Clue(Kind[str(found.lastgroup)], True)
     kinds = [Kind[str(found.lastgroup)] for found in _FIND_CONTRAST.finditer(words)]
-    if kinds and kinds[0] != Kind.T1:
-        return Clue(kinds[0], True)
+    # Beside T1, another contrast leaves a doubt: GE's "T1 FLAIR" is T1, and FLAIR_to_T1 is not.
+    if other := next((kind for kind in kinds if kind != Kind.T1), None):
+        return Clue(other, Kind.T1 not in kinds)
     if found := _FIND_DOUBTFUL.search(words):
         return Clue(Kind[str(found.lastgroup)])
-    # After T1, another contrast leaves a doubt: GE's "T1 FLAIR" is T1-weighted.
-    return Clue(next((kind for kind in kinds if kind != Kind.T1), kinds[0])) if kinds else Clue()
+    return Clue(Kind.T1 if kinds else Kind.UNKNOWN)

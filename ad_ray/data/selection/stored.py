@@ -11,6 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ad_ray.data import folders
+from ad_ray.data.containers.archives import ARCHIVE_SUFFIXES
 from ad_ray.data.formats.grouping import PAIR_SUFFIX
 from ad_ray.data.inventory import StoredScan, load_scan, take_inventory
 from ad_ray.data.labelling import LeftOut
@@ -28,7 +29,8 @@ _DOCUMENTS = re.compile(
     r"(\.([ct]sv|xlsx|txt|md|json|xml|lst)|_t4|(^|/)(readme|licen[cs]e|changes|dicomdir))$",
     re.IGNORECASE,
 )
-_MOST_THREADS = 4  # Each may hold a volume of 256 MiB.
+_ARCHIVE = "being an archive among other files, and so not opened"
+_MOST_THREADS = 4  # Each holds a whole volume.
 _VERDICTS = f"contrasts-{pixels.VERSION}.json"
 
 
@@ -107,7 +109,11 @@ def split_by_reason(root: Location, scans: Sequence[StoredScan], reasons: Sequen
 def unread_files(paths: Sequence[str], scans: Sequence[StoredScan]) -> list[LeftOut]:
     """Name those of `paths` that are in no scan, and are not documents."""
     unread = sorted(set(paths) - {file for scan in scans for file in scan.files})
-    return [LeftOut("file", path, UNREAD) for path in unread if not _DOCUMENTS.search(path)]
+    return [
+        LeftOut("file", path, _ARCHIVE if path.lower().endswith(ARCHIVE_SUFFIXES) else UNREAD)
+        for path in unread
+        if not _DOCUMENTS.search(path)
+    ]
 
 
 def reasons_against_stored(
