@@ -115,7 +115,7 @@ def read_source(
         found.named_copies,
         found.subjects_from,
         [*dict.fromkeys(found.left_out), *not_t1, *unread_files([*paths, *others], everything)],
-        [*found.notes, *notes, *_format_notes(used)],
+        [*found.notes, *notes, *format_notes(used)],
     )
     if needs_labels and "subject" in source.images:  # An audit reports shared files instead.
         _require_one_subject_a_file(source.images)
@@ -188,7 +188,8 @@ def _table_of_images(subjects: Sequence[Subject]) -> pd.DataFrame:
     return images if any(one.name for one in subjects) else images.drop(columns="subject")
 
 
-def _format_notes(scans: Sequence[StoredScan]) -> Iterator[str]:
+def format_notes(scans: Sequence[StoredScan]) -> Iterator[str]:
+    """Say what had to be assumed of these scans, in a sentence for each assumption."""
     paths = defaultdict(list)
     for scan in scans:
         if scan.note:

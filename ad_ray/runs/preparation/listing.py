@@ -7,7 +7,7 @@ from ad_ray.data.inventory import StoredScan
 from ad_ray.data.labelling import LeftOut
 from ad_ray.data.limits import PICTURE_SUFFIXES
 from ad_ray.data.selection.stored import list_scans
-from ad_ray.data.source import _format_notes
+from ad_ray.data.source import format_notes
 from ad_ray.errors import UserError
 from ad_ray.progress.reporter import Reporter
 from ad_ray.storage import Location
@@ -27,7 +27,7 @@ class Volumes:
         count, others = len(self.scans), len(self.left_out)
         rest = f" left-out.csv names {others:,} other file{'s' * (others > 1)}." * bool(others)
         reporter.say(f"Found {count:,} scan{'s' * (count > 1)}.{rest}")
-        for note in _format_notes(self.scans):
+        for note in format_notes(self.scans):
             reporter.say(note)
 
 
