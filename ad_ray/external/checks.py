@@ -73,8 +73,9 @@ def check_cohort(
     compared = []
     if fingerprints is not None:
         thumbnails = np.stack([one[THUMBNAIL] for one in cohort.slices])
+        patient_ids = cohort.audit.source.patient_ids
         compared = require_new_subjects(
-            fingerprints, cohort.table, thumbnails, waivers.ids_coincide, out
+            fingerprints, cohort.table, thumbnails, patient_ids, waivers.ids_coincide, out
         )
     objections = _objections(predictor, cohort)
     share = len(objections) / len(cohort.slices)

@@ -9,17 +9,8 @@ from ad_ray.auditing.audit import Audit
 from ad_ray.auditing.pixels import cached_pixels
 from ad_ray.data.classes import Relation
 from ad_ray.data.source import COVARIATES
-from ad_ray.inference.bundle import Bundle
-from ad_ray.inference.predictor import SliceInputs
+from ad_ray.inference.predictor import Predictor, SliceInputs
 from ad_ray.preprocessing.cache import Cache
-from ad_ray.preprocessing.steps import THUMBNAIL
-from ad_ray.recipes.schema import Preprocessing
-
-
-def preprocessing_for(bundle: Bundle) -> list[Preprocessing]:
-    """Return each preprocessing that the bundle's input check and members need, once."""
-    of_members = (member.recipe.preprocessing for member in bundle.index.members)
-    return list(dict.fromkeys([THUMBNAIL, *of_members]))
 
 
 @dataclass(frozen=True)
@@ -38,13 +29,19 @@ class ExternalCohort:
         cls,
         cache: Cache,
         audit: Audit,
-        preprocessing: list[Preprocessing],
+        predictor: Predictor,
         relation: Relation,
     ) -> "ExternalCohort":
-        """Read the usable slices from the cache, which the audit has filled."""
-        tensors = {one: cached_pixels(audit.source, cache, one) for one in preprocessing}
+        """Read the usable slices from the cache, which the audit has filled.
+
+        A picture that is upside down is flipped, as `predict` would flip it.
+        """
+        tensors = {one: cached_pixels(audit.source, cache, one) for one in predictor.preprocessings}
         rows = np.flatnonzero(audit.images["left_out"] == "")
         slices = [{one: tensor[row] for one, tensor in tensors.items()} for row in rows]
+        for row in np.flatnonzero(audit.usable["slice"] < 0):
+            if predictor.is_upside_down(slices[row]):
+                slices[row] = {one: image[::-1].copy() for one, image in slices[row].items()}
         label = audit.usable["label"].map(relation.of_label).to_numpy()
         table = audit.usable[["path", "subject", "slice", *COVARIATES]].assign(
             label=np.array(relation.classes)[label]

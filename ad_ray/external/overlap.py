@@ -1,6 +1,6 @@
 """Whether a cohort holds subjects that a model was trained on, and how far that was checked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ def require_new_subjects(
     fingerprints: TrainingFingerprints,
     table: pd.DataFrame,
     thumbnails: np.ndarray,
+    patient_ids: Mapping[str, str],
     ids_coincide: bool,
     out: Location,
 ) -> list[str]:
@@ -27,14 +28,17 @@ def require_new_subjects(
 
     Args:
         table: Has the `subject` of each of the `thumbnails`.
+        patient_ids: By pseudonym, the IDs from DICOM headers, which are never shown.
         ids_coincide: Whether a common ID, such as sub-01, may be two different subjects.
 
     Returns:
         What was compared: "pixels", and "IDs" if the training subjects had any.
     """
     by_pixels = pd.Series(fingerprints.knows_slices(thumbnails)).groupby(table["subject"]).any()
-    is_certain = by_pixels | by_pixels.index.map(is_study_id).to_numpy(bool)
-    by_name = fingerprints.knows_names(by_pixels.index) & (is_certain | (not ids_coincide))
+    ids = by_pixels.index.map(lambda name: patient_ids.get(name, name))
+    is_certain = by_pixels | ids.map(is_study_id).to_numpy(bool)
+    is_named = fingerprints.knows_names(by_pixels.index) | fingerprints.knows_names(ids)
+    by_name = is_named & (is_certain | (not ids_coincide))
     known = by_pixels[by_pixels | by_name]
     if known.empty:
         (out / "trained-on.csv").unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from ad_ray.data.scans import Scan
 from ad_ray.errors import ForeignImageError, UserError
 from ad_ray.inference.answer import Answer, EnsembleCombiner, Level
 from ad_ray.inference.bundle import Bundle, Member
+from ad_ray.inference.facing import facing_as_trained, is_upside_down
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_subject import count_different
 from ad_ray.inference.onnx_member import Graphs, OnnxMember
@@ -86,12 +87,18 @@ class Predictor:
 
     def decode_views(self, contents: Sequence[bytes]) -> ViewImages:
         """Decode one scan's files to its images in each view that this model needs."""
-        scan = decode_scan(contents)
-        if objection := self.objection_to_volume(scan):
-            raise ForeignImageError(objection)
-        if self.chain and is_whole_volume(scan):
+        scan = facing_as_trained(self._check, decode_scan(contents))
+        objection = self.objection_to_volume(scan)
+        if self.chain and is_whole_volume(scan) and not objection:
             return apply_chain(scan, self.views, self.chain, self._device)
-        return apply_views(scan, self.views)
+        views = apply_views(scan, self.views)  # First, so that a blank file is refused as blank.
+        if objection:
+            raise ForeignImageError(objection)
+        return views
+
+    def is_upside_down(self, tensors: SliceInputs) -> bool:
+        """Tell whether a picture has to be flipped to lie as the training slices did."""
+        return is_upside_down(self._check, tensors[THUMBNAIL])
 
     def objection_to_volume(self, scan: Scan) -> str:
         """Say why this model cannot prepare a whole volume, or else return ""."""

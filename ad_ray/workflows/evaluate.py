@@ -8,7 +8,7 @@ from ad_ray.data.classes import relate_classes
 from ad_ray.data.source import hash_table
 from ad_ray.evaluation.summary import BOTH_LEVELS
 from ad_ray.external.checks import Waivers, check_cohort, require_fingerprints, require_preparable
-from ad_ray.external.cohort import ExternalCohort, preprocessing_for
+from ad_ray.external.cohort import ExternalCohort
 from ad_ray.external.scoring import external_metrics, external_notes, predict_cohort
 from ad_ray.inference.predictor import Predictor
 from ad_ray.progress.reporter import Reporter
@@ -33,12 +33,12 @@ def run_evaluation(
     relation = relate_classes(bundle.index.classes, source.images["label"].tolist())
     settings = {"command": "evaluate", "model": bundle.id, "data": hash_table(source.images)}
     with open_run_folder(paths.out) as folder:
-        out, preprocessing = folder.path, preprocessing_for(bundle)
+        out, preprocessing = folder.path, predictor.preprocessings
         folder.require_same(settings)
         originals = source.without_copies()
         with decoders(originals, paths.address, out / "logs", reporter):
             audit = audit_source(source, cache, Scope(preprocessing, inspects=True), reporter)
-        cohort = ExternalCohort.load(cache, audit, preprocessing, relation)
+        cohort = ExternalCohort.load(cache, audit, predictor, relation)
         checks = check_cohort(predictor, fingerprints, cohort, waivers, out)
         folder.claim(settings)
         (out / "report.html").unlink(missing_ok=True)

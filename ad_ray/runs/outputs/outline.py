@@ -18,7 +18,7 @@ from ad_ray.preprocessing.t1.chain import CHAIN_VERSION
 from ad_ray.preprocessing.t1.frame import common_outline, template_slices
 
 _FEWEST_SLICES = 24  # The Kaggle set's train/ folder has 25 or 26 of each subject's 32.
-_FEWEST_STACKS, _MOST_STACKS = 5, 64
+_FEWEST_STACKS, _MOST_STACKS = 5, 16
 _LEAST_LIKENESS = 0.7  # The Kaggle set has 0.78, and phantoms about 0.5.
 
 
