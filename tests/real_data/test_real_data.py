@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import (
+    encode,
     metrics_of,
     partition,
     recipe,
@@ -18,7 +19,7 @@ from helpers import (
 from scipy.special import softmax
 from training_helpers import held_out_auc, size, train
 
-from ad_ray import load
+from ad_ray import UserError, evaluate, load
 from ad_ray.data.formats.picture import decode
 from ad_ray.data.identity.recovery import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.similarity import Likeness
@@ -30,6 +31,7 @@ from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.preprocessing.steps import THUMBNAIL
 from ad_ray.recipes.schema import Task
 from ad_ray.runs.config import RunConfig
+from ad_ray.storage import write_bytes
 from ad_ray.training.checkpoints import serialize
 
 
@@ -74,6 +76,20 @@ def test_its_model_answers_raw_scans(run, real_data):
     assert not model.predict(raw / "ixi/t1/IXI132-HH-1415_T1.nii.gz").decision.positive
     fruit, cut = model.predict_each(raw / "fruit.nii.gz", raw / "thick-slices/position-3.nii.gz")
     assert "brain" in fruit["error"] and "cuts off" in cut["error"]
+
+
+@pytest.mark.timeout(1200)
+def test_its_model_takes_slices_with_the_front_at_the_top(
+    run, real_data, truth, tmp_path, no_child
+):
+    model, rows = load(run), truth[truth["subject"].isin(truth.groupby("label")["subject"].first())]
+    for row in rows.itertuples():
+        file = tmp_path / "data" / row.label / f"{row.Index}.png"
+        write_bytes(file, encode(row.image[::-1].copy()))
+    upright = model.predict(real_data / "kaggle-176" / row.path)
+    assert model.predict(file).probabilities == upright.probabilities
+    with pytest.raises(UserError, match="trained on 4 of these 4"):
+        evaluate(model, tmp_path / "data", tmp_path / "out")
 
 
 @pytest.mark.parametrize("name", ["tissue-linear", "best"])
