@@ -4,7 +4,7 @@ proxy_location: HeadOnly
 http_options:
   host: 127.0.0.1  # Serve's default is every interface, which needs AD_RAY_API_KEY.
   port: 8000
-  request_timeout_s: 120
+  request_timeout_s: 240
 controller_options:
   runtime_env:
     env_vars:  # Limits bodies in Serve's proxy from its start, before any replica is up.

@@ -5,7 +5,7 @@ proxy_location: EveryNode
 http_options:
   host: 0.0.0.0  # Plain HTTP: put TLS in front, or add ssl_certfile and ssl_keyfile.
   port: 8000
-  request_timeout_s: 120
+  request_timeout_s: 240
 controller_options:
   runtime_env:
     env_vars:  # Limits bodies in Serve's proxy from its start, before any replica is up.

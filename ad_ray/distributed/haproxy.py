@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ad_ray.distributed import ray_patches
 from ad_ray.endpoint.api_key import key_from_environment
-from ad_ray.endpoint.gate import Limits
+from ad_ray.endpoint.limits import Limits
 from ad_ray.leftovers import environment_using
 
 _PUBLIC_HOST = "AD_RAY_PUBLIC_HOST"

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ad_ray.distributed import ray_patches
 from ad_ray.endpoint.asgi import route_of
-from ad_ray.endpoint.gate import PROXY_LIMITS, Gate
+from ad_ray.endpoint.gate import ProxyGate
 
 # Serve's proxies load middlewares from the function that this environment variable names.
 PROXY_HOOK_VARIABLE = "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH"
@@ -57,7 +57,7 @@ class _ApplicationGate:
 
     def __init__(self, app: ASGIApp, proxy: Any) -> None:
         self.applications: set[str] = set()
-        self._app, self._gate, self._proxy = app, Gate(app, PROXY_LIMITS), proxy
+        self._app, self._gate, self._proxy = app, ProxyGate(app), proxy
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_ours = ray_patches.application_at(self._proxy, route_of(scope)) in self.applications

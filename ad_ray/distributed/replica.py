@@ -16,7 +16,7 @@ from ad_ray.distributed.ray_patches import keep_grpc_on_the_node_address, serve_
 from ad_ray.distributed.shared_meter import SharedMeter
 from ad_ray.endpoint.api_key import require_key_beyond_loopback
 from ad_ray.endpoint.app import create_app
-from ad_ray.endpoint.gate import Limits
+from ad_ray.endpoint.limits import Limits
 from ad_ray.endpoint.work import Batched
 from ad_ray.errors import UserError
 from ad_ray.inference.answer import Answer
@@ -67,17 +67,18 @@ class Endpoint:
                 f"{arguments.model} no longer holds the bundle that was deployed from it. "
                 "Give each bundle a folder of its own."
             )
-        predictor = Predictor(bundle, self.config.graphs, arguments.threads, _device(arguments))
+        predictor = Predictor(bundle, self.config.graphs, arguments.threads, _device())
         batched = _batching(predictor, arguments.batch) if arguments.batch > 1 else None
         return create_app(predictor, SharedMeter(), Limits(), key, batched)
 
 
-def _device(arguments: Arguments) -> str:
-    if arguments.runtime == "onnx":
+def _device() -> str:
+    """Where PyTorch runs: it prepares raw scans, and runs the members that ONNX does not."""
+    if not ray.get_gpu_ids():
         return "cpu"
     import torch
 
-    return "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _batching(predictor: Predictor, size: int) -> Batched:

@@ -15,17 +15,20 @@ from ad_ray.distributed.proxy_gate import PROXY_HOOK, PROXY_HOOK_VARIABLE
 from ad_ray.distributed.replica import Arguments, Endpoint, ReplicaConfig
 from ad_ray.distributed.shared_meter import totals_actor
 from ad_ray.endpoint.api_key import key_from_environment
-from ad_ray.endpoint.gate import PROXY_LIMITS
+from ad_ray.endpoint.limits import PROXY_LIMITS
 from ad_ray.errors import LostWorkerError, UserError, describe_invalid
 from ad_ray.inference.bundle import Bundle, load_bundle
 from ad_ray.inference.onnx_export import export_graphs
 from ad_ray.inference.predictor import Predictor
+from ad_ray.preprocessing.t1.chain import memory_needed
 from ad_ray.storage import locate
 
 APP_NAME = "ad-ray"
 _MAX_REPLICAS = 8  # Further cores go to each replica's threads.
 _GPU_BATCH = 32
 _REPLICA_BYTES, _COPIES_OF_THE_WEIGHTS = 2**29, 3
+_USUAL_SCAN = (256, 256, 256)
+_REQUEST_SECONDS = 240  # Longer than any of the replicas' own limits on an answer.
 _NO_ACCESS_LOG = {"enable_access_log": False}
 
 
@@ -71,6 +74,7 @@ def deploy(model: str, bundle: Bundle, replicas: int | None, cluster: Cluster) -
         cluster: The cluster to deploy on. Replicas use its GPUs, if it has any.
     """
     size = sum(map(len, bundle.files.values())) * _COPIES_OF_THE_WEIGHTS + _REPLICA_BYTES
+    size += memory_needed(_USUAL_SCAN) if bundle.chain else 0
     fitting = max(1, psutil.virtual_memory().total // (2 * size))
     replicas = replicas or min(cluster.gpus or cluster.cpus, _MAX_REPLICAS, fitting) or 1
     threads = max(1, min(cluster.cpus // replicas, max(node.cpus for node in cluster.nodes)))
@@ -103,8 +107,11 @@ def deploy(model: str, bundle: Bundle, replicas: int | None, cluster: Cluster) -
 
 
 @contextmanager
-def serve_running(host: str, port: int, cluster: Cluster) -> Iterator[None]:
-    """Run Serve on `host` and `port` for the length of the block, with the gate in its proxy."""
+def serve_running(host: str, port: int, cluster: Cluster, haproxy: bool = False) -> Iterator[None]:
+    """Run Serve on `host` and `port` for the length of the block, with the gate in its proxy.
+
+    `haproxy` says whether Ray was started with HAProxy in place of that proxy.
+    """
     # Serve keeps the address that it was first given, which may be a public one.
     if not cluster.embedded and ((status := serve.status()).proxies or status.applications):
         raise UserError(
@@ -112,8 +119,10 @@ def serve_running(host: str, port: int, cluster: Cluster) -> Iterator[None]:
             "Add the model to its Serve config instead; see serve_configs/."
         )
     hook = {PROXY_HOOK_VARIABLE: PROXY_HOOK}
+    # Behind HAProxy, Serve's time limit starts before the upload, and not after it.
+    seconds = _REQUEST_SECONDS + (PROXY_LIMITS.longest_upload_seconds if haproxy else 0)
     serve.start(
-        http_options={"host": host, "port": port, "request_timeout_s": 120},
+        http_options={"host": host, "port": port, "request_timeout_s": seconds},
         proxy_location="HeadOnly",
         logging_config=_NO_ACCESS_LOG,
         controller_options={"runtime_env": {"env_vars": hook}},

@@ -11,15 +11,17 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from ad_ray.endpoint.asgi import as_json
-from ad_ray.endpoint.gate import Gate, Limits
+from ad_ray.endpoint.decoding import Upload
+from ad_ray.endpoint.gate import BODY, Gate
+from ad_ray.endpoint.limits import Limits
 from ad_ray.endpoint.local_only import LocalOnly
 from ad_ray.endpoint.metrics import Meter, Metered
-from ad_ray.endpoint.pictures import Pictures
-from ad_ray.endpoint.uploads import describe_body, read_uploads
+from ad_ray.endpoint.pictures import AnswerWithPictures, Pictures
+from ad_ray.endpoint.uploads import describe_body
 from ad_ray.endpoint.work import Batched, Work
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.bundle import NOTICE
@@ -35,6 +37,7 @@ _PRIVATE = {"Cache-Control": "no-store"}
 
 class Refusal(BaseModel):
     error: str
+    prepared: list[str] = Field([], description="With `pictures`, as in `AnswerWithPictures`.")
 
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -44,11 +47,12 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         401: "No API key, or a wrong one, where the server has one",
         403: "A foreign `Host` or `Origin`, where the server has no API key",
         408: "The upload took too long",
-        413: "Too many bytes or pixels",
-        415: "Not a JPEG, PNG, TIFF, NIfTI, Analyze or DICOM file",
-        422: "Damaged, blank, unlike the training slices, or not one person's",
+        413: "Too many bytes, files or pixels",
+        415: "Not a JPEG, PNG, TIFF, NIfTI, Analyze, MGH, DICOM or zip file",
+        422: "Damaged, not a T1 scan, refused by a check, or not one person's",
         429: "The server is full; see `Retry-After`",
         504: "The answer took too long",
+        507: "The server's disk has no room for the upload",
     }.items()
 }
 
@@ -83,7 +87,9 @@ def create_app(
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> Response:
-        return as_json(error)
+        reply = as_json(error)
+        reply.headers.update(_PRIVATE)  # It may show the scan.
+        return reply
 
     @app.exception_handler(RequestValidationError)
     async def refuse_query(request: Request, error: RequestValidationError) -> Response:
@@ -91,12 +97,21 @@ def create_app(
         return as_json(HTTPException(422, f"{problem['loc'][-1]}: {problem['msg']}."))
 
     @app.post(
-        "/v1/predict", response_model=Answer, openapi_extra=describe_body(limits.files), **guarded
+        "/v1/predict",
+        response_model=Answer | AnswerWithPictures,
+        openapi_extra=describe_body(limits.files),
+        **guarded,
     )
-    async def predict(request: Request) -> Response:
-        """One file, as the raw body or the field `file`; several are scans of one subject."""
-        answer = await work.predict(await read_uploads(request, limits.files))
-        return Response(answer.model_dump_json(), headers=_PRIVATE, media_type="application/json")
+    async def predict(request: Request, pictures: bool = False) -> Response:
+        """One file or zip, as the raw body or the field `file`; several are of one subject.
+
+        With `pictures`, the reply also has the slices, their maps and the prepared scan.
+        """
+        if pictures:
+            reply = await work.predict_with_pictures(_upload(request))
+        else:
+            reply = (await work.predict(_upload(request))).model_dump_json()
+        return Response(reply, headers=_PRIVATE, media_type="application/json")
 
     @app.post(
         "/v1/explain", response_class=_Png, openapi_extra=describe_body(limits.files), **guarded
@@ -108,15 +123,14 @@ def create_app(
         overlay: bool = True,
     ) -> Response:
         """A slice, by default a volume's middle one, under the map for `label` or the answer."""
-        uploads = await read_uploads(request, limits.files)
-        return _Png(await work.explain(uploads, label, number, overlay), headers=_PRIVATE)
+        return _Png(await work.explain(_upload(request), label, number, overlay), headers=_PRIVATE)
 
     @app.post(
         "/v1/slices", response_model=Pictures, openapi_extra=describe_body(limits.files), **guarded
     )
     async def slices(request: Request, label: str | None = None, overlay: bool = True) -> Response:
         """Every slice, plain and under the evidence map for `label` or the upload's answer."""
-        pictures = await work.pictures(await read_uploads(request, limits.files), label, overlay)
+        pictures = await work.pictures(_upload(request), label, overlay)
         return Response(pictures, headers=_PRIVATE, media_type="application/json")
 
     @app.get("/v1/model", dependencies=keyed)
@@ -140,6 +154,10 @@ def create_app(
 
     app.mount("/page", StaticFiles(directory=_PAGE))
     return app
+
+
+def _upload(request: Request) -> Upload:
+    return Upload(request.scope[BODY], request.headers.get("content-type", ""))
 
 
 class _Png(Response):

@@ -1,46 +1,107 @@
-"""A request's files. They stay in memory, and their names are dropped unread."""
+"""Find a request's files in its body. Their names are dropped unread."""
 
-from starlette.datastructures import UploadFile
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.exceptions import HTTPException
-from starlette.formparsers import MultiPartException, MultiPartParser
-from starlette.requests import Request
 
-from ad_ray.data.limits import MAX_FILE_BYTES
+from ad_ray.endpoint.body import Body, Part
 
 _FILE = {"type": "string", "format": "binary"}
+_CHUNK_BYTES = 2**20
+_MOST_OTHER_FIELDS = 1000
+_HOW_TO_SEND = "Send each image as a file in the multipart field 'file'."
 
 
-class _InMemoryParser(MultiPartParser):
-    spool_max_size = MAX_FILE_BYTES  # Starlette would put larger uploads in a temporary file.
-    is_whole = False
-
-    def on_end(self) -> None:
-        self.is_whole = True
-
-
-async def read_uploads(request: Request, most: int) -> list[bytes]:
+def split_body(body: Body, content_type: str, most: int) -> list[Part]:
     """Return a request's files: its raw body, or at most `most` from its multipart form."""
-    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return [await request.body()]
-    parser = _InMemoryParser(request.headers, request.stream(), max_files=most)
+    if not content_type.lower().startswith("multipart/form-data"):
+        return [Part(body, 0, body.size)]
+    form = _Form(body, most)
     try:
-        form = await parser.parse()
-    except (MultiPartException, ValueError) as error:
-        raise HTTPException(400, f"The multipart body cannot be read: {error}") from error
-    if not parser.is_whole:  # Starlette would drop the unfinished file without a word.
+        form.parse(parse_options_header(content_type)[1].get(b"boundary", b""))
+    except FormParserError as error:
+        raise _unreadable("Invalid multipart data.") from error
+    if not form.is_whole:
         raise HTTPException(400, "The multipart body is cut short.")
-    fields = form.getlist("file")
-    files = [field for field in fields if isinstance(field, UploadFile)]
-    if not files or len(files) < len(fields):
-        raise HTTPException(400, "Send each image as a file in the multipart field 'file'.")
-    return [await file.read() for file in files]
+    if not form.files:
+        raise HTTPException(400, _HOW_TO_SEND)
+    return form.files
+
+
+def _unreadable(cause: str) -> HTTPException:
+    return HTTPException(400, f"The multipart body cannot be read: {cause}")
+
+
+class _Form:
+    """Notes where each file lies. Starlette's parser would copy each to a file of its own."""
+
+    def __init__(self, body: Body, most: int) -> None:
+        self.files: list[Part] = []
+        self.is_whole = False
+        self._body, self._most, self._other_fields = body, most, 0
+        self._chunk, self._chunk_start = b"", 0
+        self._begin_part()
+
+    def parse(self, boundary: bytes) -> None:
+        if not boundary:
+            raise _unreadable("Missing boundary in multipart.")
+        parser = MultipartParser(
+            boundary,
+            {
+                "on_part_begin": self._begin_part,
+                "on_header_field": lambda data, start, end: self._name.extend(data[start:end]),
+                "on_header_value": lambda data, start, end: self._value.extend(data[start:end]),
+                "on_header_end": self._end_header,
+                "on_part_data": self._note_data,
+                "on_part_end": self._end_part,
+                "on_end": self._end,
+            },
+        )
+        for start in range(0, self._body.size, _CHUNK_BYTES):
+            self._chunk, self._chunk_start = self._body.read(start, _CHUNK_BYTES), start
+            parser.write(self._chunk)
+        parser.finalize()
+        self._chunk = b""
+
+    def _begin_part(self) -> None:
+        self._name, self._value = bytearray(), bytearray()
+        self._disposition: dict[bytes, bytes] = {}
+        self._start = self._size = 0
+
+    def _end_header(self) -> None:
+        if self._name.lower() == b"content-disposition":
+            self._disposition = parse_options_header(bytes(self._value))[1]
+        self._name.clear()
+        self._value.clear()
+
+    def _note_data(self, data: bytes, start: int, end: int) -> None:
+        if data is self._chunk:  # Else it is a copy of bytes that the parser took for a boundary.
+            self._start = self._chunk_start + start - self._size
+        self._size += end - start
+
+    def _end_part(self) -> None:
+        if b"name" not in self._disposition:
+            raise _unreadable("A field has no name.")
+        if self._disposition[b"name"] != b"file":
+            self._other_fields += 1
+        elif b"filename" in self._disposition:
+            self.files.append(Part(self._body, self._start, self._size))
+        else:
+            raise HTTPException(400, _HOW_TO_SEND)
+        if len(self.files) > self._most:
+            raise _unreadable(f"Too many files. The limit is {self._most:,}.")
+        if self._other_fields > _MOST_OTHER_FIELDS:
+            raise _unreadable(f"Too many other fields. The limit is {_MOST_OTHER_FIELDS:,}.")
+
+    def _end(self) -> None:
+        self.is_whole = True
 
 
 def describe_body(most: int) -> dict[str, object]:
     """Describe the request's body for OpenAPI, which cannot see one that is read by hand."""
     field = {"type": "array", "items": _FILE, "maxItems": most}
     form = {"type": "object", "properties": {"file": field}, "required": ["file"]}
-    raw = dict.fromkeys(("image/jpeg", "image/png", "application/octet-stream"), _FILE)
-    kinds = {"multipart/form-data": form, **raw}
+    raw = ("image/jpeg", "image/png", "application/zip", "application/octet-stream")
+    kinds = {"multipart/form-data": form, **dict.fromkeys(raw, _FILE)}
     content = {kind: {"schema": schema} for kind, schema in kinds.items()}
     return {"requestBody": {"required": True, "content": content}}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ad_ray.data.formats.file_info import FileInfo
 from ad_ray.data.limits import MAX_PIXELS, MAX_VOXELS
 from ad_ray.data.scans import SLICES_A_VOLUME, is_volume
+from ad_ray.preprocessing.t1.chain import memory_needed
 from ad_ray.preprocessing.view_registry import get_view
 from ad_ray.preprocessing.volumes import MAX_VOXEL_RATIO, SURVEY_SIDE
 from ad_ray.recipes.schema import AXIAL
@@ -26,8 +27,13 @@ def decoded_pixels(infos: Sequence[FileInfo], view: str = AXIAL) -> int:
     return min(MAX_PIXELS, pixels if infos[0].kind == "picture" else pixels * MAX_VOXEL_RATIO)
 
 
-def decoding_bytes(infos: Sequence[FileInfo], views: Sequence[str] = (AXIAL,)) -> int:
-    """Return the most bytes in use at once while these views' images are made, those included."""
+def decoding_bytes(
+    infos: Sequence[FileInfo], views: Sequence[str] = (AXIAL,), chain: bool = False
+) -> int:
+    """Return the most bytes in use at once while these views' images are made, those included.
+
+    With `chain`, a whole volume is first prepared as a raw T1 scan.
+    """
     total, voxels = _PIXEL * sum(decoded_pixels(infos, view) for view in views), _voxels(infos)
     if infos[0].kind == "picture":
         return max(total, _PIXEL * min(MAX_PIXELS, infos[0].tile_pixels))
@@ -36,6 +42,8 @@ def decoding_bytes(infos: Sequence[FileInfo], views: Sequence[str] = (AXIAL,)) -
         total += _STORED_VOXEL * _voxels(infos[:1])
     if _is_one_volume(infos):
         total += _SURVEYED_VOXEL * min(voxels, SURVEY_SIDE**3)
+        if chain:
+            total += memory_needed((voxels, 1, 1))
     return total
 
 

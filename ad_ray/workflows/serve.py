@@ -69,7 +69,7 @@ def run_server(
             for old in set(copies.iterdir()) - {copies / bundle.id}:
                 shutil.rmtree(old)
 
-        with serve_running(_LOOPBACK if use_haproxy else host, port, cluster):
+        with serve_running(_LOOPBACK if use_haproxy else host, port, cluster, use_haproxy):
             roll_out(bundle)
             url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
             reporter.say(f"Ready: open {url}, or POST a scan to {url}/v1/predict")

@@ -11,7 +11,7 @@ spec:
     http_options:
       host: 0.0.0.0  # Plain HTTP: put TLS in front.
       port: 8000
-      request_timeout_s: 120
+      request_timeout_s: 240
     controller_options:
       runtime_env:
         env_vars:  # Limits bodies in Serve's proxy from its start, before any replica is up.

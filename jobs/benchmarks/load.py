@@ -1,6 +1,7 @@
 """Start a server, and load it with clients that each wait for their reply."""
 
 import asyncio
+import io
 import itertools
 import socket
 import subprocess
@@ -57,6 +58,11 @@ def _is_ready(url: str) -> bool:
     return False
 
 
+def _streamed(body: bytes) -> bytes | io.BytesIO:
+    """Each client would otherwise buffer its own copy of a large body."""
+    return io.BytesIO(body) if len(body) > 2**20 else body
+
+
 def load(url: str, bodies: Sequence[Body], clients: int, seconds: float) -> list[Reply]:
     """The bodies go out in order, round and round, and each at least once."""
     replies: list[Reply] = []
@@ -67,7 +73,9 @@ def load(url: str, bodies: Sequence[Body], clients: int, seconds: float) -> list
             if (sent := time.monotonic()) > end and number >= len(bodies):
                 return
             try:
-                async with session.post(url, data=body, headers={"Content-Type": kind}) as reply:
+                async with session.post(
+                    url, data=_streamed(body), headers={"Content-Type": kind}
+                ) as reply:
                     status, content = reply.status, await reply.read()
             except aiohttp.ClientError:
                 status, content = 0, b""

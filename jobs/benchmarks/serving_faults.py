@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import zipfile
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +19,7 @@ from load import Body, Reply, Server, body_of, load, running
 from PIL import Image
 from whole_command import memory_of_tree
 
-from ad_ray.endpoint.gate import Limits
+from ad_ray.endpoint.limits import Limits
 
 
 def watched(title: str, server: Server, work: Callable[[], list[Reply]]) -> list[Reply]:
@@ -26,7 +27,7 @@ def watched(title: str, server: Server, work: Callable[[], list[Reply]]) -> list
     memory, done = [memory_of_tree(server.process)], threading.Event()
 
     def sample() -> None:
-        while not done.wait(5):
+        while not done.wait(2):
             memory.append(memory_of_tree(server.process))
 
     threading.Thread(target=sample).start()
@@ -36,6 +37,13 @@ def watched(title: str, server: Server, work: Callable[[], list[Reply]]) -> list
     statuses, slowest = dict(Counter(r.status for r in replies)), max(r.seconds for r in replies)
     print(f"{title}: {statuses}, slowest {slowest:.3f} s, GB {gigabytes}", flush=True)
     return replies
+
+
+def zip_bomb() -> bytes:
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as zipped:
+        for number in range(32):
+            zipped.writestr(f"{number}.dcm", bytes(2**25))
+    return content.getvalue()
 
 
 def main(model: Path, other: Path, scan: Path, current: Path) -> None:
@@ -63,9 +71,11 @@ def main(model: Path, other: Path, scan: Path, current: Path) -> None:
         under("Warming up", good, 16, 5)
         under("10 times the clients that fit", good, 10 * Limits().requests * len(replicas()), 30)
         under("100 clients with 30 MB each", (bytes(30 * 10**6), "image/png"), 100, 15)
+        under("20 clients with 500 MB each", (bytes(500 * 10**6), "application/zip"), 20, 0.1)
         Image.new("1", (30_000, 30_000)).save(bomb := io.BytesIO(), "PNG")
         under("A 30,000² PNG", (bomb.getvalue(), "image/png"), 1, 0)
-        under("A 200 MB upload", (bytes(200 * 10**6), "image/png"), 1, 0)
+        under("A zip of 1 GiB of zeros", (zip_bomb(), "application/zip"), 1, 0)
+        under("An upload over the limit", (bytes(Limits().body_bytes + 1), "image/png"), 1, 0)
 
         during("A new bundle", lambda: point_at(other))
         broken = shutil.copytree(model, current.with_name("broken"))

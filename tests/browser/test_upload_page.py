@@ -184,10 +184,10 @@ def test_names_stay_text_and_a_files_name_stays_in_the_browser(browser, demo, su
     model = edited_bundle(demo[0] / "model", tmp_path / "model", rename)
     with visit(browser, model, width=320) as (page, _):
         page.evaluate("""() => {
-          const send = fetch;
-          window.fetch = (url, options) => {
-            window.sent = options.body?.get("file").name ?? window.sent;
-            return send(url, options);
+          const { send } = XMLHttpRequest.prototype;
+          XMLHttpRequest.prototype.send = function (body) {
+            window.sent = body?.get("file").name ?? window.sent;
+            send.call(this, body);
           };
         }""")
         page.evaluate(DROP, [SCRIPT + LONG, list(subject[0].read_bytes())])

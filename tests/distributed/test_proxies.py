@@ -2,12 +2,14 @@
 
 import asyncio
 import sys
+import zipfile
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import httpx
 import pytest
-from endpoint_helpers import assert_only_local_requests_are_answered
+from archive_helpers import zipped
+from endpoint_helpers import assert_only_local_requests_are_answered, status_of_oversized
 from helpers import AD_RAY, STORED, background, free_port, is_serving, wait_until
 from ray import cloudpickle, serve
 from starlette.responses import Response
@@ -59,7 +61,7 @@ def test_a_running_proxy_limits_only_our_applications_bodies(monkeypatch):
     async def status_of(route):
         transport = httpx.ASGITransport(config.loaded_app)
         async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
-            return (await client.post(route, content=bytes(40 * 2**20))).status_code
+            return (await client.post(route, headers={"content-length": str(2**32)})).status_code
 
     assert [asyncio.run(status_of(route)) for route in ("/ours", "/other")] == [413, 200]
 
@@ -76,13 +78,16 @@ def test_the_guards_hold_behind(proxy, tmp_path):
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
     ):
         wait_until(lambda: is_serving(port), server, 400)
-        too_large = bytes(40 * 2**20)
+        large = bytes(40 * 2**20)
         if proxy == "already running":
-            assert client.post("/other", content=too_large).json() == len(too_large)
+            assert client.post("/other", content=large).json() == len(large)
         if proxy != "haproxy":
             # A replica would count it: the proxy refused it first.
-            assert client.post("/v1/predict", content=too_large).status_code == 413
+            assert status_of_oversized(port) == 413
             assert 'status="413"' not in client.get("/metrics").text
+        padded = zipped({"scan.jpg": SCAN, "viewer.exe": large}, zipfile.ZIP_STORED)
+        answers = [client.post("/v1/predict", content=one).json() for one in (padded, SCAN)]
+        assert answers[0] == answers[1] and answers[0]["label"]
         assert_only_local_requests_are_answered(client, SCAN)
         assert client.get("/-/healthz").is_success
         if proxy != "already running":

@@ -54,7 +54,7 @@ def test_bad_requests_get_their_cause_as_json(client, scan, route):
         (422, "unlike", {"content": encode(255 - decode(scan))}),
         (415, "not a readable JPEG, PNG", {"content": b"plain text"}),
         (400, "field 'file'", {"files": {"image": scan}}),
-        (400, "Too many files", {"files": [("file", scan)] * 257}),
+        (413, "256 slices", {"files": [("file", scan)] * 257}),
         (400, "cannot be read", broken_form),
     ]:
         response = client.post(route, **request)
@@ -63,20 +63,27 @@ def test_bad_requests_get_their_cause_as_json(client, scan, route):
     assert client.get(route).json()["error"] == "Method Not Allowed"
 
 
-def test_huge_inputs_are_refused_without_being_held(client):
+def test_a_form_with_too_many_files_is_refused(predictor, scan):
+    with endpoint(predictor, files=2) as client:
+        reply = client.post("/v1/predict", files=[("file", scan)] * 3)
+    assert reply.status_code == 400 and "Too many files" in reply.json()["error"]
+
+
+def test_huge_inputs_are_refused_without_being_held(predictor):
     bomb, megabyte = black_png(30_000), bytes(10**6)
     declared = {"content-length": str(200 * 10**6)}
-    for most, request in [
-        (10, {"content": bomb}),
-        (10, {"content": iter([megabyte] * 200), "headers": declared}),
-        (50, {"content": iter([megabyte] * 200)}),
-    ]:
-        tracemalloc.start()
-        try:
-            assert client.post("/v1/predict", **request).status_code == 413
-            assert tracemalloc.get_traced_memory()[1] < most * 10**6
-        finally:
-            tracemalloc.stop()
+    with endpoint(predictor, body_bytes=150 * 10**6) as client:
+        for request in [
+            {"content": bomb},
+            {"content": iter([megabyte] * 200), "headers": declared},
+            {"content": iter([megabyte] * 200)},
+        ]:
+            tracemalloc.start()
+            try:
+                assert client.post("/v1/predict", **request).status_code == 413
+                assert tracemalloc.get_traced_memory()[1] < 10 * 10**6
+            finally:
+                tracemalloc.stop()
 
 
 @settings(max_examples=60)

@@ -8,7 +8,7 @@ import httpx
 import uvicorn
 
 from ad_ray.endpoint.app import create_app
-from ad_ray.endpoint.gate import Limits
+from ad_ray.endpoint.limits import Limits
 from ad_ray.endpoint.metrics import Totals
 
 FOREIGN = [
@@ -32,6 +32,15 @@ LOCAL = [
 ]
 POSTS = "/v1/predict", "/v1/explain", "/v1/slices"
 GETS = "/", "/page/script.js", "/docs", "/openapi.json", "/v1/model", "/metrics", "/healthz"
+
+
+def status_of_oversized(port, route="/v1/predict"):
+    """The reply to the start of a body that is declared to be over the limit."""
+    size = Limits().body_bytes + 1
+    head = f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", port), 60) as connection:
+        connection.sendall(head.encode() + bytes(2**16))
+        return int(connection.recv(99).split()[1])
 
 
 def assert_only_local_requests_are_answered(client, scan):

@@ -44,3 +44,17 @@ def shown_picture(page):
 def expect_an_overlay(page):
     expect(shown_picture(page)).to_have_attribute("alt", re.compile("evidence map.*colour key"))
     assert shown_picture(page).evaluate("image => image.naturalHeight") >= 256
+
+
+def drop(page, *paths):
+    """Drop files or folders from the disk. A script's own drop event cannot carry a folder."""
+    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+    session = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, "x": 99, "y": 99, "data": data})
+
+
+def shown_probabilities(page):
+    expect(page.locator("#answer")).to_be_visible()
+    widths = page.locator(".track div").evaluate_all("all => all.map(bar => bar.style.width)")
+    return [float(width.removesuffix("%")) / 100 for width in widths]

@@ -16,6 +16,7 @@ import aiohttp
 import httpx
 import psutil
 import pytest
+from endpoint_helpers import status_of_oversized
 from helpers import (
     AD_RAY,
     ad_ray,
@@ -127,7 +128,8 @@ def test_huge_inputs_are_refused_under_a_memory_cap(server, subject):
     for replica in replicas:
         replica.rlimit(psutil.RLIMIT_DATA, (replica.memory_info().data + 150 * 10**6, uncapped[1]))
     try:
-        for content in (black_png(30_000), bytes(200 * 10**6), iter([bytes(10**6)] * 200)):
+        assert status_of_oversized(server.client.base_url.port) == 413
+        for content in (black_png(30_000), bytes(300 * 10**6), iter([bytes(10**6)] * 300)):
             assert server.client.post(server.url, content=content).status_code == 413
         assert server.client.post(server.url, content=subject[0].read_bytes()).is_success
     finally:

@@ -1,8 +1,11 @@
 // File and class names are users' text: they only ever reach the page as text nodes.
 
+import { chosenFiles, droppedFiles, send } from "./upload.js";
+
 const byId = (id) => document.getElementById(id);
 const percent = (share) => `${Math.round(100 * share)}%`;
 const sureness = (share) => (share > 0.99 ? "over 99%" : share < 0.01 ? "under 1%" : percent(share));
+const megabytes = (bytes) => Math.round(bytes / 1e6).toLocaleString("en");
 const listed = (names) => new Intl.ListFormat("en-GB").format(names);
 
 let key = "";
@@ -23,23 +26,17 @@ function say(id, text) {
 
 const tableRow = (...cells) => element("tr", ...cells.map((cell) => element("td", ...[cell].flat())));
 
-async function ask(route, { files, cancel } = {}) {
-  const options = { signal: cancel?.signal, headers: key ? { Authorization: `Bearer ${key}` } : {} };
-  if (files) {
-    Object.assign(options, { method: "POST", body: new FormData() });
-    // A file's name may be a patient's, so it stays in the browser.
-    for (const file of files) options.body.append("file", file, "slice");
-  }
-  const reply = await fetch(route, options).catch(() => {
-    throw new Error("The server cannot be reached, or a file cannot be read. Drop files, not a folder.");
-  });
-  if (reply.ok) return reply.json();
-  if (reply.status === 401) {
+// A refusal is thrown as an error, with the pictures of the scans that were prepared.
+async function ask(route, { files, cancel } = {}, onProgress = undefined) {
+  const { status, reply } = await send(route, { key, files, signal: cancel?.signal, onProgress });
+  if (status === 200 && reply) return reply;
+  if (status === 401) {
     byId("key-form").hidden = false;
     throw new Error(key ? "That is not this server’s key." : files ? "Enter the API key first." : "");
   }
-  const { error } = await reply.json().catch(() => ({ error: `The server answered ${reply.status}.` }));
-  throw new Error(error.replace(/^File (\d+)/, (_, number) => files[number - 1].name));
+  const cause = reply?.error ?? `The server answered ${status}.`;
+  const named = cause.replace(/^File (\d+)/, (_, number) => files[number - 1].path);
+  throw Object.assign(new Error(named), { prepared: reply?.prepared });
 }
 
 async function loadCard() {
@@ -84,23 +81,58 @@ function showScores() {
   );
 }
 
-async function classify(files) {
-  if (!files.length) return;
-  files.sort((a, b) => a.name.localeCompare(b.name, undefined, { numeric: true }));
+// Without a `share` the bar shows work of unknown length. With null there is no bar, and the text
+// is only for screen readers.
+function showProgress(text, share = undefined, amount = "") {
+  if (byId("status").textContent !== text) byId("status").textContent = text;
+  byId("status").classList.toggle("unseen-text", share === null);
+  if (share === null && document.activeElement === byId("cancel")) byId("files").focus();
+  byId("working").hidden = share === null;
+  byId("sent").textContent = amount;
+  if (typeof share === "number") byId("progress").value = share;
+  else byId("progress").removeAttribute("value");
+}
+
+// `finding` gives the files, or a promise of them: a dropped folder takes time to list.
+async function classify(finding) {
   upload?.cancel.abort();
-  const mine = (upload = { files, cancel: new AbortController() });
+  const mine = (upload = { files: [], cancel: new AbortController() });
   byId("answer").hidden = true;
   setSlices([], "");
+  showPrepared([]);
   say("error", "");
-  say("status", `Reading ${files.length === 1 ? files[0].name : `${files.length} files`}…`);
-  const outcome = await ask("v1/predict", mine).catch((error) => error);
+  showProgress("Finding the files…");
+  const outcome = await answerFor(mine, finding).catch((error) => error);
   // The card must be that of the model that answered, which a rollout may have changed.
   if (outcome.model && outcome.model !== card?.id) await loadCard();
   if (upload !== mine) return;
-  say("status", "");
+  showProgress(outcome instanceof Error ? "" : `The answer is ${outcome.label}.`, null);
+  showPrepared(outcome.prepared ?? []);
   if (outcome instanceof Error) return say("error", outcome.message);
   showAnswer(outcome);
-  loadSlices(mine, outcome.label);
+  say("picture-status", "Drawing the evidence maps…");
+  showSlices(mine, outcome.pictures ? outcome : await fetchPictures(mine, outcome.label));
+}
+
+async function answerFor(mine, finding) {
+  const files = (mine.files = await finding);
+  if (!files.length) throw new Error("The folder holds no files.");
+  // Pictures are answered at once, and sent again for their maps. A scan is sent and prepared once.
+  const arePictures = files.every(({ path }) => /\.(jpe?g|png|tiff?)$/i.test(path));
+  const sending = `Sending ${files.length === 1 ? files[0].path : `${files.length.toLocaleString("en")} files`}…`;
+  const onProgress = (sent, total) => {
+    if (upload !== mine) return;
+    if (sent < total) showProgress(sending, sent / total, `${megabytes(sent)} of ${megabytes(total)} MB`);
+    else showProgress(arePictures ? "Reading the slices…" : "Preparing the scan. This takes a few seconds…");
+  };
+  if (upload === mine) showProgress(sending, 0);
+  return ask(arePictures ? "v1/predict" : "v1/predict?pictures=true", mine, onProgress);
+}
+
+function showPrepared(previews) {
+  const alt = "Three planes through the prepared scan, with the outlines of its brain and of the template";
+  byId("previews").replaceChildren(...previews.map((jpeg) => picture("jpeg", jpeg, alt)));
+  byId("prepared").hidden = !previews.length;
 }
 
 function basis({ slices, calibrated_for: level }) {
@@ -120,7 +152,7 @@ function reason({ decision, label, probabilities }) {
 
 function showAnswer(answer) {
   const { plausible, decision } = answer;
-  say("basis", [basis(answer), ...answer.notes].join(" "));
+  say("basis", [basis(answer), ...answer.notes].join("\n"));
   say("label", answer.label);
   // An object would put class names such as "2" and "10" in an order of its own.
   const classes = card?.id === answer.model ? card.classes : Object.keys(answer.probabilities);
@@ -144,30 +176,33 @@ function showAnswer(answer) {
   byId("answer").hidden = false;
 }
 
+const picture = (type, base64, alt) => Object.assign(new Image(), { src: `data:image/${type};base64,${base64}`, alt });
+
 async function decoded(png, alt) {
-  const image = Object.assign(new Image(), { src: `data:image/png;base64,${png}`, alt });
+  const image = picture("png", png, alt);
   await new Promise((settle) => (image.onload = image.onerror = settle));
   return image;
 }
 
 // One request brings every slice and map, so that the slider needs no server.
-async function loadSlices(mine, label) {
-  say("picture-status", "Drawing the evidence maps…");
-  let problem = "";
-  const reply = await ask(`v1/slices?${new URLSearchParams({ label })}`, mine)
-    .catch((error) => {
-      problem = `There is no evidence map. ${error.message}`;
-      return ask("v1/slices?overlay=false", mine);
-    })
-    .catch(() => ({ slices: [] }));
-  const loaded = await Promise.all(reply.slices.map(async ({ file, image, map }, number, all) => ({
-    caption: file === null ? `Slice ${number + 1} of ${all.length}` : mine.files[file].name,
+async function fetchPictures(mine, label) {
+  try {
+    return { pictures: await ask(`v1/slices?${new URLSearchParams({ label })}`, mine) };
+  } catch (error) {
+    const pictures = await ask("v1/slices?overlay=false", mine).catch(() => ({ slices: [] }));
+    return { pictures, map_error: error.message };
+  }
+}
+
+async function showSlices(mine, { pictures, map_error: problem }) {
+  const loaded = await Promise.all(pictures.slices.map(async ({ file, image, map }, number, all) => ({
+    caption: file === null ? `Slice ${number + 1} of ${all.length}` : mine.files[file].path,
     image: await decoded(image, "The uploaded slice"),
     map: map && (await decoded(map, "The slice with its evidence map, and a colour key below")),
   })));
   if (upload !== mine) return;
-  setSlices(loaded, reply.label);
-  say("picture-status", problem);
+  setSlices(loaded, pictures.label);
+  say("picture-status", problem ? `There is no evidence map. ${problem}` : "");
 }
 
 function setSlices(loaded, label) {
@@ -188,16 +223,23 @@ function showSlice() {
   say("file-name", slice?.caption);
 }
 
-byId("files").addEventListener("change", ({ target }) => {
-  classify([...target.files]);
-  target.value = "";
+for (const id of ["files", "folder"]) {
+  byId(id).addEventListener("change", ({ target }) => {
+    if (target.files.length) classify(chosenFiles(target));
+    target.value = "";
+  });
+}
+byId("cancel").addEventListener("click", () => {
+  upload.cancel.abort();
+  upload = null;
+  showProgress("Cancelled.", null);
 });
 for (const type of ["dragover", "dragleave", "drop"]) {
   // On the whole window: a near miss would otherwise open the image in place of the page.
   window.addEventListener(type, (event) => {
     event.preventDefault();
     byId("drop").classList.toggle("over", type === "dragover");
-    if (type === "drop") classify([...event.dataTransfer.files]);
+    if (type === "drop" && event.dataTransfer.files.length) classify(droppedFiles(event.dataTransfer));
   });
 }
 byId("slice").addEventListener("input", showSlice);
