@@ -21,7 +21,7 @@ def gains_of(files: Sequence[Location]) -> list[float]:
     """
     exposures = for_each(files, _exposure)
     folders = [tuple(without_splits(str(file.parent).split("/"))) for file in files]
-    members = defaultdict(list)
+    members: dict[tuple[str, ...], list[Exposure]] = defaultdict(list)
     for folder, one in zip(folders, exposures, strict=True):
         members[folder] += [one] if one else []
     gains = {folder: shared_gain(own) for folder, own in members.items()}

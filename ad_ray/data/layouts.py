@@ -153,7 +153,7 @@ def _freesurfer_scans(paths: Sequence[str]) -> dict[str, bool]:
     for path in paths:
         if path.lower().endswith((".mgz", ".mgh")) and (found := _FREESURFER.match(path)):
             folders[found[1]][path] = path[found.end(1) : -len(".mgz")].lower()
-    is_scan = {}
+    is_scan: dict[str, bool] = {}
     for subject, stages in folders.items():
         if best := next((stage for stage in _FREESURFER_T1 if stage in stages.values()), ""):
             is_template = "/fsaverage" in f"/{subject}"

@@ -162,7 +162,9 @@ def test_ripples_below_a_true_background_change_nothing():
 
 # A scanner's values. The third slice is so dim that it would fit into 8 bits.
 SCANNED = [
-    (FULL[:, :, 40] * float(scale) + np.random.default_rng(0).random(FULL.shape[:2]) * scale).astype("u2")
+    (
+        FULL[:, :, 40] * float(scale) + np.random.default_rng(0).random(FULL.shape[:2]) * scale
+    ).astype("u2")
     for scale in (4, 4, 1, 3)
 ]
 

@@ -209,6 +209,11 @@ def test_a_localizer_inside_a_series_is_split_off(tmp_path):
     assert chosen(tmp_path, files)[0] == ["A0000"]
 
 
+def test_a_damaged_volume_is_not_passed_over_as_an_extra(tmp_path):
+    files = volumes("sub-1_run-1_T1w.nii") | {"sub-1_run-2_T1w.nii": b"cut short"}
+    assert chosen(tmp_path, files) == (list(files), {})
+
+
 def test_an_adni_download(tmp_path):
     t1 = ["Accelerated_Sag_IR-FSPGR", "MPR__GradWarp__B1_Correction", "MP-RAGE_REPEAT", "MT1__N3m"]
     others = ["Axial_3D_PASL__Eyes_Open_", "Perfusion_Weighted", "MoCoSeries", "Double_TSE"]

@@ -102,6 +102,8 @@ def _extras_of(volumes: Sequence[Candidate]) -> Callable[[Candidate], bool]:
             patients[folder].add(volume.patient if volume.format == "dicom" else None)
 
     def is_extra(image: Candidate) -> bool:
+        if not image.shape and image.format != "picture":  # Damaged, which decoding will say.
+            return False
         if subject_in(image.name) in owners or stem_of(image.name) in stems:
             return True
         if _clue(image).kind == Kind.SCREENSHOT:
