@@ -123,7 +123,7 @@ def sidecar_of(name: str) -> str:
 
 def none_is_t1(left_out: Sequence[tuple[str, str]]) -> str:
     """Say that nothing can be used, from the names and reasons of all that was left out."""
-    first = {reason: name for name, reason in reversed(left_out)}
+    first = {reason: "its series" if name == "." else name for name, reason in reversed(left_out)}
     listing = name_some((f"{first[why]}, {why}" for why in reversed(first)), 5, "; ")
     return f"no T1 scan. Left out: {listing}"
 
