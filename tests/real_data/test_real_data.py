@@ -75,7 +75,7 @@ def test_its_model_answers_raw_scans(run, real_data):
     assert abs(of_head.decision.probability - of_slices.decision.probability) <= 0.12
     assert not model.predict(raw / "ixi/t1/IXI132-HH-1415_T1.nii.gz").decision.positive
     fruit, cut = model.predict_each(raw / "fruit.nii.gz", raw / "thick-slices/position-3.nii.gz")
-    assert "brain" in fruit["error"] and "cuts off" in cut["error"]
+    assert "brain" in fruit["error"] and "cut off" in cut["error"]
 
 
 @pytest.mark.timeout(1200)
