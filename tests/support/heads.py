@@ -30,7 +30,7 @@ def head(
     of 0.3, one side is about 30% brighter than the middle. `ventricles` widens them, in mm.
     """
     rng = np.random.default_rng(seed)
-    brain, outside, from_ventricles, _ = _anatomy()
+    brain, outside, from_ventricles = _anatomy()
     voxels = brain + (35 - brain) * np.clip((ventricles - from_ventricles) / 2 + 1, 0, 1) * (
         ventricles > 0
     )
@@ -84,4 +84,23 @@ def _anatomy():
     outside = ndimage.distance_transform_edt(brain == 0, sampling=2)
     depth = ndimage.distance_transform_edt(brain > 0, sampling=2)
     ventricles = (brain < 100) & (depth > 30)
-    return brain, outside, ndimage.distance_transform_edt(~ventricles, sampling=2), depth
+    return brain, outside, ndimage.distance_transform_edt(~ventricles, sampling=2)
+
+
+def tilted(scan, degrees):
+    """The same scanner's grid, with the head turned about the right, front and top axes."""
+    centre = nibabel.affines.apply_affine(scan.affine, np.array(scan.voxels.shape) / 2)
+    turn = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix().T
+    move = nibabel.affines.from_matvec(turn, centre - turn @ centre)
+    matrix = np.linalg.inv(scan.affine) @ move @ scan.affine
+    return VolumeScan(ndimage.affine_transform(scan.voxels, matrix, order=1), scan.affine)
+
+
+def dice(first, second):
+    return 2 * (first & second).sum() / (first.sum() + second.sum())
+
+
+def correlation(first, second):
+    """Of two stacks of slices, where neither is background."""
+    inside = (first > 15) & (second > 15)
+    return np.corrcoef(first[inside], second[inside])[0, 1]

@@ -47,9 +47,19 @@ def common_outline(slices: np.ndarray) -> np.ndarray | None:
     return outline if disputed.sum() < _MOST_DISPUTED * outline.sum() else None
 
 
+def cut(voxels: np.ndarray) -> np.ndarray:
+    """Return float32 slices of any volume on the template's grid, with its own grey levels."""
+    from ad_ray.preprocessing.t1.grids import Volume
+
+    volume = Volume(
+        voxels.transpose(2, 1, 0).astype(np.float32, order="C"), AFFINE[:, [2, 1, 0, 3]]
+    )
+    return volume.resample(_TO_TEMPLATE, SHAPE, cubic=True).voxels
+
+
 def _slices(voxels: np.ndarray, outline: np.ndarray) -> np.ndarray:
     """Sequences differ in contrast, so fluid, grey and white matter each get the Kaggle level."""
-    slices = _cut(voxels)
+    slices = cut(voxels)
     fluid, grey, white = _tissue_levels(slices)
     # Above white matter there are only noise, fat and vessels, which need no more contrast.
     levels, targets = [fluid, grey, white, 2 * white], [*_KAGGLE_LEVELS, 2 * _KAGGLE_LEVELS[-1]]
@@ -75,13 +85,4 @@ def _without_rim(outline: np.ndarray) -> np.ndarray:
 
 @cache
 def _template_outline() -> np.ndarray:
-    return _cut(load_template().brain) > 0.5
-
-
-def _cut(voxels: np.ndarray) -> np.ndarray:
-    from ad_ray.preprocessing.t1.grids import Volume
-
-    volume = Volume(
-        voxels.transpose(2, 1, 0).astype(np.float32, order="C"), AFFINE[:, [2, 1, 0, 3]]
-    )
-    return volume.resample(_TO_TEMPLATE, SHAPE, cubic=True).voxels
+    return cut(load_template().brain) > 0.5

@@ -31,7 +31,7 @@ def prepare(scan: VolumeScan, device: str) -> PreparedScan:
     return PreparedScan(
         voxels,
         brain,
-        mask.resample(head.file_affine, scan.voxels.shape).voxels > 127,
+        _on_grid(mask, head.file_affine, scan.voxels.shape),
         scan.affine,
         np.linalg.inv(from_template) @ head.file_affine @ np.linalg.inv(scan.affine),
         measures,
@@ -45,6 +45,13 @@ def read_back(scan: VolumeScan) -> PreparedScan:
     brain = intensity.brain_of(voxels)
     measures = quality.measure(voxels, Volume(voxels, AFFINE), np.eye(4))
     return PreparedScan(voxels, brain, brain, AFFINE, np.eye(4), measures, *quality.judge(measures))
+
+
+def _on_grid(mask: Volume, affine: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Resample a mask of 0 and 255. With the longest axis first, that takes the least memory."""
+    order = np.roll(range(3), -np.argmax(shape))
+    resampled = mask.resample(affine[:, [*order, 3]], tuple(np.take(shape, order).tolist()))
+    return np.ascontiguousarray(resampled.voxels.transpose(np.argsort(order)) > 127)
 
 
 def _locate(head: Head, turn: np.ndarray, device: str) -> np.ndarray:

@@ -13,11 +13,14 @@ MEDIA_TYPE = "image/jpeg"
 # Orange and sky blue, which colour-blind people can tell apart.
 _MASK_COLOUR, _TEMPLATE_COLOUR = (230, 159, 0), (86, 180, 233)
 _GAIN = 1.3
+_REFUSED_MARGIN_MM = 12
 
 
 def preview(prepared: PreparedScan) -> bytes:
     """Return a JPEG of three planes. The mask is outlined in orange, and the template in blue."""
     grey = (_planes(prepared.voxels) * _GAIN).clip(0, 255).astype(np.uint8)
+    if prepared.refusal:  # A failed registration can put the face inside the template's region.
+        grey *= ndimage.binary_dilation(_planes(prepared.brain), iterations=_REFUSED_MARGIN_MM)
     picture = np.stack([grey] * 3, axis=-1)
     for mask, colour in ((load_template().brain, _TEMPLATE_COLOUR), (prepared.brain, _MASK_COLOUR)):
         inside = _planes(mask)

@@ -75,7 +75,10 @@ def _refusal(
     if not is_brain:
         return "it does not look like a T1 scan of a brain, since it does not match the template"
     if flat_side_cm2 > 16:
-        return "the brain is cut off: one side of it is flat. Give a scan of the whole brain"
+        return (
+            "the brain is cut off, or stripping removed part of it: one side is flat. "
+            "Give the original scan of the whole head"
+        )
     if template_correlation < 0.38 or stretch > 1.5:
         return (
             "registration failed: the brain matches the template too poorly. "
