@@ -169,8 +169,8 @@ def test_a_failed_stripping_is_refused(keeps_the_head, monkeypatch):
 
     def badly(*arguments):
         upright, mask = strip(*arguments)
-        x, y, z = np.ogrid[:160, :192, :160]
-        mask &= (x - 125) ** 2 + (y - 120) ** 2 + (z - 90) ** 2 > 46**2  # Much of a frontal lobe.
+        x, y, z = np.ogrid[:192, :192, :192]
+        mask &= (x - 145) ** 2 + (y - 120) ** 2 + (z - 108) ** 2 > 52**2  # Much of a frontal lobe.
         return upright, (upright.voxels > 0.05 if keeps_the_head else mask)
 
     monkeypatch.setattr(stripping, "strip", badly)

@@ -28,12 +28,14 @@ _MOST_DISPUTED = 0.03  # Of the outline's area.
 
 def axial_slices(prepared: PreparedScan, outline: np.ndarray | None = None) -> np.ndarray:
     """Return uint8 slices of SHAPE, which are black outside `outline`, or else the template's."""
-    return _slices(prepared.voxels, _template_outline() if outline is None else outline)
+    return with_kaggle_levels(
+        cut(prepared.voxels), _template_outline() if outline is None else outline
+    )
 
 
 def template_slices() -> np.ndarray:
     """Return the template's own uint8 slices in this frame."""
-    return _slices(load_template().voxels, _template_outline())
+    return with_kaggle_levels(cut(load_template().voxels), _template_outline())
 
 
 def common_outline(slices: np.ndarray) -> np.ndarray | None:
@@ -57,9 +59,8 @@ def cut(voxels: np.ndarray) -> np.ndarray:
     return volume.resample(_TO_TEMPLATE, SHAPE, cubic=True).voxels
 
 
-def _slices(voxels: np.ndarray, outline: np.ndarray) -> np.ndarray:
-    """Sequences differ in contrast, so fluid, grey and white matter each get the Kaggle level."""
-    slices = cut(voxels)
+def with_kaggle_levels(slices: np.ndarray, outline: np.ndarray) -> np.ndarray:
+    """Give fluid, grey and white matter their Kaggle levels, since sequences differ in contrast."""
     fluid, grey, white = _tissue_levels(slices)
     # Above white matter there are only noise, fat and vessels, which need no more contrast.
     levels, targets = [fluid, grey, white, 2 * white], [*_KAGGLE_LEVELS, 2 * _KAGGLE_LEVELS[-1]]

@@ -9,7 +9,7 @@ from ad_ray.preprocessing.t1.network import load_network
 
 _COARSE_SHAPE = 128, 128, 128
 _LEAST_SIDE_MM = 220
-_FINE_SHAPE = 160, 192, 160
+_FINE_SHAPE = 192, 192, 192  # As exact as the 256 that it was trained at. At 160 it keeps fat.
 # The template's brain and a tenth more on each side, as the network was trained.
 _FINE_GRID = box_grid(np.array([-87, -125, -87]), np.array([87, 91, 98]), _FINE_SHAPE)
 
