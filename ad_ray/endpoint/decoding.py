@@ -84,6 +84,7 @@ class Decoding:
         files = self.files
         if volumes := [scan for scan in files.groups if scan.slices > 1]:
             # A volume is decoded here if only its pixels can tell what it is.
+            self._require_few_unknown_voxels(volumes)
             reservation.wait_for(max(self._peak_bytes(scan, chain=False) for scan in volumes))
         self.scans, _, note = select_uploads(files, files.infos, files.names)
         self.notes = [note, *(scan.note for scan in self.scans)]
@@ -169,6 +170,15 @@ class Decoding:
 
     def _kept_bytes(self, shown: int, pixels: int) -> int:
         return self.slice_count * self._bytes_a_slice + shown * BYTES_A_PICTURE + pixels
+
+    def _require_few_unknown_voxels(self, volumes: list[FileGroup]) -> None:
+        infos = (self.files.infos[file] for scan in volumes for file in scan.files)
+        sizes = (math.prod(info.shape[:3]) for info in infos if not info.header)
+        if len(volumes) > 1 and sum(map(abs, sizes)) > (most := self._limits.unknown_voxels):
+            raise TooLargeError(
+                f"The volumes have over {most:,} voxels in all, and their headers do not say "
+                "which is the T1 scan. Send only that one."
+            )
 
     def _require_few_pixels(self, count: int) -> None:
         if count > (most := self._limits.pixels):

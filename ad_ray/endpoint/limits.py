@@ -14,6 +14,7 @@ class Limits:
     files: int = 20_000  # Those inside zips included.
     slices: int = MAX_SLICES_A_REQUEST  # A volume counts as the slices that are cut from it.
     pixels: int = 2**28  # Of all the scans that a request is answered from.
+    unknown_voxels: int = 2**30  # Of the volumes that must be decoded to find the T1 scans.
     requests: int = 64  # Those whose bodies have arrived, so that slow senders block nobody.
     volume_requests: int = 8  # Those of them with volumes, so that there is room for slices.
     held_bytes: int = 2**27  # Bodies in memory.

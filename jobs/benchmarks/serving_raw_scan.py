@@ -16,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 import requests
-from load import Body, Reply, load, running
+from load import Body, Reply, Server, load, running
 from urllib3 import encode_multipart_formdata
 from whole_command import memory_of_tree
 
-REPEATS = 5
+REPEATS = 3
 
 
 def answered(url: str, bodies: list[Body], seconds: float = 0) -> list[Reply]:
@@ -35,6 +35,11 @@ def health_seconds(url: str) -> float:
     reply = requests.get(f"{url}/healthz", proxies={"http": ""})
     reply.raise_for_status()
     return reply.elapsed.total_seconds()
+
+
+def cpu_seconds(server: Server) -> float:
+    children = server.process.children(recursive=True)
+    return sum(sum(one.cpu_times()[:2]) for one in children if "ServeRepl" in one.name())
 
 
 def report(title: str, seconds: list[float]) -> None:
@@ -59,12 +64,15 @@ def main(model: str, archive: Path, picture: Path) -> None:
             (f"Its {len(files)} files", "", as_files),
             ("The zip, with pictures", "?pictures=true", as_zip),
         ]:
+            before = cpu_seconds(server)
             replies = answered(url + query, [body] * REPEATS)
+            spent = (cpu_seconds(server) - before) / REPEATS
             report(title, [reply.seconds for reply in replies])
-            print(f"  {json.loads(replies[0].content)['probabilities']}")
+            probabilities = json.loads(replies[0].content)["probabilities"]
+            print(f"  {spent:.1f} CPU s in the replica; {probabilities}")
         report("A slice alone", [reply.seconds for reply in answered(url, [one_slice], 3)])
 
-        scans, slices, checks = pool.submit(answered, url, [as_zip] * 3), [], []
+        scans, slices, checks = pool.submit(answered, url, [as_zip] * 2), [], []
         while not scans.done():
             slices += [reply.seconds for reply in answered(url, [one_slice])]
             checks.append(health_seconds(server.url))

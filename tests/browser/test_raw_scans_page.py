@@ -81,9 +81,9 @@ def test_a_refused_scan_is_shown_with_its_reason(browser, model, tmp_path, subje
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         page.screenshot(path=tmp_path / "refused.png", full_page=True)
 
-        (tmp_path / "empty").mkdir()
+        write(tmp_path, {"empty/README.TXT": b"text"})
         drop(page, tmp_path / "empty")
-        expect(page.get_by_role("alert")).to_have_text("The folder holds no files.")
+        expect(page.get_by_role("alert")).to_have_text("The folder holds no scans.")
         assert page.locator("#prepared").is_hidden()
 
         page.route(re.compile("v1/predict"), lambda route: None)  # It never answers.

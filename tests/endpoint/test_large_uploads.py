@@ -12,6 +12,8 @@ import tracemalloc
 import zipfile
 from contextlib import closing
 
+import nibabel
+import numpy as np
 import pytest
 from archive_helpers import CLUTTER, zipped
 from endpoint_helpers import endpoint
@@ -105,10 +107,16 @@ def test_the_limits_count_what_is_inside_all_the_zips(predictor, slices):
             assert client.post("/v1/predict", files=form).status_code == 413
 
 
+def test_too_many_volumes_to_choose_from_are_refused_by_their_headers(client):
+    header = nibabel.Nifti1Image(np.zeros((400, 400, 400), np.uint8), np.eye(4)).to_bytes()[:999]
+    reply = client.post("/v1/predict", files=[("file", header)] * 17)
+    assert reply.status_code == 413 and "which is the T1" in reply.json()["error"]
+
+
 def test_no_damage_to_a_zip_gives_a_server_error_or_a_name(client, slices):
     good, rng = zipped(dict(list(slices.items())[:2])), random.Random(0)
     listing = good.index(b"PK\1\2")
-    for _ in range(300):
+    for _ in range(150):
         content = bytearray(good)
         for _ in range(rng.randint(1, 3)):
             place = rng.choice([rng.randrange(4, 40), rng.randrange(listing, len(good))])

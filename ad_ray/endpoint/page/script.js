@@ -116,7 +116,7 @@ async function classify(finding) {
 
 async function answerFor(mine, finding) {
   const files = (mine.files = await finding);
-  if (!files.length) throw new Error("The folder holds no files.");
+  if (!files.length) throw new Error("The folder holds no scans.");
   // Pictures are answered at once, and sent again for their maps. A scan is sent and prepared once.
   const arePictures = files.every(({ path }) => /\.(jpe?g|png|tiff?)$/i.test(path));
   const sending = `Sending ${files.length === 1 ? files[0].path : `${files.length.toLocaleString("en")} files`}…`;

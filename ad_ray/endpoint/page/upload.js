@@ -2,12 +2,13 @@
 
 const byPath = new Intl.Collator(undefined, { numeric: true });
 const inOrder = (files) => files.sort((a, b) => byPath.compare(a.path, b.path));
-// What an operating system leaves in a folder, such as .DS_Store.
-const isHidden = (path) => path.split("/").slice(1).some((name) => /^\.|^(thumbs\.db|desktop\.ini)$/i.test(name));
+// What lies beside the scans in a folder. The server gets no names, so it could not tell as well.
+const NO_SCAN = /^\.|\.(bval|bvec|cs[sv]|db|dll|docx?|exe|gif|html?|ini|jar|js|json|log|md|pdf|tsv|txt|xlsx?|xml)$/i;
+const isSkipped = (path) => path.split("/").slice(1).some((name) => NO_SCAN.test(name));
 
 export function chosenFiles(input) {
   const files = [...input.files].map((file) => ({ file, path: file.webkitRelativePath || file.name }));
-  return inOrder(files.filter(({ path }) => !isHidden(path)));
+  return inOrder(files.filter(({ path }) => !isSkipped(path)));
 }
 
 export async function droppedFiles({ items }) {
@@ -21,7 +22,7 @@ export async function droppedFiles({ items }) {
 
 async function filesIn(entry) {
   const path = entry.fullPath.slice(1);
-  if (isHidden(path)) return [];
+  if (isSkipped(path)) return [];
   if (entry.isFile) return [{ file: await new Promise((...settle) => entry.file(...settle)), path }];
   const [reader, entries] = [entry.createReader(), []];
   // Each call gives only some of a folder's entries.
