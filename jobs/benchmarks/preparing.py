@@ -3,7 +3,7 @@
 Each cohort repeats the given scans in turn, with a different header each time so that none is
 found in the cache. Every run starts from an empty folder. Linux only.
 
-python jobs/benchmarks/preparing.py SCAN_OR_FOLDER... [--scans 60] [--few 1 4]
+python jobs/benchmarks/preparing.py SCAN_OR_FOLDER... [--scans 40] [--few 1 4]
 """
 
 import argparse
@@ -97,7 +97,7 @@ def measure(cohort: Path, cores: Sequence[int]) -> Measured:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("places", type=Path, nargs="+")
-    parser.add_argument("--scans", type=int, default=60)
+    parser.add_argument("--scans", type=int, default=40)
     parser.add_argument("--few", type=int, nargs="*", default=[1, 4])
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))[:2]
