@@ -6,6 +6,9 @@ from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+import cv2
+from threadpoolctl import threadpool_limits
+
 from ad_ray.data.inventory import StoredScan, load_scan
 from ad_ray.data.limits import MAX_VOXELS
 from ad_ray.data.scans import VolumeScan, is_volume
@@ -151,10 +154,16 @@ def _shape(scan: StoredScan) -> tuple[int, ...]:
 def _prepare_on_worker(
     root: Location, drivers_versions: tuple[int, int], scan: StoredScan, device: str
 ) -> bytes | str:
+    import torch
+
     if drivers_versions != _versions():  # The driver would cache these results as its own.
         raise StorageError("A worker's node has another release of ad-ray; install one on all.")
     require_visible(root)  # This node may have joined after the first check.
-    return _prepare(root, scan, device)
+    # Ray already runs an actor on each core.
+    cv2.setNumThreads(1)
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        return _prepare(root, scan, device)
 
 
 def _prepare(root: Location, scan: StoredScan, device: str) -> bytes | str:

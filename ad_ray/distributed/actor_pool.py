@@ -117,7 +117,7 @@ def _run_pool(
     device, key = "cuda" if size.gpus else "cpu", f"ad-ray-starts-{uuid.uuid4().hex}"
     # Not data.range, whose tasks would need a CPU that the actors hold.
     rows = data.from_items(list(items), override_num_blocks=len(items)).map(
-        _Actor,  # type: ignore[arg-type]
+        _Actor,
         fn_constructor_args=(work, [ray.put(items)], device, key, starts),
         compute=data.ActorPoolStrategy(
             min_size=1,

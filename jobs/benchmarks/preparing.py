@@ -68,7 +68,8 @@ def measure(cohort: Path, cores: Sequence[int]) -> Measured:
             ["taskset", "-c", ",".join(map(str, cores)), *words, "--cache", f"{out}/cache"],
             stderr=subprocess.DEVNULL,
         )
-        workers, driver = {}, 0.0
+        workers: dict[int, float] = {}
+        driver = 0.0
         while command.returncode is None:
             with suppress(psutil.NoSuchProcess, OSError):
                 driver = max(driver, peak_gb(command.pid))
