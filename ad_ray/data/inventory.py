@@ -44,8 +44,8 @@ class StoredScan(NamedTuple):
     def slice_digests(self) -> list[str]:
         """An ID for each of its rows in the table of images, made from the files' content."""
         if self.slices == 1:
-            # With another gain, the same file gives other pixels.
-            return [f"{self.digest}-{self.gain:.6g}" if self.gain else self.digest]
+            # With another gain, or in an earlier release, the same file gives other pixels.
+            return [f"{self.digest}-{self.gain:.6g}" if self.is_deep else self.digest]
         return [f"{self.digest}-{number:02d}" for number in range(self.slices)]
 
 

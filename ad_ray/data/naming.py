@@ -27,7 +27,7 @@ def name_subjects(scans: Sequence[LabelledScan], known_names: Collection[str] = 
     """Name the subjects by an ID in each path, else by PatientID, else by each volume's path.
 
     Either all of `scans` have an ID in their path, or none has. A PatientID is replaced by a
-    pseudonym, unless the user's own table of folds has it among `known_names`.
+    pseudonym, unless it is among `known_names`, which the user's own files already hold.
     """
     names, origin, notes = [subject_in(one.scan.files[0]) for one in scans], "names", []
     if not any(names):

@@ -89,7 +89,7 @@ def read_source(
         table: The label table. Without one, BIDS's participants.tsv or the folders give the labels.
         needs_labels: False for an audit, which also takes scans whose class is unknown.
         cache: A folder in which to keep what the volumes' pixels showed.
-        known_names: The `subject_key`s in another of the user's tables, which may be PatientIDs.
+        known_names: The `subject_key`s in a table of folds or an earlier run, perhaps PatientIDs.
     """
     paths, others = folders.list_files(root)
     labels = read_label_table(table) if table else _participants(root, paths, others)

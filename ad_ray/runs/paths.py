@@ -8,6 +8,7 @@ from ad_ray.data.source import Source, read_source
 from ad_ray.data.tables.splits import Splits
 from ad_ray.errors import UserError
 from ad_ray.preprocessing.cache import Cache
+from ad_ray.runs.run_folder import RunFolder
 from ad_ray.storage import Location, require_lasting
 
 _OWN_TABLES = ("manifest.csv", "subjects.csv", "predictions.csv", "left-out.csv", "trained-on.csv")
@@ -34,7 +35,7 @@ class RunPaths:
         """List the scans and their labels, first unpacking an archive or a download."""
         self.require_kept("--labels", self.labels)
         root, own_table = unpack(self.data, cache := self.open_cache().folder)
-        names = splits.fold_of if splits else ()
+        names = {*(splits.fold_of if splits else ()), *RunFolder(self.out).earlier_subjects()}
         return read_source(root, self.labels or own_table, needs_labels, cache, names)
 
     def open_cache(self) -> Cache:

@@ -1,5 +1,7 @@
 """The `--out` folder: one command at a time, and one set of settings."""
 
+import csv
+import io
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,6 +10,7 @@ from importlib.metadata import version
 from platform import python_version
 from typing import Any
 
+from ad_ray.data.layouts import subject_key
 from ad_ray.errors import UserError, name_some
 from ad_ray.recipes.loading import overridden_keys
 from ad_ray.recipes.schema import Recipe
@@ -29,6 +32,12 @@ _RESULTS = (
 # Recipe keys that format 1 did not record, with the values that its runs trained under.
 _KEYS_SINCE_FORMAT_1 = {"altered_copies": False}
 _STEPS_SINCE_FORMAT_1 = ("resize", "standard-contrast")  # In recipes that had none.
+_OTHER_DATA = "the images or their labels differ"
+_REREAD = (
+    " An earlier release began this run. If the files are the same, the cause is that this one "
+    "leaves out scans that are not T1, and scales 16-bit pictures by another rule. Such a run "
+    "needs a new --out, though its model still works."
+)
 _LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
 
 
@@ -59,6 +68,19 @@ class RunFolder:
         return settings
 
     @property
+    def _is_from_earlier_release(self) -> bool:
+        """Whether it began before only T1 scans were used, and before subjects had pseudonyms."""
+        return self.record.is_file() and self._read_record()["format_version"] < 3
+
+    def earlier_subjects(self) -> set[str]:
+        """Return the `subject_key`s that an earlier release's run began with, and so keeps."""
+        manifest = self.path / "manifest.csv"
+        if not (self._is_from_earlier_release and self.settings and manifest.is_file()):
+            return set()
+        rows = csv.DictReader(io.StringIO(manifest.read_bytes().decode(errors="replace")))
+        return {subject_key(row.get("subject") or "") for row in rows}
+
+    @property
     def may_use_copies(self) -> bool:
         """False for a run that began without augmented copies, and so goes on without them."""
         return not (settings := self.settings) or bool(settings["augmented_set"])
@@ -85,9 +107,10 @@ class RunFolder:
         if stored and stored.get("command") != settings.get("command", stored.get("command")):
             raise UserError(f"{self.path} holds another command's results; choose another --out.")
         if stored and (changes := list(_changes({k: stored.get(k) for k in settings}, settings))):
+            is_reread = _OTHER_DATA in changes and self._is_from_earlier_release
             raise UserError(
                 f"{self.path} holds a run with other settings: {name_some(changes, 3, '; ')}. "
-                "Repeat its settings to resume it, or choose another --out."
+                "Repeat its settings to resume it, or choose another --out." + _REREAD * is_reread
             )
 
     def claim(self, settings: dict[str, Any]) -> None:
@@ -121,9 +144,7 @@ def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
         for name in {**old, **new}:  # Some keys are recorded only when they are set.
             yield from _changes(old.get(name, "not set"), new.get(name, "not set"), name)
     elif old != new:
-        yield (
-            "the images or their labels differ" if key == "data" else f"{key} was {old}, now {new}"
-        )
+        yield _OTHER_DATA if key == "data" else f"{key} was {old}, now {new}"
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Each way that people save a scan gives the slices of the plain file."""
 
+import hashlib
+import json
 import struct
 from pathlib import Path
 
@@ -21,10 +23,11 @@ from ad_ray.data.formats.gain import with_one_gain
 from ad_ray.data.formats.picture import decode
 from ad_ray.data.formats.reading import decode_scan, peek
 from ad_ray.data.inventory import load_scan
-from ad_ray.data.source import read_source
-from ad_ray.errors import BadImageError, TooLargeError
+from ad_ray.data.source import hash_table, read_source
+from ad_ray.errors import BadImageError, TooLargeError, UserError
 from ad_ray.prediction.scans import find_scans
 from ad_ray.preprocessing.slicing import decode_slices
+from ad_ray.runs.run_folder import RunFolder
 
 FULL = phantom_volume("MildDemented", np.random.default_rng(0))
 HEAD = FULL[::3, ::3, ::3]
@@ -203,3 +206,14 @@ def test_the_cache_knows_a_slice_by_its_gain_too(tmp_path):
     alone = digest()
     write(tmp_path, {"AD/sub-1_0.png": encode(SCANNED[0])})
     assert digest() != alone
+
+
+@pytest.mark.parametrize("name", ["AD/sub-1_0.png", "AD/0.png"])
+def test_an_earlier_releases_run_on_deep_pictures_is_not_resumed_with_other_pixels(tmp_path, name):
+    content = encode(SCANNED[0])
+    images = read_source(write(tmp_path / "data", {name: content}), None).images
+    began_with = hash_table(images.assign(digest=hashlib.sha256(content).hexdigest()))
+    record = {"format_version": 1, "settings": {"data": began_with}}
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    with pytest.raises(UserError, match="scales 16-bit pictures by another rule"):
+        RunFolder(tmp_path).require_same({"data": hash_table(images)})

@@ -1,5 +1,6 @@
 """Nothing that a DICOM header says of a patient is printed, logged or written."""
 
+import json
 import logging
 import re
 
@@ -75,6 +76,17 @@ def test_tables_still_match_by_patient_id(data, tmp_path):
     assert dict(zip(labelled["path"], labelled["label"], strict=True)) == {"AD/a": "x", "CN/b": "y"}
     source = RunPaths(data, tmp_path / "out").read_source(splits=read_splits(table))
     assert set(source.images["subject"]) == {"MRN-771", "MRN-772"}
+
+
+def test_only_an_earlier_releases_run_keeps_its_names(data, tmp_path):
+    def subjects(version, settings):
+        record = {"format_version": version, "settings": settings}
+        (tmp_path / "run.json").write_text(json.dumps(record))
+        return set(RunPaths(data, tmp_path).read_source().images["subject"])
+
+    (tmp_path / "manifest.csv").write_text("path,subject\nAD/a,MRN-771\nCN/b,MRN-772\n")
+    assert subjects(1, {"seed": 0}) == {"MRN-771", "MRN-772"}
+    assert subjects(1, None) == subjects(3, {"seed": 0}) == set(read_source(data, None).patient_ids)
 
 
 @pytest.mark.parametrize("value", [rb"2.0\2.0 ", rb"1.2.840.10008.1.2.1"])
