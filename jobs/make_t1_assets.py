@@ -24,7 +24,8 @@ NETWORKS = {"coarse": "data/models/bbox_model.pt", "fine": "data/models/model.pt
 
 def main() -> None:
     shutil.copyfile(str(distribution("nilearn").locate_file(TEMPLATE)), ASSETS / "icbm152.nii.gz")
-    template = nibabel.Nifti1Image.load(ASSETS / "icbm152.nii.gz").get_fdata(dtype=np.float32)
+    image = nibabel.Nifti1Image.from_filename(ASSETS / "icbm152.nii.gz")
+    template = image.get_fdata(dtype=np.float32)
     example = np.pad(template[:192:2, ::2, ::2] / 255, [(0, 0), (5, 6), (0, 1)])
     masks: dict[str, Any] = {}
     for name, file in NETWORKS.items():

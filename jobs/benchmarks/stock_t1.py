@@ -21,14 +21,13 @@ N4_VOXEL_MM = 4  # N4's authors advise shrinking a 1 mm scan fourfold.
 
 def stock(template_file: str, out: Path, scans: list[str]) -> None:
     """deepbet as it comes, and then SimpleITK's N4 and affine registration."""
-    import nibabel
-
+    nibabel = importlib.import_module("nibabel")  # ANTs' environment has none.
     sitk = importlib.import_module("SimpleITK")
     extractor = importlib.import_module("deepbet.bet").BrainExtraction(no_gpu=True)
     template = sitk.ReadImage(template_file, sitk.sitkFloat32)
     extractor.run(scans[0])  # TorchScript optimises during its first call.
     for number, file in enumerate(scans):
-        image = nibabel.Nifti1Image.load(file)
+        image = nibabel.load(file)
         image.get_fdata(dtype=np.float32)
         head = sitk.ReadImage(file, sitk.sitkFloat32)
         times = [time.perf_counter()]

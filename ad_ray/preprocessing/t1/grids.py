@@ -56,7 +56,7 @@ class Volume:
             planes = np.moveaxis(voxels, axis, 0)
             whole = len(planes) // factor * factor
             parts = (planes[start:whole:factor] for start in range(factor))
-            voxels = np.moveaxis(sum(parts, np.float32(0)), 0, axis)
+            voxels = np.moveaxis(sum(parts, np.zeros(1, np.float32)), 0, axis)
         voxels = np.ascontiguousarray(voxels / np.prod(factors, dtype=np.float32))
         return Volume(voxels, self.affine @ scaling(factors, (np.array(factors) - 1) / 2))
 

@@ -74,7 +74,7 @@ def _refusal(
         )
     if not is_brain:
         return "it does not look like a T1 scan of a brain, since it does not match the template"
-    if flat_side_cm2 > 16:
+    if flat_side_cm2 > 20:
         return (
             "the brain is cut off, or stripping removed part of it: one side is flat. "
             "Give the original scan of the whole head"

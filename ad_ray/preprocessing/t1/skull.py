@@ -6,7 +6,7 @@ from ad_ray.data.scans import VolumeScan
 
 _LINES_A_SIDE = 16
 _RIM_SHARE = 0.2  # Of the head's width: the scalp, the bone and the fluid under it.
-_MOST_DIPS = 0.3  # Whole heads had 0.37 or more, and stripped ones 0.23 or less.
+_MOST_DIPS = 0.3  # Midway between real heads and stripped brains.
 
 
 def is_stripped(scan: VolumeScan) -> bool:
@@ -39,4 +39,4 @@ def _dip_share(lines: list[np.ndarray], bright: float) -> float:
         inner = line[tissue[0] : tissue[-1] + 1]
         for rim in (end[: int(_RIM_SHARE * len(inner)) + 1] for end in (inner, inner[::-1])):
             dips.append((rim < 0.2 * np.maximum.accumulate(rim)).any())
-    return float(np.mean(dips or [0]))
+    return float(np.mean(dips)) if dips else 0
