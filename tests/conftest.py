@@ -32,9 +32,10 @@ QUICK_FILES = {
     *("reference_losses", "losses", "methods", "networks", "registry", "views", "protocols"),
     *("results", "command_line", "early_stopping", "ray_patches", "only_public_ray"),
     *("gpu_choice", "simulated_gpu", "step", "tables", "tracing", "training", "volumes"),
+    *("selection", "formats", "privacy", "outline", "pool_size", "output_names"),
 }
 # These call the parts directly too, but are too long for daily use.
-LONGER_FILES = {"backbones", "grad_cam", "imbalance", "stored"}
+LONGER_FILES = {"backbones", "grad_cam", "imbalance", "stored", "t1_chain"}
 
 
 def topic_of(item):
