@@ -116,7 +116,7 @@ class Decoding:
             with refusing(position := self.files.position_of(scan.files[0])):
                 try:
                     views = self._predictor.decode_views(
-                        [with_gain.pop(file, None) or self.files[file] for file in scan.files]
+                        [with_gain.pop(file, b"") or self.files[file] for file in scan.files]
                     )
                 except RefusedScanError as error:
                     self._keep_preview(error.prepared)

@@ -1,12 +1,11 @@
 """Start a server, and load it with clients that each wait for their reply."""
 
 import asyncio
-import io
 import itertools
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +16,7 @@ import requests
 from urllib3 import encode_multipart_formdata
 
 Body = tuple[bytes, str]  # With its content type.
+_CHUNK_BYTES = 2**20
 
 
 class Server(NamedTuple):
@@ -58,9 +58,10 @@ def _is_ready(url: str) -> bool:
     return False
 
 
-def _streamed(body: bytes) -> bytes | io.BytesIO:
+async def _in_chunks(body: bytes) -> AsyncIterator[bytes]:
     """Each client would otherwise buffer its own copy of a large body."""
-    return io.BytesIO(body) if len(body) > 2**20 else body
+    for start in range(0, len(body), _CHUNK_BYTES):
+        yield body[start : start + _CHUNK_BYTES]
 
 
 def load(url: str, bodies: Sequence[Body], clients: int, seconds: float) -> list[Reply]:
@@ -72,10 +73,10 @@ def load(url: str, bodies: Sequence[Body], clients: int, seconds: float) -> list
         for number, (body, kind) in turns:
             if (sent := time.monotonic()) > end and number >= len(bodies):
                 return
+            data = _in_chunks(body) if len(body) > _CHUNK_BYTES else body
+            headers = {"Content-Type": kind, "Content-Length": str(len(body))}
             try:
-                async with session.post(
-                    url, data=_streamed(body), headers={"Content-Type": kind}
-                ) as reply:
+                async with session.post(url, data=data, headers=headers) as reply:
                     status, content = reply.status, await reply.read()
             except aiohttp.ClientError:
                 status, content = 0, b""

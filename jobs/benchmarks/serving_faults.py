@@ -71,7 +71,7 @@ def main(model: Path, other: Path, scan: Path, current: Path) -> None:
         under("Warming up", good, 16, 5)
         under("10 times the clients that fit", good, 10 * Limits().requests * len(replicas()), 30)
         under("100 clients with 30 MB each", (bytes(30 * 10**6), "image/png"), 100, 15)
-        under("20 clients with 500 MB each", (bytes(500 * 10**6), "application/zip"), 20, 0.1)
+        under("20 clients with 500 MB each", (bytes(500 * 10**6), "application/zip"), 20, 10)
         Image.new("1", (30_000, 30_000)).save(bomb := io.BytesIO(), "PNG")
         under("A 30,000² PNG", (bomb.getvalue(), "image/png"), 1, 0)
         under("A zip of 1 GiB of zeros", (zip_bomb(), "application/zip"), 1, 0)

@@ -9,6 +9,7 @@ from exported_study import PATIENT, head, model_for_heads, series, study
 from page_helpers import chromium, drop, expect_an_overlay, shown_probabilities, visit
 from playwright.sync_api import expect
 
+from ad_ray.endpoint.limits import Limits
 from ad_ray.inference.predictor import Predictor
 
 WATCH_THE_BAR = """() => {
@@ -85,6 +86,13 @@ def test_a_refused_scan_is_shown_with_its_reason(browser, model, tmp_path, subje
         drop(page, tmp_path / "empty")
         expect(page.get_by_role("alert")).to_have_text("The folder holds no scans.")
         assert page.locator("#prepared").is_hidden()
+
+        with (tmp_path / "huge.zip").open("wb") as file:
+            file.truncate(Limits().body_bytes + 1)
+        drop(page, tmp_path / "huge.zip")
+        expect(page.get_by_role("alert")).to_contain_text("over the limit of 2 GiB")
+        limits = page.evaluate("import('./page/upload.js').then((module) => module.LIMITS)")
+        assert limits == {"bytes": Limits().body_bytes, "files": Limits().files}
 
         page.route(re.compile("v1/predict"), lambda route: None)  # It never answers.
         drop(page, subject[0])

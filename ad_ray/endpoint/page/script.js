@@ -1,6 +1,6 @@
 // File and class names are users' text: they only ever reach the page as text nodes.
 
-import { chosenFiles, droppedFiles, send } from "./upload.js";
+import { chosenFiles, droppedFiles, requireWithinLimits, send } from "./upload.js";
 
 const byId = (id) => document.getElementById(id);
 const percent = (share) => `${Math.round(100 * share)}%`;
@@ -117,6 +117,7 @@ async function classify(finding) {
 async function answerFor(mine, finding) {
   const files = (mine.files = await finding);
   if (!files.length) throw new Error("The folder holds no scans.");
+  requireWithinLimits(files);
   // Pictures are answered at once, and sent again for their maps. A scan is sent and prepared once.
   const arePictures = files.every(({ path }) => /\.(jpe?g|png|tiff?)$/i.test(path));
   const sending = `Sending ${files.length === 1 ? files[0].path : `${files.length.toLocaleString("en")} files`}…`;

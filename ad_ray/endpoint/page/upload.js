@@ -32,6 +32,16 @@ async function filesIn(entry) {
   return (await Promise.all(entries.map(filesIn))).flat();
 }
 
+// The server's limits. It refuses at once, but a browser would send everything before it looked.
+export const LIMITS = { bytes: 2 ** 31, files: 20_000 };
+
+export function requireWithinLimits(files) {
+  if (files.length > LIMITS.files || files.reduce((sum, { file }) => sum + file.size, 0) > LIMITS.bytes) {
+    const most = `${LIMITS.bytes / 2 ** 30} GiB or ${LIMITS.files.toLocaleString("en")} files`;
+    throw new Error(`That is over the limit of ${most}. Give one person’s study, or only its T1 series.`);
+  }
+}
+
 // Gives the status and the JSON of the reply. Unlike fetch, XMLHttpRequest reports an upload's progress.
 export function send(route, { key, files, signal, onProgress }) {
   return new Promise((resolve, reject) => {
