@@ -106,7 +106,7 @@ class Bundle:
         """The stored card, and what the bundle itself shows."""
         whole_person = self.index.calibration and self.index.calibration.whole_person
         shown = {"checks_input": bool(self.index.input_check), "whole_person": whole_person}
-        shown["chain"] = self.index.chain and self.index.chain.version
+        shown["chain"] = self.index.chain.version if self.index.chain else None
         stored = self.index.card
         return {"id": self.id, "trained_on": describe_training(stored), **stored, **shown}
 
@@ -122,7 +122,8 @@ class Bundle:
     def chain(self) -> ChainSettings | None:
         if not (stored := self.index.chain):
             return None
-        return ChainSettings(stored.version, stored.outline and self.files[stored.outline.file])
+        outline = self.files[stored.outline.file] if stored.outline else None
+        return ChainSettings(stored.version, outline)
 
     def typical_maps(self, member: Member) -> bytes | None:
         return self.files[member.typical_maps.file] if member.typical_maps else None

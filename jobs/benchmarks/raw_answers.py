@@ -95,7 +95,7 @@ def one_subject(model: ad_ray.Model, slices: list[Path], raw: Path, out: Path) -
     scan = raw / f"{SUBJECT}_MR1" / "orig.mgz"
     of_slices = risk(model.predict(slices).model_dump())
     risks = list(map(risk, answers(model, [scan, *altered_copies(scan, out / "altered")])))
-    gap, spread = abs(risks[0] - of_slices), np.ptp(risks)
+    gap, spread = abs(risks[0] - of_slices), max(risks) - min(risks)
     yield f"{SUBJECT}: {risks[0]:.3f} raw, and {of_slices:.3f} from its slices", gap <= 0.12
     yield f"It and {len(risks) - 1} altered copies: within {spread:.3f}", spread <= 0.08
 
@@ -118,7 +118,7 @@ def healthy_heads(model: ad_ray.Model, raw: Path, out: Path) -> Iterator[Check]:
         return np.array([risk(row) - risk(rows[head]) for row, head in pairs])
 
     rise = changes([with_larger_ventricles(head, out / "ventricles") for head in ixi[:5]])
-    yield f"Ventricles 4 mm larger change the risk by {rise.round(3)}", (rise > 0).all()
+    yield f"Ventricles 4 mm larger change the risk by {rise.round(3)}", all(rise > 0)
     rise = changes([stripped(head, out / "stripped") for head in ixi[:10]])
     yield f"Stripping first changes the risk by {rise.round(3)}", np.nanmean(rise) <= 0.02
     answers(model, [*sorted(raw.glob("stripped/*")), raw / f"{SUBJECT}_MR1" / "brainmask.mgz"])

@@ -23,7 +23,6 @@ def main(model: str, port: int, replicas: int) -> None:
     from starlette.requests import Request
 
     from ad_ray.distributed.ray_patches import keep_grpc_on_the_node_address
-    from ad_ray.endpoint.uploads import read_uploads
     from ad_ray.inference.bundle import load_bundle
     from ad_ray.inference.predictor import Predictor
 
@@ -45,7 +44,11 @@ def main(model: str, port: int, replicas: int) -> None:
         async def __call__(self, request: Request) -> dict[str, Any]:
             if request.method == "GET":
                 return {"status": "ready"}
-            uploads = await read_uploads(request, 256)
+            if request.headers.get("content-type", "").startswith("multipart/"):
+                files: list[Any] = (await request.form()).getlist("file")
+                uploads = [await file.read() for file in files]
+            else:
+                uploads = [await request.body()]
             slices = [self.predictor.prepare_scan([upload])[0] for upload in uploads]
             combiner, members = self.predictor.combiner, self.predictor.index.members
             level = self.predictor.level_of(slices)
