@@ -95,8 +95,8 @@ def local_config_running(cluster, demo, tmp_path):
 def test_a_serve_config_answers_with_its_key_and_its_limits(local_config_running, demo, subject):
     url, scan = local_config_running[0], subject[0].read_bytes()
     assert httpx.post(url, content=scan).status_code == 401
-    too_large = httpx.post(url, content=(bytes(2**20) for _ in range(200)), headers=KEY)
-    assert too_large.status_code == 413 and "32 MiB" in too_large.json()["error"]
+    too_large = httpx.post(url, content=(bytes(2**20) for _ in range(2049)), headers=KEY)
+    assert too_large.status_code == 413 and "2,048 MiB" in too_large.json()["error"]
     assert httpx.post(url, content=scan, headers=KEY).json()["model"] == load_bundle(demo[0]).id
 
 

@@ -286,7 +286,7 @@ def resealed(old, new):
 @pytest.mark.parametrize(
     ("name", "damage", "cause"),
     [
-        ("bundle.json", lambda b: b.replace(b'version": 3', b'version": 4'), "Upgrade"),
+        ("bundle.json", lambda b: b.replace(b'version": 4', b'version": 5'), "Upgrade"),
         ("bundle.json", lambda b: b[:200], "damaged"),
         ("bundle.json", resealed(b'"file": "', b'"file": "../'), "damaged"),
         ("bundle.json", resealed(b'"voters": [', b'"voters": [7,'), "other members"),
