@@ -2,11 +2,13 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import heads
 import numpy as np
 import pytest
+import torch
 from helpers import STORED, Page, edited_bundle
 from volume_helpers import nifti_bytes, phantom_volume
 
@@ -54,7 +56,10 @@ def test_a_refused_scan_is_left_out_and_named(study):
     assert row["error"] == reason and "label" not in row
 
 
-def test_a_raw_head_gives_the_pixels_that_it_had_in_training(study):
+def test_a_raw_head_gives_the_pixels_that_it_had_in_training(study, request):
+    # As an actor has. More threads add in another order, which can move a voxel of the mask.
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     predictor, cache = study.model.predictor, Cache(study.results.path / "cache")
     assert study.model.card["chain"] == CHAIN_VERSION
     shards = make_shards(read_source(study.data, None), predictor.chain)
