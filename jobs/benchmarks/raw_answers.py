@@ -19,6 +19,7 @@ import pandas as pd
 import torch
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
+from threadpoolctl import threadpool_limits
 
 import ad_ray
 from ad_ray.data.source import read_source
@@ -145,6 +146,7 @@ def training_on_heads(raw: Path, out: Path) -> Iterator[Check]:
     source, predictor = read_source(out / "heads", None), results.model.predictor
     cache, shards = Cache(out / "run" / "cache"), make_shards(source, predictor.chain)
     torch.set_num_threads(1)  # As an actor has. With more, rounding differs.
+    threadpool_limits(1)
     same = []
     for shard in (one for one in shards if "fruit" not in one.scans[0].path):
         slices = predictor.prepare_scan([(source.root / shard.scans[0].path).read_bytes()])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import STORED, Page, edited_bundle
+from threadpoolctl import threadpool_limits
 from volume_helpers import nifti_bytes, phantom_volume
 
 import ad_ray
@@ -60,6 +61,7 @@ def test_a_raw_head_gives_the_pixels_that_it_had_in_training(study, request):
     # As an actor has. More threads add in another order, which can move a voxel of the mask.
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)
+    request.addfinalizer(threadpool_limits(1, "blas").restore_original_limits)
     predictor, cache = study.model.predictor, Cache(study.results.path / "cache")
     assert study.model.card["chain"] == CHAIN_VERSION
     shards = make_shards(read_source(study.data, None), predictor.chain)
