@@ -7,6 +7,7 @@ from typing import Any
 from ad_ray.api.paths import as_given
 
 _FLAGS = {"overrides": "set", "recipes": "recipe"}
+_DEFAULTS = {"repeats": 1, "age_adjustment": True}  # Not worth a reader's time.
 
 
 def format_command(words: Sequence[Any], options: Mapping[str, Any]) -> str:
@@ -21,8 +22,11 @@ def format_command(words: Sequence[Any], options: Mapping[str, Any]) -> str:
 def _as_words(options: Mapping[str, Any]) -> Iterator[str]:
     for key, value in options.items():
         flag = _FLAGS.get(key, key.replace("_", "-"))
+        if (key, value) in _DEFAULTS.items():
+            continue
         if isinstance(value, bool):
-            yield from [f"--{flag}"] if value else [f"--no-{flag}"] * (key == "gpu")
+            has_negative = key in ("gpu", "age_adjustment")
+            yield from [f"--{flag}"] if value else [f"--no-{flag}"] * has_negative
         elif value is not None and key not in ("address", "cache"):  # These change no result.
             for one in value if isinstance(value, list | tuple) else [value]:
                 yield from (f"--{flag}", str(as_given(one)))

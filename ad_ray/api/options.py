@@ -13,14 +13,19 @@ from ad_ray.recipes.schema import Task
 from ad_ray.storage import HUB_SCHEME
 
 if TYPE_CHECKING:
+    from ad_ray.data.criteria import Criteria
     from ad_ray.runs.config import RunConfig
     from ad_ray.runs.paths import RunPaths
+
+_PLAIN_FIELDS = ("folds", "repeats", "target", "age_adjustment", "seed", "workers", "gpu")
 
 
 class DataOptions(TypedDict, total=False):
     """The options of every function that reads `data`, named as in the commands."""
 
     labels: PathArg | None
+    where: Sequence[str] | None  # As --where takes them: ["age>=60"].
+    exclude: PathArg | None
     cache: PathArg | None
     address: str | None
 
@@ -33,13 +38,22 @@ class PreparingOptions(TypedDict, total=False):
     address: str | None
 
 
-class TrainingOptions(DataOptions, total=False):
+class ScoringOptions(DataOptions, total=False):
+    """The options of every function that scores a model."""
+
+    prevalence: float | None
+
+
+class TrainingOptions(ScoringOptions, total=False):
     """The options of every function that trains."""
 
     task: Literal["binary", "three-stage", "four-stage"] | Task | None
     overrides: Sequence[str] | None  # As --set takes them: ["epochs=3"].
     folds: int
     splits: PathArg | None
+    repeats: int
+    target: str | None
+    age_adjustment: bool
     seed: int
     workers: int | None
     gpu: bool | None
@@ -84,14 +98,32 @@ def make_config(options: TrainingOptions, recipes: Sequence[str], **own: Any) ->
     from ad_ray.runs.config import RunConfig
 
     task, splits = options.get("task"), options.get("splits")
-    numbers: Any = {k: v for k, v in options.items() if k in ("folds", "seed", "workers", "gpu")}
+    own |= {key: value for key, value in options.items() if key in _PLAIN_FIELDS}
+    own |= {"criteria": make_criteria(options), "prevalence": read_prevalence(options)}
     overrides = as_list(options.get("overrides") or ())
-    config = RunConfig(
-        list(recipes), overrides, choose(Task, task) if task else None, **numbers, **own
-    )
+    config = RunConfig(list(recipes), overrides, choose(Task, task) if task else None, **own)
     if config.folds < 2 or config.seed < 0 or (config.workers is not None and config.workers < 1):
         raise UserError("folds must be 2 or more, workers 1 or more, and seed 0 or more.")
+    if config.repeats < 1:
+        raise UserError(f"repeats must be 1 or more, not {config.repeats}.")
     return config.with_splits(resolve(splits) if splits else None)
+
+
+def make_criteria(options: DataOptions) -> "Criteria":
+    """Read `where` and `exclude`."""
+    from ad_ray.data.criteria import Criteria
+
+    where, exclude = as_list(options.get("where") or ()), options.get("exclude")
+    return Criteria(tuple(where), resolve(exclude) if exclude else None)
+
+
+def read_prevalence(options: ScoringOptions) -> float | None:
+    """Return `prevalence`, which must be a share and not a percentage."""
+    if (prevalence := options.get("prevalence")) is not None and not 0 < prevalence < 1:
+        raise UserError(
+            f"prevalence must be between 0 and 1, such as 0.1 for 10%, not {prevalence:g}."
+        )
+    return prevalence
 
 
 def choose[Choice: StrEnum](kind: type[Choice], name: str) -> Choice:

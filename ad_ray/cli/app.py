@@ -42,6 +42,8 @@ def run(
     data: options.Data,
     out: options.Out,
     labels: options.Labels = None,
+    where: options.Where = None,
+    exclude: options.Exclude = None,
     recipe: Annotated[
         list[str] | None, Option(help="A member; repeat it. Default: what fits the hardware.")
     ] = None,
@@ -49,6 +51,10 @@ def run(
     overrides: options.Overrides = None,
     folds: options.Folds = 5,
     splits: options.Splits = None,
+    repeats: options.Repeats = 1,
+    target: options.Target = None,
+    age_adjustment: options.AgeAdjustment = True,
+    prevalence: options.Prevalence = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     gpu: options.Gpu = None,
@@ -116,6 +122,8 @@ def train(
     recipe: options.Recipe,
     out: options.Out,
     labels: options.Labels = None,
+    where: options.Where = None,
+    exclude: options.Exclude = None,
     protocol: Annotated[
         Protocol, Option(help="Split by person, or by slice as the recipe's paper does.")
     ] = Protocol.SUBJECT,
@@ -123,6 +131,10 @@ def train(
     overrides: options.Overrides = None,
     folds: options.Folds = 5,
     splits: options.Splits = None,
+    repeats: options.Repeats = 1,
+    target: options.Target = None,
+    age_adjustment: options.AgeAdjustment = True,
+    prevalence: options.Prevalence = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     gpu: options.Gpu = None,
@@ -184,10 +196,14 @@ def sweep(
         ),
     ] = None,
     labels: options.Labels = None,
+    where: options.Where = None,
+    exclude: options.Exclude = None,
     task: options.TaskName = None,
     overrides: options.Overrides = None,
     folds: options.Folds = 5,
     splits: options.Splits = None,
+    age_adjustment: options.AgeAdjustment = True,
+    prevalence: options.Prevalence = None,
     seed: options.Seed = 0,
     workers: Annotated[int, Option(min=1, help="Data-parallel workers in each trial.")] = 1,
     parallel: Annotated[
@@ -208,6 +224,8 @@ def reproduce(
     data: options.Data,
     out: options.Out,
     labels: options.Labels = None,
+    where: options.Where = None,
+    exclude: options.Exclude = None,
     comparisons: Annotated[
         bool, Option("--comparisons", help="Add the networks that the papers compare with.")
     ] = False,

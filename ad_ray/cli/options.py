@@ -28,6 +28,28 @@ Labels = Annotated[
     Any,
     Option(metavar="TABLE", parser=locate, help="CSV, TSV or Excel: label, and path or subject."),
 ]
+Where = Annotated[
+    list[str] | None,
+    Option(metavar="CONDITION", help="Keep the table's rows that meet it: 'age>=60'. Repeat it."),
+]
+Exclude = Annotated[
+    Any, Option(metavar="TABLE", parser=locate, help="Leave out those in its subject column.")
+]
+Target = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Predict this number from the label table, not a class."),
+]
+Repeats = Annotated[
+    int, Option(min=1, help="Cross-validate this many times, each time with other folds.")
+]
+Prevalence = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="Report predictive values at this prevalence, such as 0.1."),
+]
+AgeAdjustment = Annotated[
+    bool,
+    Option("--age-adjustment/--no-age-adjustment", help="Adjust for age, if the table has ages."),
+]
 Splits = Annotated[
     Any, Option(metavar="TABLE", parser=locate, help="Your own folds: subject and fold columns.")
 ]

@@ -14,6 +14,7 @@ from ad_ray.data.classes import (
     possible_tasks,
     require_two_classes,
 )
+from ad_ray.data.criteria import Criteria
 from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.data.source import hash_table
 from ad_ray.data.tables.splits import Splits
@@ -44,6 +45,11 @@ class RunConfig:
     shuffled: bool = False  # A control, with the diagnoses permuted between the subjects.
     command: str | None = None  # For those whose folder is not an ordinary run's.
     splits: Splits | None = None
+    criteria: Criteria = field(default_factory=Criteria)
+    repeats: int = 1  # How many times to cross-validate, each time with other folds.
+    target: str | None = None  # A numeric column of the label table, to regress on.
+    prevalence: float | None = None  # For predictive values. It changes nothing that is trained.
+    age_adjustment: bool = True  # False forbids it; True adjusts where the data allows.
 
     @property
     def protocol_class(self) -> type[EvaluationProtocol]:
@@ -66,6 +72,9 @@ class RunConfig:
             "protocol": self.protocol,
             "shuffled": self.shuffled,
             "splits": self.splits and self.splits.digest,
+            # None at their defaults, as in the run folders that were made without them.
+            "repeats": self.repeats if self.repeats > 1 else None,
+            "target": self.target,
         }
 
     def choose_task(self, recipe: Recipe, audit: Audit) -> TaskChoice:
