@@ -14,14 +14,19 @@ DEMO_SUBJECTS = {
     "MildDemented": 10,
     "ModerateDemented": 2,
 }
-_ATROPHY = {"NonDemented": 0, "VeryMildDemented": 1, "MildDemented": 1.8, "ModerateDemented": 2.6}
+ATROPHY = {"NonDemented": 0, "VeryMildDemented": 1, "MildDemented": 1.8, "ModerateDemented": 2.6}
 _HEIGHT, _WIDTH = 104, 88
 _FLUID, _GREY, _WHITE = 45, 130, 205
 
 
 def phantom_head(label: str, slices: int, rng: np.random.Generator) -> np.ndarray:
     """Draw one subject's neighbouring axial slices, as uint8 (slices, 104, 88)."""
-    atrophy = _ATROPHY[label] + rng.normal(0, 0.35)  # The stages overlap, as real ones do.
+    atrophy = ATROPHY[label] + rng.normal(0, 0.35)  # The stages overlap, as real ones do.
+    return draw_head(atrophy, slices, rng)
+
+
+def draw_head(atrophy: float, slices: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw a head with this much atrophy, on the scale of `ATROPHY`. `rng` decides its anatomy."""
     z, y, x = np.meshgrid(
         np.linspace(0, 1, slices),
         np.linspace(-1, 1, _HEIGHT),
@@ -45,6 +50,19 @@ def phantom_head(label: str, slices: int, rng: np.random.Generator) -> np.ndarra
     return head.clip(0, 255).astype(np.uint8)
 
 
+def mark_as_phantoms(folder: Location) -> None:
+    """Write the file by which reports and models know that the folder's scans are synthetic."""
+    write_bytes(folder / MARKER, b"These images are generated phantoms, not scans of people.\n")
+
+
+def write_slice(path: Location, image: np.ndarray) -> None:
+    """Save a slice as a grey JPEG."""
+    content = simplejpeg.encode_jpeg(
+        image[..., None], 95, colorspace="GRAY", colorsubsampling="Gray"
+    )
+    write_bytes(path, content)
+
+
 def write_phantoms(
     folder: Location, subjects: dict[str, int], slices: int = 16, seed: int = 0
 ) -> list[tuple[str, str, str]]:
@@ -53,16 +71,13 @@ def write_phantoms(
     `subjects` is the number of subjects in each class. Returns each file's path, label and subject.
     """
     rng = np.random.default_rng(seed)
-    write_bytes(folder / MARKER, b"These images are generated phantoms, not scans of people.\n")
+    mark_as_phantoms(folder)
     rows = []
     labels = [label for label, count in subjects.items() for _ in range(count)]
     for number, label in enumerate(labels):
         for level, image in enumerate(phantom_head(label, slices, rng)):
             split = "test" if level >= 0.8 * slices else "train"
             path = f"{split}/{label}/{rng.bytes(6).hex()}.jpg"
-            content = simplejpeg.encode_jpeg(
-                image[..., None], 95, colorspace="GRAY", colorsubsampling="Gray"
-            )
-            write_bytes(folder / path, content)
+            write_slice(folder / path, image)
             rows.append((path, label, f"phantom-{number:03d}"))
     return rows

@@ -44,6 +44,8 @@ class Answer(BaseModel):
     calibrated_for: Level | None = Field(
         description="`person` only for a whole person's slices; null if the model is uncalibrated."
     )
+    age: float | None = Field(None, description="The age that was given, in years.")
+    adjusted_for_age: bool = Field(False, description="Whether the answer allows for that age.")
     members: list[Vote]
     sat_out: list[str] = Field(description="Members that need a whole person.")
     model: str = Field(description="The bundle's ID.")
@@ -52,8 +54,9 @@ class Answer(BaseModel):
     notes: list[str] = Field([], description="What had to be assumed, such as an orientation.")
 
     def noting(self, clauses: Iterable[str]) -> "Answer":
-        """Set `notes` to these remarks about the scans, once each, and return the answer."""
-        self.notes = [f"About a scan: {clause}." for clause in dict.fromkeys(clauses) if clause]
+        """Add these remarks about the scans to `notes`, once each, and return the answer."""
+        remarks = [f"About a scan: {clause}." for clause in clauses if clause]
+        self.notes = list(dict.fromkeys([*self.notes, *remarks]))
         return self
 
 
@@ -91,7 +94,12 @@ class EnsembleCombiner:
             calibration.carrying_weight if calibration else dict.fromkeys(self.members_for(None), 1)
         )
 
-    def answer(self, calibrated_for: Level | None, logits: Mapping[int, np.ndarray]) -> Answer:
+    def answer(
+        self,
+        calibrated_for: Level | None,
+        logits: Mapping[int, np.ndarray],
+        age: float | None = None,
+    ) -> Answer:
         """Combine logits into an answer. Each member's are (slices, folds, classes)."""
         members, calibration = self.members_for(calibrated_for), self._calibration(calibrated_for)
         by_fold = np.stack([logits[member].mean(axis=0, dtype=np.float64) for member in members])
@@ -113,6 +121,8 @@ class EnsembleCombiner:
             level="person" if slices > 1 else "slice",
             slices=slices,
             calibrated_for=calibrated_for,
+            age=age,
+            notes=["This model is not adjusted for age, so it ignored the age."] if age else [],
             members=[
                 Vote(name=self._names[member], weight=share, **self._named(vote, calibration))
                 for member, vote, share in zip(members, votes, shares, strict=True)

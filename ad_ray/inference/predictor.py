@@ -10,6 +10,7 @@ import numpy as np
 from ad_ray.data.formats.reading import decode_scan
 from ad_ray.data.scans import Scan
 from ad_ray.errors import ForeignImageError, UserError
+from ad_ray.inference.age import require_possible_age
 from ad_ray.inference.answer import Answer, EnsembleCombiner, Level
 from ad_ray.inference.bundle import Bundle, Member
 from ad_ray.inference.facing import facing_as_trained, is_upside_down
@@ -163,12 +164,20 @@ class Predictor:
         """Choose whether these slices are calibrated as a whole subject or as one slice."""
         return self.combiner.calibration_level(count_different(_thumbnails(slices)))
 
-    def predict(self, slices: Sequence[SliceInputs]) -> Answer:
-        """Give one answer for all the slices, which are taken as one subject's."""
-        return self.predict_many([slices])[0]
+    def predict(self, slices: Sequence[SliceInputs], age: float | None = None) -> Answer:
+        """Give one answer for all the slices, which are taken as one subject's.
 
-    def predict_many(self, subjects: Sequence[Sequence[SliceInputs]]) -> list[Answer]:
+        With an `age` in years, a model that was adjusted for age allows for it.
+        """
+        return self.predict_many([slices], [age])[0]
+
+    def predict_many(
+        self, subjects: Sequence[Sequence[SliceInputs]], ages: Sequence[float | None] | None = None
+    ) -> list[Answer]:
         """Give an answer for each subject, running each member once for all of them."""
+        ages = [None] * len(subjects) if ages is None else ages
+        for age in ages:
+            require_possible_age(age)
         levels = list(map(self.level_of, subjects))
         logits: list[dict[int, np.ndarray]] = [{} for _ in subjects]
         for member, (run, settings) in enumerate(zip(self.runners, self._settings, strict=True)):
@@ -178,10 +187,13 @@ class Predictor:
                 rows = run(np.stack([one[settings] for n in asking for one in subjects[n]]))
                 for n in asking:
                     logits[n][member], rows = rows[: len(subjects[n])], rows[len(subjects[n]) :]
-        return list(map(self.combiner.answer, levels, logits))
+        return [self.combiner.answer(*one) for one in zip(levels, logits, ages, strict=True)]
 
-    def predict_whole_and_each(self, slices: Sequence[SliceInputs]) -> tuple[Answer, list[Answer]]:
+    def predict_whole_and_each(
+        self, slices: Sequence[SliceInputs], age: float | None = None
+    ) -> tuple[Answer, list[Answer]]:
         """Give the subject's answer, and each slice's own, from one pass."""
+        require_possible_age(age)
         logits = [
             run(np.stack([one[settings] for one in slices]))
             for run, settings in zip(self.runners, self._settings, strict=True)
@@ -190,13 +202,17 @@ class Predictor:
         def answer(rows: slice) -> Answer:
             level = self.level_of(slices[rows])
             return self.combiner.answer(
-                level, {member: own[rows] for member, own in enumerate(logits)}
+                level, {member: own[rows] for member, own in enumerate(logits)}, age
             )
 
         return answer(slice(None)), [answer(slice(n, n + 1)) for n in range(len(slices))]
 
     def explain(
-        self, slices: Sequence[SliceInputs], images: Sequence[np.ndarray], label: str
+        self,
+        slices: Sequence[SliceInputs],
+        images: Sequence[np.ndarray],
+        label: str,
+        age: float | None = None,
     ) -> list[bytes]:
         """Draw the evidence for `label` over each of `images`, as a PNG.
 
@@ -204,6 +220,7 @@ class Predictor:
         """
         from ad_ray.inference.evidence import Explainer, contrast_for, explain
 
+        require_possible_age(age)
         if label not in (classes := self.index.classes):
             raise UserError(f"The label must be one of {', '.join(classes)}.")
         weights = self.combiner.weights(self.level_of(slices))

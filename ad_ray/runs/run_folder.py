@@ -27,7 +27,7 @@ _EARLY_OUTPUTS = (
 _RESULTS = (
     *("predictions.csv", "subjects.csv", "metrics.json", "held-out.safetensors", "figures"),
     *("model", "roster.safetensors", "checkpoints", "reproduction.csv", "reproduction.svg"),
-    *("trials", "trials.csv", "winner.toml"),
+    *("trials", "trials.csv", "winner.toml", "publication"),
 )
 # Recipe keys that format 1 did not record, with the values that its runs trained under.
 _KEYS_SINCE_FORMAT_1 = {"altered_copies": False}
