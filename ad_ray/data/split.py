@@ -40,6 +40,7 @@ class Split:
     real_label: np.ndarray
     real_subject: np.ndarray
     synthetic: Synthetic = NO_SYNTHETIC
+    real_visit: np.ndarray | None = None  # None where each subject has one.
 
     @property
     def origin(self) -> np.ndarray:
@@ -55,6 +56,11 @@ class Split:
     def subject(self) -> np.ndarray:
         """Every row's subject number."""
         return self.synthetic.extend(self.real_subject)
+
+    @property
+    def visit(self) -> np.ndarray:
+        """Every row's visit number. The rows of a visit share a subject, a label and an age."""
+        return self.subject if self.real_visit is None else self.synthetic.extend(self.real_visit)
 
     def is_synthetic(self, rows: np.ndarray) -> np.ndarray:
         """Tell, for each of these rows, whether it is synthetic."""

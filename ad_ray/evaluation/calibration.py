@@ -8,6 +8,7 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import chdtri, log_softmax, softmax
 
 from ad_ray.data.folds import assign_folds
+from ad_ray.data.visit_rows import class_counts, strata
 from ad_ray.recipes.schema import Strict
 
 COVERAGE = 0.9
@@ -95,12 +96,11 @@ def fit_calibration(
         defaults: Members whose plain mean is kept, unless a fit beats it beyond noise.
     """
     logits, is_default = logits[members], np.isin(members, defaults)
-    _, first, subject, rows = np.unique(
-        subject, return_index=True, return_inverse=True, return_counts=True
-    )
-    share = 1 / rows[subject]
+    _, subject, rows = np.unique(subject, return_inverse=True, return_counts=True)
+    counts = class_counts(label, subject, logits.shape[2])
+    share, share_of_class = 1 / rows[subject], 1 / counts[subject, label]
     # The sets' limits need probabilities from a pooling that was not fitted to the same subject.
-    group = assign_folds(label[first], _INNER_FOLDS, seed=0)[subject]
+    group = assign_folds(strata(label, subject), _INNER_FOLDS, seed=0)[subject]
     unseen = np.empty(logits.shape[1:])
     for held in (group == number for number in np.unique(group)):
         pooling = _choose_pooling(logits[:, ~held], label[~held], share[~held], is_default)
@@ -109,8 +109,10 @@ def fit_calibration(
     return Calibration(
         **_choose_pooling(logits, label, share, is_default).model_dump(),
         voters=members,
-        plausible_from=[_lower_limit(unseen[label == c, c], share[label == c]) for c in classes],
-        prevalence=(np.bincount(label[first], minlength=len(classes)) / len(first)).tolist(),
+        plausible_from=[
+            _lower_limit(unseen[label == c, c], share_of_class[label == c]) for c in classes
+        ],
+        prevalence=(counts / rows[:, None]).mean(axis=0).tolist(),
     )
 
 

@@ -110,16 +110,16 @@ def fit_ensemble(scored: LogitPredictions, fold: np.ndarray, recipes: Sequence[R
     of_slices = [m for m in every_member if not recipes[m].needs_whole_subject] or every_member
     # A regression on subjects is nearly calibrated as it is, and a fit to a few hundred adds noise.
     of_subjects = [m for m in every_member if recipes[m].needs_whole_subject]
-    subjects, first, subject = np.unique(scored.subject, return_index=True, return_inverse=True)
-    pooled = LogitPredictions(
-        scored.classes, scored.label[first], subjects, subject_logits(scored.logits, subject)
-    )
+    first = scored.first_slices
+    pooled = replace(scored.only(first), logits=subject_logits(scored.logits, scored.visit))
     answers = {
         "subject": _cross_fit(pooled, fold[first], every_member, of_subjects),
         "slice": _cross_fit(scored, fold, of_slices, []),
     }
     names = [recipe.name for recipe in recipes]
-    return Ensemble(scored.classes, scored.label, scored.subject, names, answers, scored)
+    return Ensemble(
+        scored.classes, scored.label, scored.subject, names, answers, scored, visits=scored.visits
+    )
 
 
 def _cross_fit(

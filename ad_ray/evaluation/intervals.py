@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from ad_ray.data.visit_rows import class_counts, strata
 from ad_ray.evaluation.metrics import headline_auc
 
 RESAMPLES = 2000
@@ -45,7 +46,7 @@ class Bootstrap:
         predicted = probabilities.argmax(axis=1) if predicted is None else predicted
         scorer = WeightedScorer(classes, labels, probabilities, predicted)
         plain = scorer.scores(np.ones((len(labels), 1), np.int32))
-        drawn = list(map(scorer.scores, _resamples(labels, subject, seed)))
+        drawn = list(map(scorer.scores, resample_weights(labels, subject, seed)))
         return cls(
             {key: round(value.item(), 12) for key, value in plain.items()},
             {key: np.concatenate([some[key] for some in drawn]) for key in plain},
@@ -53,7 +54,7 @@ class Bootstrap:
 
     def intervals(self) -> dict[str, list[float]]:
         """Return each score's percentile interval, as [low, high]."""
-        return {key: _bounds(values) for key, values in self.resamples.items()}
+        return {key: bounds(values) for key, values in self.resamples.items()}
 
     def gain_over(self, other: "Bootstrap", key: str) -> tuple[float, list[float]]:
         """Return the difference in one score, and its paired interval.
@@ -61,26 +62,33 @@ class Bootstrap:
         Both must have been made from the same rows and seed.
         """
         gains = self.resamples[key] - other.resamples[key]
-        return self.scores[key] - other.scores[key], _bounds(gains)
+        return self.scores[key] - other.scores[key], bounds(gains)
 
 
-def _resamples(labels: np.ndarray, subject: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    """A column of weights each. Drawing subjects within their class keeps every score defined."""
-    _, first_row, subject = np.unique(subject, return_index=True, return_inverse=True)
-    groups = [np.flatnonzero(labels[first_row] == label) for label in np.unique(labels)]
+def resample_weights(labels: np.ndarray, subject: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Yield blocks of (rows, resamples): how often each row's subject was drawn.
+
+    Drawing subjects within their class keeps every score defined.
+    """
+    subject, stratum = np.unique(subject, return_inverse=True)[1], strata(labels, subject)
+    groups = [np.flatnonzero(stratum == label) for label in np.unique(stratum)]
+    # A class that is nobody's stratum can be missed, and such a resample is drawn again.
+    missable = class_counts(labels, subject)[:, np.setdiff1d(labels, stratum)]
     rng = np.random.default_rng(seed)
     for _ in range(RESAMPLES // _AT_ONCE):
-        times_drawn = np.empty((len(first_row), _AT_ONCE), np.int32)
+        times_drawn = np.zeros((len(stratum), _AT_ONCE), np.int32)
         for column in times_drawn.T:
-            drawn = np.concatenate([g[rng.integers(len(g), size=len(g))] for g in groups])
-            column[:] = np.bincount(drawn, minlength=len(first_row))
+            while not (column.any() and (column @ missable).all()):
+                drawn = np.concatenate([g[rng.integers(len(g), size=len(g))] for g in groups])
+                column[:] = np.bincount(drawn, minlength=len(stratum))
         yield times_drawn[subject]
 
 
-def _bounds(values: np.ndarray) -> list[float]:
-    bounds = np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+def bounds(values: np.ndarray) -> list[float]:
+    """Return the percentile interval of a score's resampled values, as [low, high]."""
+    ends = np.quantile(values, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     # Rounded, so that a score that is always zero is not shown as -0.00.
-    return (bounds.round(12) + 0).tolist()
+    return (ends.round(12) + 0).tolist()
 
 
 class _Ranking:

@@ -1,10 +1,11 @@
 """Held-out scores per slice and per subject, with intervals resampled over subjects."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import confusion_matrix
 
 from ad_ray.evaluation.averaging import slice_probabilities, subject_probabilities
@@ -15,7 +16,10 @@ BOTH_LEVELS = ("subject", "slice")
 
 
 class Rows(NamedTuple):
-    """Predictions at one level, where a row is a slice or a whole subject."""
+    """Predictions at one level, where a row is a slice or a whole subject.
+
+    A subject whose label or age changes has a row for each visit, so `subject` may repeat.
+    """
 
     label: np.ndarray
     subject: np.ndarray
@@ -29,6 +33,23 @@ class Predictions(ABC):
     classes: list[str]
     label: np.ndarray
     subject: np.ndarray
+    # Each slice's visit, or None where each subject has one.
+    visits: np.ndarray | None = field(default=None, kw_only=True)
+
+    @property
+    def visit(self) -> np.ndarray:
+        """For each slice, its row at the "subject" level."""
+        numbers = self.subject if self.visits is None else self.visits
+        return np.unique(numbers, return_inverse=True)[1]
+
+    @property
+    def first_slices(self) -> np.ndarray:
+        """For each row at the "subject" level, the number of its first slice."""
+        return np.unique(self.visit, return_index=True)[1]
+
+    def per_visit(self, slices: pd.DataFrame) -> pd.DataFrame:
+        """Reduce a table with a row for each slice to the rows of the "subject" level."""
+        return slices.groupby(self.visit).first()
 
     @abstractmethod
     def at(self, level: str) -> Rows:
@@ -76,6 +97,7 @@ class Predictions(ABC):
                 label, predicted, labels=range(len(self.classes))
             ).tolist(),
             "count": len(label),
+            **({} if self.visits is None else {"people": len(np.unique(subject))}),
         }
 
 
@@ -87,19 +109,20 @@ class LogitPredictions(Predictions):
 
     def only(self, rows: np.ndarray) -> "LogitPredictions":
         """Return the predictions for some of the slices."""
+        visits = None if self.visits is None else self.visits[rows]
         return LogitPredictions(
-            self.classes, self.label[rows], self.subject[rows], self.logits[:, rows]
+            self.classes, self.label[rows], self.subject[rows], self.logits[:, rows], visits=visits
         )
 
     def member(self, index: int) -> "LogitPredictions":
         """Return one member's own predictions."""
-        return LogitPredictions(self.classes, self.label, self.subject, self.logits[[index]])
+        return replace(self, logits=self.logits[[index]])
 
     def at(self, level: str) -> Rows:
         if level == "slice":
             return Rows(self.label, self.subject, slice_probabilities(self.logits))
-        subjects, first, subject = np.unique(self.subject, return_index=True, return_inverse=True)
-        return Rows(self.label[first], subjects, subject_probabilities(self.logits, subject))
+        first, probabilities = self.first_slices, subject_probabilities(self.logits, self.visit)
+        return Rows(self.label[first], self.subject[first], probabilities)
 
     def predicted(self, level: str) -> np.ndarray:
         return self.at(level).probabilities.argmax(axis=1)

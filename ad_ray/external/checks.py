@@ -93,7 +93,7 @@ def _objections(predictor: Predictor, cohort: ExternalCohort) -> list[str]:
     originals = cohort.audit.slices.sample(cohort.audit.usable)
     to_cohort = predictor.objection_to_originals(originals)
     objections: list[str] = []
-    for rows in cohort.rows_by_subject():
+    for rows in cohort.rows_by_visit():
         slices = [cohort.slices[row] for row in rows]
         to_subject = predictor.objection_to_stack(slices) or to_cohort
         objections += filter(None, (predictor.objection(one) or to_subject for one in slices))

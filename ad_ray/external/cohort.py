@@ -9,6 +9,7 @@ from ad_ray.auditing.audit import Audit
 from ad_ray.auditing.pixels import cached_pixels
 from ad_ray.data.classes import Relation
 from ad_ray.data.source import COVARIATES
+from ad_ray.data.visit_rows import number_visits
 from ad_ray.inference.predictor import Predictor, SliceInputs
 from ad_ray.preprocessing.cache import Cache
 
@@ -23,6 +24,7 @@ class ExternalCohort:
     slices: list[SliceInputs]
     subject: np.ndarray  # Numbered from 0.
     label: np.ndarray  # An index into `relation.classes`.
+    visits: np.ndarray | None  # Each row's visit, or None where each subject has one.
 
     @classmethod
     def load(
@@ -43,12 +45,13 @@ class ExternalCohort:
             if predictor.is_upside_down(slices[row]):
                 slices[row] = {one: image[::-1].copy() for one, image in slices[row].items()}
         label = audit.usable["label"].map(relation.of_label).to_numpy()
-        table = audit.usable[["path", "subject", "slice", *COVARIATES]].assign(
-            label=np.array(relation.classes)[label]
-        )
+        table = audit.usable.filter(
+            dict.fromkeys(["path", "subject", "slice", *COVARIATES, "visit"])
+        ).assign(label=np.array(relation.classes)[label])
         subject = pd.factorize(table["subject"], sort=True)[0]
-        return cls(audit, relation, table, slices, subject, label)
+        return cls(audit, relation, table, slices, subject, label, number_visits(audit.usable))
 
-    def rows_by_subject(self) -> list[np.ndarray]:
-        """Return each subject's rows, in the order of the subjects' numbers."""
-        return list(pd.Series(self.subject).groupby(self.subject).indices.values())
+    def rows_by_visit(self) -> list[np.ndarray]:
+        """Return the rows that are answered together: each subject's, or each visit's."""
+        visit = self.subject if self.visits is None else self.visits
+        return list(pd.Series(visit).groupby(visit).indices.values())

@@ -28,10 +28,10 @@ def predict_cohort(
     # `of_answer` adds the model's classes up into the scored ones.
     classes, of_answer = cohort.relation.classes, cohort.relation.of_answer
     scored_as = dict(zip(index.classes, of_answer.argmax(axis=1), strict=True))
-    subjects, first = np.unique(cohort.subject, return_index=True)
+    first = [rows[0] for rows in cohort.rows_by_visit()]
     fitted = index.calibration
     levels = {
-        "subject": (cohort.label[first], subjects, fitted.person if fitted else None),
+        "subject": (cohort.label[first], cohort.subject[first], fitted.person if fitted else None),
         "slice": (cohort.label, cohort.subject, fitted.slice if fitted else None),
     }
     by_level = {
@@ -46,7 +46,9 @@ def predict_cohort(
         for level, (label, subject, calibration) in levels.items()
     }
     names = [member.recipe.name for member in index.members]
-    return CalibratedPredictions(classes, cohort.label, cohort.subject, names, by_level)
+    return CalibratedPredictions(
+        classes, cohort.label, cohort.subject, names, by_level, visits=cohort.visits
+    )
 
 
 def external_metrics(
@@ -88,9 +90,9 @@ def external_notes(bundle: Bundle, cohort: ExternalCohort, checks: CohortChecks)
 def _ask_model(
     predictor: Predictor, cohort: ExternalCohort, reporter: Reporter
 ) -> dict[str, list[Answer]]:
-    groups, subjects = cohort.rows_by_subject(), []
+    groups, subjects = cohort.rows_by_visit(), []
     by_row: dict[int, Answer] = {}
-    with reporter.progress(f"Scoring {len(groups):,} people") as advance:
+    with reporter.progress(f"Scoring {cohort.subject.max() + 1:,} people") as advance:
         for rows in groups:
             whole, each = predictor.predict_whole_and_each([cohort.slices[row] for row in rows])
             subjects.append(whole)

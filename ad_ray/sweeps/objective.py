@@ -55,7 +55,11 @@ class SweepObjective:
         logits, rows = files.load_result().validation_logits, cohort.ranking_rows
         assert logits is not None
         scored = LogitPredictions(
-            cohort.classes, cohort.label[rows], cohort.subject[rows], logits.numpy()[None]
+            cohort.classes,
+            cohort.label[rows],
+            cohort.subject[rows],
+            logits.numpy()[None],
+            visits=cohort.visit[rows],
         )
         label, _, probabilities = scored.at("subject")
         answers = probabilities.argmax(axis=1)

@@ -82,7 +82,7 @@ def _score_held_out(plan: Plan) -> Bootstrap:
 def _comparable_classes(cohort: Cohort) -> list[str]:
     """Resampling two subjects finds no noise in them, so one lucky hit would look like a gain."""
     scored = np.setdiff1d(cohort.subject, cohort.subject[cohort.ranking_rows])
-    counts = zip(cohort.classes, np.bincount(cohort.subject_label[scored]), strict=True)
+    counts = zip(cohort.classes, cohort.count_subjects(scored), strict=True)
     enough = [name for name, count in counts if count >= _FEWEST_TO_COMPARE]
     return enough if len(enough) > 1 else []
 

@@ -28,7 +28,7 @@ def with_selection_set(plan: Plan) -> Plan:
 
 def balance_notes(cohort: Cohort, space: SearchSpace) -> list[str]:
     """Warn if imbalance strategies are compared on classes that are already balanced."""
-    subjects, images = np.bincount(cohort.subject_label), np.bincount(cohort.label)
+    subjects, images = cohort.count_subjects(), np.bincount(cohort.label)
     imbalance = max(counts.max() / counts.min() for counts in (subjects, images))
     if "imbalance" not in space.space or imbalance > _BALANCED:
         return []

@@ -1,7 +1,6 @@
 """Divide a cohort's rows into training, validation and test sets, as each protocol does."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +16,12 @@ UNTRACED = -1  # The subject of a copy under a paper's protocol, which does not 
 
 
 def subject_split(
-    recipe: Recipe, cohort: Cohort, images: np.ndarray, fold: int, copies: Sequence[int] = ()
+    recipe: Recipe,
+    cohort: Cohort,
+    images: np.ndarray,
+    fold: int,
+    copies: Sequence[int] = (),
+    copy_visits: Sequence[int] = (),
 ) -> Split:
     """Return one fold of a cross-validation over subjects.
 
@@ -26,13 +30,14 @@ def subject_split(
     Args:
         images: (rows, height, width): the cohort's slices, and then any augmented copies.
         copies: The subject of each of those copies.
+        copy_visits: The visit of each, which a cohort with visits needs.
     """
     training, validation = cohort.inner_split(fold, recipe.validation_share)
     test = cohort.held_out(fold)
-    cohort = replace(cohort, subject=np.concatenate([cohort.subject, np.array(copies, int)]))
+    cohort = cohort.with_copies(copies, copy_visits)
     training = cohort.rows_of(cohort.subject[training])
     training, synthetic = _resample(recipe, cohort, images, training, cohort.seed)
-    return Split(training, validation, test, cohort.label, cohort.subject, synthetic)
+    return Split(training, validation, test, cohort.label, cohort.subject, synthetic, cohort.visit)
 
 
 def paper_split(
@@ -62,7 +67,7 @@ def paper_split(
     validation, rows = set_aside(rows, label, share, rng) if share else (test, rows)
     if len(set(label[test])) < len(cohort.classes) or not len(validation):
         raise UserError(f"{recipe.name}: a class has too few images for the paper's split.")
-    return Split(rows, validation, test, cohort.label, cohort.subject, synthetic)
+    return Split(rows, validation, test, cohort.label, cohort.subject, synthetic, cohort.visit)
 
 
 def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> Split:

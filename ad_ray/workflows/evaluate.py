@@ -23,7 +23,11 @@ from ad_ray.storage import write_json
 
 
 def run_evaluation(
-    predictor: Predictor, paths: RunPaths, waivers: Waivers, reporter: Reporter
+    predictor: Predictor,
+    paths: RunPaths,
+    waivers: Waivers,
+    reporter: Reporter,
+    prevalence: float | None = None,
 ) -> None:
     """Audit the cohort, check that it is new to the model, and score the model's answers."""
     bundle = predictor.bundle

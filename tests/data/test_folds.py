@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ad_ray.data.folds import Cohort, assign_folds, require_enough_subjects
+from ad_ray.data.folds import Cohort, assign_folds
 from ad_ray.data.tables.splits import Splits
 from ad_ray.errors import UserError
 from ad_ray.runs.config import RunConfig
@@ -22,12 +22,12 @@ def test_people_never_cross_a_split(counts, folds, share, seed):
     rng = np.random.default_rng(seed)
     classes = [str(index) for index in range(len(counts))]
     labels = rng.permutation(np.arange(len(counts)).repeat(counts))
-    try:
-        require_enough_subjects(classes, labels, folds)
-    except UserError:
-        assume(False)
     subject = rng.permutation(np.arange(len(labels)).repeat(rng.integers(1, 5, len(labels))))
     cohort = Cohort(classes, subject, labels, assign_folds(labels, folds, seed), seed)
+    try:
+        cohort.require_enough_subjects(folds)
+    except UserError:
+        assume(False)
 
     scored = np.concatenate([cohort.held_out(fold) for fold in range(folds)])
     assert sorted(scored) == list(range(len(subject)))
@@ -48,8 +48,9 @@ def test_the_seed_decides_the_folds():
 
 
 def test_too_few_people_are_counted_in_the_error():
+    cohort = Cohort(["CN", "AD"], np.arange(10), np.array([0] * 9 + [1]), np.arange(10) % 5, 0)
     with pytest.raises(UserError, match="9 CN, 1 AD"):
-        require_enough_subjects(["CN", "AD"], np.array([0] * 9 + [1]), 5)
+        cohort.require_enough_subjects(5)
 
 
 def cohort_of(labels, sites, seed, given_folds=True, **own):

@@ -82,13 +82,13 @@ def worst_mistakes(
 
     `table` has a row for each slice of `predictions`.
     """
-    label, subject, probabilities = predictions.at("subject")
+    (label, _, probabilities), visit = predictions.at("subject"), predictions.visit
     of_truth = probabilities[np.arange(len(label)), label]
     predicted = predictions.predicted("subject")
     wrong = np.flatnonzero(predicted != label)
     examples = []
     for row in wrong[np.argsort(of_truth[wrong], kind="stable")][:_MISTAKES]:
-        slices = table[(predictions.subject == subject[row]) & (table["path"] != "")]
+        slices = table[(visit == row) & (table["path"] != "")]
         answer = predicted[row]
         caption = (
             f"Said {predictions.classes[answer]} ({probabilities[row, answer]:.2f}); "

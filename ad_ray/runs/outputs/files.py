@@ -51,10 +51,13 @@ def write_predictions(
 ) -> None:
     """Write a CSV file for each level. `slices` has a row for each slice of `predictions`."""
     classes = predictions.classes
+    # A subject with several rows needs them told apart.
+    kept = () if predictions.visits is None else ("visit", "age")
+    dropped = [name for name in ("digest", "visit", *COVARIATES) if name not in kept]
     for level in levels:
-        rows = slices.drop(columns=["digest", *COVARIATES], errors="ignore")
+        rows = slices.drop(columns=dropped, errors="ignore")
         if level == "subject":
-            rows = rows.groupby(predictions.subject).first().drop(columns=["path", "slice"])
+            rows = predictions.per_visit(rows).drop(columns=["path", "slice"])
         elif (rows["slice"] < 0).all():
             rows = rows.drop(columns="slice")
         shares = pd.DataFrame(predictions.at(level).probabilities, columns=classes).add_prefix("p_")
@@ -62,6 +65,8 @@ def write_predictions(
         table = rows.drop(columns=last.columns).join(shares).join(last)
         table["answer"] = np.array(classes)[predictions.predicted(level)]
         table = table.sort_values(list(rows.columns))
+        if "age" in table:
+            table["age"] = table["age"].astype(object).fillna("")
         write_csv(out / _TABLES[level], table.columns, table.itertuples(index=False))
 
 
@@ -86,7 +91,7 @@ def write_report(
 
 
 def _calibrations(ensemble: Ensemble, description: RunDescription) -> Calibrations:
-    typical = np.median(np.bincount(ensemble.subject))
+    typical = np.median(np.bincount(ensemble.visit))
     if description.training_data:
         typical = description.training_data["slices_a_person"]
     of_slice, of_subject = (ensemble.answers[level].calibration for level in ("slice", "subject"))

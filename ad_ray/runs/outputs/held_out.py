@@ -1,9 +1,10 @@
 """A run's held-out rows, and the file that holds their logits."""
 
 import json
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
@@ -31,6 +32,13 @@ class PaperFindings:
         return {"warning": self.warning, "overlap": self.overlap, "claim": self.claim, **real}
 
 
+class Repeat(NamedTuple):
+    """One more cross-validation of the same rows, with other folds."""
+
+    fold: np.ndarray  # Of each slice.
+    logits: np.ndarray  # (members, slices, classes)
+
+
 @dataclass(frozen=True)
 class HeldOut:
     """The test rows of all the folds, with each member's logits for them."""
@@ -39,6 +47,8 @@ class HeldOut:
     scored: LogitPredictions
     levels: tuple[str, ...]  # Those that can be scored, with the headline level first.
     paper: PaperFindings | None = None
+    unadjusted: LogitPredictions | None = None  # If `scored` is adjusted for age.
+    repeats: tuple[Repeat, ...] = ()  # Those after the first, which is `scored`.
 
     def subgroup_metrics(self, reported: Predictions, seed: int) -> dict[str, Any]:
         """Return `groups` for metrics.json, if subjects are scored and have covariates."""
@@ -50,7 +60,13 @@ class HeldOut:
             "label": self.scored.label,
             "person": self.scored.subject,
             "logits": self.scored.logits,
+            **({} if self.scored.visits is None else {"visit": self.scored.visits}),
         }
+        if self.unadjusted:
+            arrays["unadjusted_logits"] = np.ascontiguousarray(self.unadjusted.logits)
+        if self.repeats:
+            arrays["repeat_folds"] = np.stack([one.fold for one in self.repeats])
+            arrays["repeat_logits"] = np.stack([one.logits for one in self.repeats])
         about = {"classes": self.scored.classes, "table": self.table.to_dict("list")}
         write_bytes(out / LOGITS_FILE, save(arrays, {"about": json.dumps(about)}))
 
@@ -64,8 +80,15 @@ class HeldOut:
             raise UserError(
                 f"{run / LOGITS_FILE} is damaged; repeat that run's command to write it again."
             ) from error
+        rows = arrays["label"], arrays["person"], arrays["logits"]
+        scored = LogitPredictions(about["classes"], *rows, visits=arrays.get("visit"))
+        unadjusted = arrays.get("unadjusted_logits")
         return cls(
             pd.DataFrame(about["table"]),
-            LogitPredictions(about["classes"], arrays["label"], arrays["person"], arrays["logits"]),
+            scored,
             BOTH_LEVELS,
+            unadjusted=None if unadjusted is None else replace(scored, logits=unadjusted),
+            repeats=tuple(
+                map(Repeat, arrays.get("repeat_folds", ()), arrays.get("repeat_logits", ()))
+            ),
         )

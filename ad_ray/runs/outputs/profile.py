@@ -84,11 +84,12 @@ def number_sessions(images: pd.DataFrame) -> np.ndarray:
 
 def _describe_subjects(cohort: Cohort, images: pd.DataFrame) -> dict[str, Any]:
     """Ages are given as deciles, since the youngest or oldest age would be one subject's."""
-    counts = np.bincount(cohort.subject_label).tolist()
+    counts = cohort.count_subjects().tolist()
     ages = images["age"].astype(float).groupby(images["subject"]).min().dropna()
     return {
         "slices": len(images),
-        "people": sum(counts),
+        "people": len(cohort.subject_label),
+        **({"visits": len(cohort.visits.label)} if cohort.visits else {}),
         "classes": dict(zip(cohort.classes, counts, strict=True)),
         "ages": [round(age) for age in ages.quantile([0.1, 0.9])] if len(ages) else None,
         "sites": images["site"].replace("", None).nunique(),

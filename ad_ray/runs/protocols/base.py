@@ -32,6 +32,7 @@ class EvaluationProtocol(ABC):
     cohort: Cohort
     task: Task | None
     shuffled: bool  # Whether the cohort's diagnoses were permuted, as a control.
+    repeats: int = 1  # How often the cross-validation is done, each time with other folds.
     _splits: dict[tuple[Recipe, int], Split] = field(default_factory=dict, init=False, repr=False)
 
     # What a finished run has under this protocol, besides the files that every run has.
@@ -41,6 +42,11 @@ class EvaluationProtocol(ABC):
     @abstractmethod
     def read_folds(table: Location) -> Splits:
         """Read the table that `--splits` names, or refuse the option."""
+
+    @staticmethod
+    @abstractmethod
+    def require_repeatable(splits: Splits | None) -> None:
+        """Refuse `--repeats` where no other folds can be drawn."""
 
     @staticmethod
     @abstractmethod
@@ -66,7 +72,12 @@ class EvaluationProtocol(ABC):
     @property
     @abstractmethod
     def folds(self) -> int:
-        """How many models of each recipe are trained."""
+        """How many models of each recipe are trained. Each repeat's follow the last one's."""
+
+    @property
+    def bundled_folds(self) -> int:
+        """How many of those the bundle holds: the first repeat's."""
+        return self.folds // self.repeats
 
     @abstractmethod
     def copies(self, recipe: Recipe) -> pd.DataFrame:

@@ -30,6 +30,12 @@ class PaperProtocol(EvaluationProtocol):
         raise UserError("--protocol paper splits slices as its paper does; leave out --splits.")
 
     @staticmethod
+    def require_repeatable(splits: Splits | None) -> None:
+        raise UserError(
+            "--protocol paper splits slices once, as its paper does; leave out --repeats."
+        )
+
+    @staticmethod
     def audit_scope(recipes: Sequence[Recipe], splits: Splits | None, with_copies: bool) -> Scope:
         return Scope([recipe.preprocessing for recipe in recipes], splits=splits)
 
