@@ -51,7 +51,8 @@ def require_new_subjects(
         f"The model was trained on {len(known):,} of these {len(by_pixels):,} people, so their "
         f"scores would mean nothing: {name_some(known.index, 5)}. They are recognised by their "
         f"{' and '.join(sorted(set(signs)))}, and listed in {out / 'trained-on.csv'}. "
-        f"Leave them out.{advice}"
+        f"To score the others, add --exclude {out / 'trained-on.csv'} and choose another --out."
+        f"{advice}"
     )
 
 

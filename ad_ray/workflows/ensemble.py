@@ -14,7 +14,11 @@ from ad_ray.storage import Location, write_bytes
 
 
 def run_ensemble(
-    paths: Sequence[Location], out: Location, command: str, reporter: Reporter
+    paths: Sequence[Location],
+    out: Location,
+    command: str,
+    reporter: Reporter,
+    prevalence: tuple[float, ...] = (),
 ) -> None:
     """Write one model and report for the runs in `paths`, which must share their data and folds."""
     runs = [read_finished_run(path) for path in paths]

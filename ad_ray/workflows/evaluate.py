@@ -27,7 +27,7 @@ def run_evaluation(
     paths: RunPaths,
     waivers: Waivers,
     reporter: Reporter,
-    prevalence: float | None = None,
+    prevalence: tuple[float, ...] = (),
 ) -> None:
     """Audit the cohort, check that it is new to the model, and score the model's answers."""
     bundle = predictor.bundle
