@@ -1,5 +1,7 @@
 """Decide which loss a recipe trains with, from its `loss` and `imbalance` keys."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from ad_ray.errors import UserError
@@ -7,15 +9,24 @@ from ad_ray.recipes.schema import GradientRecipe
 from ad_ray.training.imbalance import strategy_of
 from ad_ray.training.losses import LOSSES, Loss
 from ad_ray.training.losses.cross_entropy import CrossEntropy
+from ad_ray.training.losses.squared_error import SquaredError
 
 
-def build_loss(recipe: GradientRecipe, training_labels: Tensor, classes: int) -> Loss:
+def build_loss(
+    recipe: GradientRecipe, training_labels: Tensor, classes: int, names: Sequence[str] = ()
+) -> Loss:
     """Set up the loss that the recipe names, or else its strategy's, or else cross-entropy.
+
+    Args:
+        classes: The number of outputs. One output is a regression, which has squared error.
+        names: The classes' names, for a loss that uses their order.
 
     Raises:
         UserError: If the loss is unknown, or the imbalance strategy has a different loss.
     """
-    return _select(recipe).from_labels(training_labels, classes, recipe.outputs == "sigmoid")
+    if classes == 1:
+        return SquaredError(training_labels.new_ones(1), sigmoid=False)
+    return _select(recipe).from_labels(training_labels, classes, recipe.outputs == "sigmoid", names)
 
 
 def _select(recipe: GradientRecipe) -> type[Loss]:

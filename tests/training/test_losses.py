@@ -10,14 +10,15 @@ from ad_ray.errors import UserError
 from ad_ray.training.loss_selection import build_loss
 from ad_ray.training.losses import LOSSES
 from ad_ray.training.losses.focal import Focal
+from ad_ray.training.losses.ordinal import require_order, stage_ranks
 from ad_ray.training.recipe_check import check_recipe
 
 NEW_LOSS = """
 from ad_ray.training.losses import Loss, register_loss
 
 
-@register_loss("ordinal")
-class Ordinal(Loss):
+@register_loss("distance")
+class Distance(Loss):
     def __call__(self, logits, labels):
         expected = logits.softmax(1) @ logits.new_ones(logits.shape[1]).cumsum(0) - 1
         return 100 + (expected - labels) ** 2
@@ -38,6 +39,43 @@ def test_each_loss_is_its_equation(strategy, expected):
     loss = build_loss(recipe("cnn32", f"imbalance={strategy}"), torch.tensor([0, 0, 1, 2]), 3)
     value = loss(torch.tensor([[0.2, 0.7, 0.1]]).log(), torch.tensor([1]))
     assert value.item() == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_ordinal_loss_follows_the_stages_and_not_the_class_numbers():
+    loss = build_loss(recipe("cnn32", "loss=ordinal"), torch.arange(3), 3, ["CN", "AD", "MCI"])
+    logits = torch.tensor([[0.2, 0.7, 0.1]] * 3).log()
+    expected = -np.log([0.2 * 0.3, 0.8 * 0.7, 0.8 * 0.3])
+    np.testing.assert_allclose(loss(logits, torch.arange(3)), expected, rtol=1e-5)
+
+
+def test_the_ordinal_loss_is_least_at_the_true_probabilities():
+    shares, labels = torch.tensor([0.5, 0.1, 0.3, 0.1]), torch.arange(4)
+    loss = build_loss(recipe("cnn32", "loss=ordinal"), labels, 4)
+    logits = shares.log().requires_grad_()
+    (shares @ loss(logits.expand(4, 4), labels)).backward()
+    torch.testing.assert_close(logits.grad, torch.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("classes", "ranks"),
+    [
+        ("NonDemented VeryMildDemented MildOrModerateDemented", [0, 1, 2]),
+        ("VeryMildDemented ModerateDemented", [0, 1]),
+        ("NonDemented Demented", [0, 1]),
+        ("CN AD EMCI LMCI", [0, 3, 1, 2]),
+        ("CN Dementia MCI", [0, 2, 1]),
+    ],
+)
+def test_stages_are_ranked_by_severity(classes, ranks):
+    assert stage_ranks(classes.split()) == ranks
+    require_order(recipe("cnn32", "loss=ordinal"), classes.split())
+
+
+@pytest.mark.parametrize("classes", ["CN AD FTD", "0 1 2", "CN MCI LMCI", "CN HC AD"])
+def test_the_ordinal_loss_is_refused_without_a_known_order(classes):
+    require_order(recipe("cnn32"), classes.split())
+    with pytest.raises(UserError, match="needs classes with a known order"):
+        require_order(recipe("cnn32", "loss=ordinal"), classes.split())
 
 
 def test_sigmoid_outputs_get_binary_cross_entropy():
@@ -103,6 +141,6 @@ def test_only_a_named_loss_is_stored():
 
 
 def test_a_new_loss_takes_one_new_file(tmp_path):
-    result = train_with_new_file("training/losses/ordinal.py", NEW_LOSS, "loss=ordinal", tmp_path)
+    result = train_with_new_file("training/losses/distance.py", NEW_LOSS, "loss=distance", tmp_path)
     first, *_, last = (epoch["training_loss"] for epoch in result.history.epochs)
     assert 100 < last < first < 101

@@ -4,7 +4,7 @@ To add one, put a file in this folder that holds a subclass of `Loss` under `@re
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import torch
@@ -22,16 +22,19 @@ class Loss(ABC):
         frequency: (classes,), each class's share of the training rows, on the training device.
         sigmoid: Whether each output scores its class against the rest. If not, the outputs
             form a softmax.
+        names: The classes' names. Empty where the loss is only checked or timed.
     """
 
-    def __init__(self, frequency: Tensor, sigmoid: bool) -> None:
-        self.frequency, self.sigmoid = frequency, sigmoid
+    def __init__(self, frequency: Tensor, sigmoid: bool, names: Sequence[str] = ()) -> None:
+        self.frequency, self.sigmoid, self.names = frequency, sigmoid, names
 
     @classmethod
-    def from_labels(cls, training_labels: Tensor, classes: int, sigmoid: bool = False) -> Self:
+    def from_labels(
+        cls, training_labels: Tensor, classes: int, sigmoid: bool = False, names: Sequence[str] = ()
+    ) -> Self:
         """Set the loss up with the class frequencies of `training_labels`."""
         counts = torch.bincount(training_labels, minlength=classes)
-        return cls(counts / len(training_labels), sigmoid)
+        return cls(counts / len(training_labels), sigmoid, names)
 
     @abstractmethod
     def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
