@@ -30,10 +30,13 @@ class StoredScan(NamedTuple):
     patient: str  # The PatientID, which is for matching only: never show or store it.
     note: str
     problem: str  # Why a file cannot be read; it matters only if the scan is used.
-    format: str = ""  # This and the next three are as in FileInfo.
+    format: str = ""  # This and the next six are as in FileInfo.
     is_deep: bool = False
     header: Kind = Kind.UNKNOWN
     person: str = ""
+    age: float | None = None
+    day: int = 0
+    scanner: str = ""
     gain: float = 0  # Of a deep picture, its subject's.
 
     def __repr__(self) -> str:
@@ -106,6 +109,7 @@ def take_inventory(root: Location, paths: Sequence[str], skims: bool = False) ->
                 scan.note,
                 max(member.problem for member in members),
                 *(info.kind, info.is_deep, info.header, info.person),
+                *(info.age, info.day, info.scanner),
             )
         )
     return stored

@@ -1,6 +1,7 @@
 """Build the subjects from scans and a label table, and say why any scan is left out."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -37,6 +38,7 @@ class Labelling:
     subjects_from: str  # "table", "names", "headers", or "pixels" if nothing named them.
     left_out: list[LeftOut]
     notes: list[str]
+    rows: dict[str, Entry]  # By path, each scan's row of the table.
 
 
 @dataclass
@@ -71,7 +73,9 @@ def label_scans(
         needs_labels: Whether to refuse scans whose class is unknown.
         known_names: As for `name_subjects`.
     """
-    result = _Draft([LabelledScan(scan) for scan in scans])
+    result = _Draft(
+        [LabelledScan(one, covariates=Covariates(one.age, scanner=one.scanner)) for one in scans]
+    )
     if table:
         _apply_table(root, table, copies, result)
     if not (table and table.has_labels):
@@ -83,14 +87,21 @@ def label_scans(
         _name_subjects(result, known_names)
     else:
         _require_one_subject_an_id(result.scans, table)
-    kept = (_with_first_label_only(s, result.left_out) for s in group_into_subjects(result.scans))
+    kept = (_without_conflicts(s, result.left_out) for s in group_into_subjects(result.scans))
     if not (subjects := tuple(filter(None, kept))):
         reasons = dict.fromkeys(f"{one.name}, {one.reason}" for one in result.left_out)
         raise UserError(f"Every scan is left out: {name_some(reasons, 3, '; ')}.")
     copy_labels = standard_names([folder_label(scan.path) for scan in copies])
     augmented = group_into_subjects(map(LabelledScan, copies, copy_labels))
+    rows = {one.scan.path: one.row for one in result.scans if one.row}
     return Labelling(
-        subjects, augmented, result.copies, result.subjects_from, result.left_out, result.notes
+        subjects,
+        augmented,
+        result.copies,
+        result.subjects_from,
+        result.left_out,
+        result.notes,
+        rows,
     )
 
 
@@ -115,8 +126,9 @@ def _apply_table(
         labels = sorted({row.label for row in rated})
         if len(labels) == 1:
             row = rated[0]
-            covariates = Covariates(None if math.isnan(row.age) else row.age, row.sex, row.site)
-            result.scans.append(LabelledScan(scan, row.label, subject, covariates))
+            age = scan.age if math.isnan(row.age) else row.age
+            covariates = Covariates(age, row.sex, row.site, row.scanner or scan.scanner)
+            result.scans.append(LabelledScan(scan, row.label, subject, covariates, row))
             continue
         reason = "conflicting labels" if labels else "no rating" if rows else "no row"
         unused.append((scan, subject, f"having {reason} in {name}"))
@@ -194,13 +206,16 @@ def _name_subjects(result: _Draft, known_names: Collection[str]) -> None:
         one.subject = name
 
 
-def _with_first_label_only(subject: Subject, left_out: list[LeftOut]) -> Subject | None:
-    """Keep the visits that have the first visit's label, and add the others to `left_out`."""
-    first = {visit.label for visit in subject.visits if visit.time == subject.visits[0].time}
-    if len(first) > 1:
-        left_out.append(LeftOut("person", subject.name, "having conflicting labels"))
+def _without_conflicts(subject: Subject, left_out: list[LeftOut]) -> Subject | None:
+    """Move to `left_out` the visits whose labels differ, though nothing tells their times apart."""
+    labels = defaultdict(set)
+    for visit in subject.visits:
+        labels[visit.occasion, visit.covariates.age].add(visit.label)
+    sound = tuple(v for v in subject.visits if len(labels[v.occasion, v.covariates.age]) == 1)
+    reason = "having conflicting labels"
+    if not sound:
+        left_out.append(LeftOut("person", subject.name, reason))
         return None
-    changed = replace(subject, visits=tuple(v for v in subject.visits if v.label not in first))
-    reason = "having another label than at that person's first visit"
-    left_out += [LeftOut("file", scan.path, reason) for scan in changed.scans]
-    return replace(subject, visits=tuple(v for v in subject.visits if v.label in first))
+    unsound = (visit for visit in subject.visits if visit not in sound)
+    left_out += [LeftOut("file", scan.path, reason) for visit in unsound for scan in visit.scans]
+    return replace(subject, visits=sound)

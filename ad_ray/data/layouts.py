@@ -34,6 +34,10 @@ _FREESURFER_T1 = [
     for stage in ("orig", "rawavg", "orig/001", "nu", "t1", "brainmask", "norm", "brain")
 ]
 _VISIT = re.compile(r"(?<![^/_])(?:I(\d+)|ses-([a-zA-Z\d]+))(?![^/_.])")
+_NAMED_SESSION = re.compile(
+    r"(?<![^/_])(ses-[a-z\d]+)(?![^/_.])|OAS\d_?\d{4}_(?:[a-z\d]+_)?(MR\d+|d\d+)(?![^/_.])",
+    re.IGNORECASE,
+)
 # A visit is marked anywhere in a path. Words such as scan1 may number subjects, and are no mark.
 VISIT_MARK = re.compile(
     r"(?:^|[/_\- ])((?:ses|session|visit|tp)[_\- ]?\d+|baseline|follow[_\- ]?up\d*|\d{4}-\d\d-\d\d)"
@@ -112,9 +116,25 @@ def natural_order(text: str) -> list[tuple[int, str]]:
 
 def visit_order(path: str) -> VisitTime:
     """Read from a path the time of its visit, as far as is needed to sort visits."""
-    visit = visit_in(path) or "".join(VISIT_MARK.findall(path)).casefold()
-    date = "".join(_DATE.findall(path)[-1:])
-    return VisitTime(date, visit not in _FIRST_VISITS, tuple(natural_order(visit)))
+    return visit_time(session_in(path), date_in(path))
+
+
+def visit_time(name: str, date: str) -> VisitTime:
+    """Make the key that sorts a subject's visits."""
+    key = visit_key(name)
+    return VisitTime(date, key not in _FIRST_VISITS, tuple(natural_order(key)))
+
+
+def date_in(path: str) -> str:
+    """Return the last date in a path, as YYYY-MM-DD, or else ""."""
+    return "".join(_DATE.findall(path)[-1:])
+
+
+def session_in(path: str) -> str:
+    """Return the name of the visit in a path or an ID, such as ses-M12, MR2 or visit3, or ""."""
+    if found := _NAMED_SESSION.search(path):
+        return found[1] or found[2]
+    return " ".join(dict.fromkeys(m for m in VISIT_MARK.findall(path) if not date_in(m)))
 
 
 def adni_description(path: str) -> str:

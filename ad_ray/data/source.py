@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -17,13 +17,14 @@ from ad_ray.data.layouts import select_scans, subject_in
 from ad_ray.data.matching import named_exactly
 from ad_ray.data.selection.stored import reasons_against_stored, split_by_reason, unread_files
 from ad_ray.data.subjects import Covariates, Subject
-from ad_ray.data.tables.cells import NoHeaderError
-from ad_ray.data.tables.labels import LabelTable, read_label_table
+from ad_ray.data.tables.cells import NoHeaderError, column_name
+from ad_ray.data.tables.labels import Entry, LabelTable, number_in, read_label_table
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location
 
 COVARIATES = list(Covariates._fields)
-_DETAILS = ["slice", *COVARIATES]  # `slice` is a place in a volume, from the bottom, or else -1.
+# `slice` is a place in a volume, from the bottom, or else -1.
+_DETAILS = ["slice", "visit", *COVARIATES]
 _PARTICIPANTS = "participants.tsv"
 
 
@@ -38,15 +39,44 @@ class Source:
     subjects_from: str  # "table", "names", "headers", or "pixels" if nothing named them.
     left_out: list[LeftOut]
     notes: list[str]
+    rows: Mapping[str, Entry] = field(default_factory=dict)  # By path, from the label table.
+    found: Mapping[str, int] = field(default_factory=dict)  # By path, used or not: its files.
+    matching_days: int | None = None  # The window, if any scan took a rating from another day.
 
     @cached_property
     def images(self) -> pd.DataFrame:
         """A row for each picture, and for each slice of each volume.
 
-        The columns are `path`, `label`, `subject`, `split`, `digest`, `slice` and the covariates.
-        `subject` is missing if nothing named the subjects.
+        The columns are `path`, `label`, `subject`, `split`, `digest`, `slice`, `visit` and the
+        covariates. `subject` is missing if nothing named the subjects.
         """
         return _table_of_images(self.subjects)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Each scan's whole row of the label table, as text, indexed by the scan's `path`.
+
+        Columns go by their `column_name`, and a missing cell is "". `age` is always the age at the
+        scan. `subject`, `visit`, `label` and the covariates are added if the table lacks them.
+        """
+        scans = self.images.drop_duplicates("path").set_index("path")
+        own = [self.rows[path].cells if path in self.rows else {} for path in scans.index]
+        table = pd.DataFrame(own, index=scans.index, dtype=object).fillna("")
+        known = scans.filter(["subject", "visit", "label", *COVARIATES])
+        ages = known["age"].map("{:g}".format, na_action="ignore").astype(object).fillna("")
+        return table.join(known.drop(columns=table.columns, errors="ignore")).assign(age=ages)
+
+    def numbers(self, column: str) -> pd.Series:
+        """Return a column of `table` as numbers, with NaN where a cell is missing."""
+        if (name := column_name(column)) not in self.table:
+            raise UserError(
+                f"There is no column '{column}', only {name_some(self.table.columns, 30)}."
+            )
+        cells = self.table[name]
+        numbers = cells.map(number_in).astype(float)
+        if len(odd := cells[(cells != "") & numbers.isna()]):
+            raise UserError(f"The {column} of {odd.index[0]} is '{odd.iloc[0]}', not a number.")
+        return numbers
 
     @property
     def patient_ids(self) -> dict[str, str]:
@@ -81,6 +111,8 @@ def read_source(
     needs_labels: bool = True,
     cache: Location | None = None,
     known_names: Collection[str] = (),
+    target: str | None = None,
+    choose: Callable[[Source], Source] | None = None,
 ) -> Source:
     """Find the T1 scans below `root`, and group them into labelled subjects.
 
@@ -90,9 +122,11 @@ def read_source(
         needs_labels: False for an audit, which also takes scans whose class is unknown.
         cache: A folder in which to keep what the volumes' pixels showed.
         known_names: The `subject_key`s in a table of folds or an earlier run, perhaps PatientIDs.
+        target: A numeric column of the table that is to be learnt. Its numbers are the labels.
+        choose: Leaves out the scans that the user does not want, before any is checked.
     """
     paths, others = folders.list_files(root)
-    labels = read_label_table(table) if table else _participants(root, paths, others)
+    labels = read_label_table(table, target or "") if table else _participants(root, paths, others)
     paths, skipped = (paths, []) if labels and labels.has_paths else select_scans(paths)
     everything = take_inventory(root, paths)
     reasons, notes = _judge(root, everything, others, labels, cache)
@@ -102,20 +136,31 @@ def read_source(
     if not (originals := [scan for scan in scans if scan.path not in copy_paths]):
         raise UserError(f"{root} holds only augmented copies; put OriginalDataset/ beside them.")
 
-    found = label_scans(root, originals, copies, labels, needs_labels, known_names)
-    used = [*(scan for subject in found.subjects for scan in subject.scans), *copies]
-    folders.require_few_enough(root, sum(scan.slices for scan in used))
-    if unread := next((scan for scan in used if scan.problem), None):
-        raise UserError(f"{root / unread.path}: {unread.problem}.")
-    not_t1 += [LeftOut("file", *one) for one in skipped]
+    found = label_scans(root, originals, copies, labels, needs_labels and not target, known_names)
+    unread = [
+        *(LeftOut("file", *one) for one in skipped),
+        *unread_files([*paths, *others], everything),
+    ]
     source = Source(
         root.absolute(),
-        tuple(with_gains(root, subject) for subject in found.subjects),
+        found.subjects,
         found.augmented,
         found.named_copies,
         found.subjects_from,
-        [*dict.fromkeys(found.left_out), *not_t1, *unread_files([*paths, *others], everything)],
-        [*found.notes, *notes, *format_notes(used)],
+        [*dict.fromkeys(found.left_out), *not_t1, *unread],
+        [*found.notes, *notes],
+        found.rows,
+        {scan.path: len(scan.files) for scan in everything} | {one.name: 1 for one in unread},
+    )
+    source = choose(source) if choose else source
+    used = list(source.scans.values())
+    folders.require_few_enough(root, sum(scan.slices for scan in used))
+    if damaged := next((scan for scan in used if scan.problem), None):
+        raise UserError(f"{root / damaged.path}: {damaged.problem}.")
+    source = replace(
+        source,
+        subjects=tuple(with_gains(root, subject) for subject in source.subjects),
+        notes=[*source.notes, *format_notes(used)],
     )
     if needs_labels and "subject" in source.images:  # An audit reports shared files instead.
         _require_one_subject_a_file(source.images)
@@ -175,7 +220,7 @@ def _table_of_images(subjects: Sequence[Subject]) -> pd.DataFrame:
     rows = [
         (
             *(scan.path, visit.label, subject.name, folders.split_of(scan.files[0]), digest),
-            *(number if scan.slices > 1 else -1, *visit.covariates),
+            *(number if scan.slices > 1 else -1, visit.name, *visit.covariates),
         )
         for subject in subjects
         for visit in subject.visits

@@ -1,12 +1,13 @@
 """The data model: subjects have visits, and a visit has a label, covariates and scans."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ad_ray.data.inventory import StoredScan
-from ad_ray.data.layouts import VisitTime, visit_order
+from ad_ray.data.layouts import VisitTime, date_in, session_in, visit_order, visit_time
+from ad_ray.data.tables.labels import Entry
 
 
 class Covariates(NamedTuple):
@@ -15,16 +16,23 @@ class Covariates(NamedTuple):
     age: float | None = None  # In years.
     sex: str = ""
     site: str = ""
+    scanner: str = ""
+
+
+class Occasion(NamedTuple):
+    """All that tells when a scan was taken. An earlier occasion compares as less."""
+
+    day: int  # From the DICOM header, so never shown.
+    in_path: VisitTime
+    in_table: VisitTime
 
 
 @dataclass(frozen=True, slots=True)
 class Visit:
-    """The scans of one subject that have the same time, label and covariates.
+    """The scans of one subject from one occasion, which share a label and covariates."""
 
-    The time comes from the scans' paths, and is the same for all paths that name no visit.
-    """
-
-    time: VisitTime
+    name: str  # Unique within the subject. It is empty for an only visit that nothing names.
+    occasion: Occasion
     label: str
     covariates: Covariates
     scans: tuple[StoredScan, ...]
@@ -56,6 +64,7 @@ class LabelledScan:
     label: str = ""
     subject: str = ""
     covariates: Covariates = field(default_factory=Covariates)
+    row: Entry | None = None
 
 
 def group_into_subjects(scans: Iterable[LabelledScan]) -> tuple[Subject, ...]:
@@ -69,6 +78,24 @@ def group_into_subjects(scans: Iterable[LabelledScan]) -> tuple[Subject, ...]:
 def _visits(scans: Iterable[LabelledScan]) -> tuple[Visit, ...]:
     by_visit = defaultdict(list)
     for one in scans:
-        by_visit[visit_order(one.scan.files[0]), one.label, one.covariates].append(one.scan)
-    visits = (Visit(*shared, tuple(own)) for shared, own in by_visit.items())
-    return tuple(sorted(visits, key=lambda visit: visit.time))
+        in_table = visit_time(one.row.visit if one.row else "", "")
+        occasion = Occasion(one.scan.day, visit_order(one.scan.files[0]), in_table)
+        by_visit[occasion, one.label, one.covariates].append(one)
+    keys = sorted(by_visit, key=lambda key: (key[0], key[2].age or 0))
+    names = _made_unique([_visit_name(by_visit[key][0]) for key in keys])
+    return tuple(
+        Visit(name, *key, tuple(one.scan for one in by_visit[key]))
+        for name, key in zip(names, keys, strict=True)
+    )
+
+
+def _visit_name(one: LabelledScan) -> str:
+    path = one.scan.files[0]
+    return session_in(path) or (one.row.visit if one.row else "") or date_in(path)
+
+
+def _made_unique(names: list[str]) -> list[str]:
+    """Number the visits, unless each has a name of its own."""
+    if len(names) == 1 or (all(names) and max(Counter(names).values()) == 1):
+        return names
+    return [f"{name} {number}".strip() for number, name in enumerate(names, 1)]

@@ -162,7 +162,7 @@ ADNI_TABLE = """"Image Data ID","Subject","Group","Sex","Age","Visit"
 
 
 @pytest.mark.parametrize("ending", ["", "ADNI_MR_Br_2007_S13408.nii"])
-def test_adni_keeps_the_visits_with_the_first_diagnosis(read, ending):
+def test_adni_scans_have_their_own_visits_diagnosis(read, ending):
     scans = [
         f"ADNI/{folders}/{ending}"
         for folders in (
@@ -176,8 +176,11 @@ def test_adni_keeps_the_visits_with_the_first_diagnosis(read, ending):
         )
     ]
     source = read(*scans, table=ADNI_TABLE)
-    assert subjects(source) == {("002_S_0295", "CN"): 2, ("941_S_10001", "AD"): 1}
-    assert left_out(source, "first visit") == [scans[2].rstrip("/")]
+    assert subjects(source) == {
+        ("002_S_0295", "CN"): 2,
+        ("002_S_0295", "MCI"): 1,
+        ("941_S_10001", "AD"): 1,
+    }
     assert left_out(source, "no row") == [scans[6].rstrip("/")]
 
 
@@ -250,9 +253,13 @@ def test_namesakes_at_different_visits_may_be_one_person(read):
 @pytest.mark.parametrize(
     "visits", [("ses-pre", "ses-post"), ("ses-baseline", "ses-12m"), ("visit2", "visit10")]
 )
-def test_the_first_visits_diagnosis_holds(read, visits):
+def test_a_changed_diagnosis_is_kept_in_order(read, visits):
     first, later = (f"sub-01_{visit}.nii" for visit in visits)
-    assert subjects(read(f"CN/{first}", f"AD/{later}")) == {("sub-01", "CN"): 1}
+    (subject,) = read(f"CN/{first}", f"AD/{later}").subjects
+    assert [(one.name, one.label) for one in subject.visits] == [
+        (visits[0], "CN"),
+        (visits[1], "AD"),
+    ]
 
 
 def test_a_studys_table_labels_its_bids_copy(read):

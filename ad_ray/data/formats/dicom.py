@@ -1,6 +1,7 @@
 """Read DICOM slices, series and multi-frame files."""
 
 import hashlib
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset
 
+from ad_ray.data.ages import header_age, header_date
 from ad_ray.data.formats.dicom_file import holds_no_image, read_frames, read_tags, shape_of
 from ad_ray.data.formats.file_info import FileInfo
 from ad_ray.data.limits import refusing_damage, require_few_voxels, require_usable_size
@@ -19,6 +21,7 @@ from ad_ray.data.selection.kinds import Kind
 from ad_ray.errors import BadImageError, TooLargeError, UnsupportedFormatError
 
 MAX_FRAMES = 2048
+_LONGEST_SCANNER = 80
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
 _AXIAL = (1, 0, 0, 0, 1, 0)
 _UNEVENNESS = 0.2  # Of a step: above rounding in the tags, below a missing slice.
@@ -92,12 +95,16 @@ def peek(content: bytes) -> FileInfo:
     person = hashlib.sha256(
         f"{tags.get('PatientName')}/{tags.get('PatientBirthDate')}".encode(errors="replace")
     )
+    born, scanned = (header_date(_tag(first, name)) for name in ("PatientBirthDate", "StudyDate"))
     info = partial(
         FileInfo,
         "dicom",
         patient=sys.intern(str(tags.get("PatientID") or "").strip()),
         header=_kind(first),
         person=sys.intern(person.hexdigest()),
+        age=header_age(_tag(first, "PatientAge"), born, scanned),
+        day=scanned.toordinal() if scanned else 0,
+        scanner=sys.intern(_scanner(first)),
     )
     if shape[0] > 1:
         return info(shape, note="" if _is_placed(first) else _NO_GEOMETRY)
@@ -111,14 +118,24 @@ def _series_of(tags: Dataset) -> str:
     return str(tags.get("SeriesInstanceUID") or "") if is_placed_slice else ""
 
 
-def _kind(first: _Frame) -> Kind:
-    def get(keyword: str) -> Any:
-        try:
-            own = first.tags.get(keyword)
-            return first.get(*_IN_GROUPS[keyword]) if keyword in _IN_GROUPS and not own else own
-        except Exception:  # A tag that cannot be parsed says nothing, and the pixels may be sound.
-            return None
+def _tag(first: _Frame, keyword: str) -> Any:
+    try:
+        own = first.tags.get(keyword)
+        return first.get(*_IN_GROUPS[keyword]) if keyword in _IN_GROUPS and not own else own
+    except Exception:  # A tag that cannot be parsed says nothing, and the pixels may be sound.
+        return None
 
+
+def _scanner(first: _Frame) -> str:
+    """The kind of machine. Its serial number and its station's name would identify a clinic."""
+    words = [str(_tag(first, name) or "") for name in ("Manufacturer", "ManufacturerModelName")]
+    if isinstance(tesla := _tag(first, "MagneticFieldStrength"), float) and tesla > 0:
+        words.append(f"{tesla:.2g}T")
+    return " ".join(re.findall(r"[\w.+-]+", " ".join(words)))[:_LONGEST_SCANNER]
+
+
+def _kind(first: _Frame) -> Kind:
+    get = partial(_tag, first)
     is_grey = str(get("PhotometricInterpretation") or "MONOCHROME").startswith("MONOCHROME")
     is_text = get("BurnedInAnnotation") == "YES" and not _is_placed(first)
     kind = kind_in_header(get)

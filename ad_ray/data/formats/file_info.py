@@ -19,3 +19,6 @@ class FileInfo:
     is_deep: bool = False  # Of a picture: whether it has more than 8 bits.
     header: Kind = Kind.UNKNOWN  # What a DICOM header says that the image is.
     person: str = ""  # A hash of the patient's name and birth date, for pseudonyms.
+    age: float | None = None  # In whole years, from a DICOM header.
+    day: int = 0  # The ordinal of a DICOM study's date, for matching only: never show or store it.
+    scanner: str = ""  # Its maker, model and field strength, from a DICOM header.

@@ -3,12 +3,13 @@
 import math
 import posixpath
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ad_ray.data.classes import class_of_rating, standard_names
 from ad_ray.data.layouts import subject_key, subject_name
-from ad_ray.data.tables.cells import TextTable, read_table
+from ad_ray.data.tables.cells import TextTable, column_name, read_table
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location
 
@@ -35,6 +36,8 @@ class Entry(NamedTuple):
     age: float
     sex: str
     site: str
+    scanner: str
+    cells: Mapping[str, str]  # The whole row, by `column_name`.
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,17 @@ def path_key(path: str) -> str:
     return posixpath.normpath(unicodedata.normalize("NFC", path).replace("\\", "/"))
 
 
-def _is_header(names: set[str]) -> bool:
-    path, subject, label = (bool(names & set(role)) for role in (_PATH, SUBJECT, LABEL))
+def _is_header(names: set[str], target: str) -> bool:
+    values = (*LABEL, *_AGE, target or _AGE[0])
+    path, subject, label = (bool(names & set(role)) for role in (_PATH, SUBJECT, values))
     return path + subject + label > 1 or (label and _ID in names)
 
 
-def read_label_table(file: Location) -> LabelTable:
+def read_label_table(file: Location, target: str = "") -> LabelTable:
     """Read a `--labels` table, finding each column under any of its usual names."""
-    table = read_table(file, _is_header, "label, and path or subject")
+    table = read_table(
+        file, lambda names: _is_header(names, column_name(target)), "label, and path or subject"
+    )
     path, subject, label = map(table.column, (_PATH, SUBJECT, LABEL))
     name = subject or ("" if path else table.column([_ID]))
     table.require_plain_text([path, name, label])
@@ -86,6 +92,8 @@ def read_label_table(file: Location) -> LabelTable:
         map(_age, cells(age)),
         [_SEXES.get(cell.casefold(), cell) for cell in cells(sex)],
         cells(site),
+        cells(table.column(["scanner"])),
+        [row for _, row in rows],
     )
     notes = []
     if not label:
@@ -100,7 +108,7 @@ def read_label_table(file: Location) -> LabelTable:
     return LabelTable(file, list(entries), bool(path), bool(label), bool(subject), notes)
 
 
-def _number(cell: str) -> float:
+def number_in(cell: str) -> float:
     """Ages and ratings are small, so a comma can only be a decimal one."""
     try:
         return float(unicodedata.normalize("NFKC", cell).replace(",", "."))
@@ -109,13 +117,13 @@ def _number(cell: str) -> float:
 
 
 def _rated(table: TextTable, line: int, cell: str) -> str:
-    if cell and not (name := class_of_rating(_number(cell))):
+    if cell and not (name := class_of_rating(number_in(cell))):
         raise UserError(f"{table.file}, line {line}: CDR '{cell}' is not 0, 0.5, 1, 2 or 3.")
     return cell and name
 
 
 def _age(cell: str) -> float:
-    years = _number(cell.removesuffix("+"))  # BIDS writes 89+.
+    years = number_in(cell.removesuffix("+"))  # BIDS writes 89+.
     return years if 0 < years <= _OLDEST else math.nan
 
 
