@@ -13,10 +13,12 @@ from ad_ray.api.model import Model, load
 from ad_ray.api.options import (
     DataOptions,
     PreparingOptions,
+    ScoringOptions,
     TrainingOptions,
     choose,
     make_config,
     make_paths,
+    read_prevalence,
 )
 from ad_ray.api.paths import PathArg, as_list, resolve
 from ad_ray.api.results import Results
@@ -104,7 +106,7 @@ def evaluate(
     ids_coincide: bool = False,
     ignore_input_check: bool = False,
     overlap_unchecked: bool = False,
-    **options: Unpack[DataOptions],
+    **options: Unpack[ScoringOptions],
 ) -> Results:
     """Score a model on another labelled cohort. Subjects that it was trained on are an error.
 
@@ -119,8 +121,8 @@ def evaluate(
     model = model if isinstance(model, Model) else load(model)
     waivers = Waivers(ids_coincide, ignore_input_check, overlap_unchecked)
     words = ["evaluate", model.place, data]
-    paths = make_paths(words, data, out, DataOptions, options, **vars(waivers))
-    run_evaluation(model.predictor, paths, waivers, ConsoleReporter())
+    paths = make_paths(words, data, out, ScoringOptions, options, **vars(waivers))
+    run_evaluation(model.predictor, paths, waivers, ConsoleReporter(), read_prevalence(options))
     return Results(paths.out)
 
 
@@ -177,12 +179,13 @@ def reproduce(
     run_reproduction(paths, config, comparisons, only, ConsoleReporter())
 
 
-def ensemble(runs: Sequence[str], out: Location) -> None:
+def ensemble(runs: Sequence[str], out: Location, prevalence: Sequence[float] = ()) -> None:
     """Combine finished runs on the same data and folds into one calibrated model."""
     from ad_ray.workflows.ensemble import run_ensemble
 
-    command = format_command(["ensemble", *runs], {"out": out})
-    run_ensemble(list(map(locate, runs)), out, command, ConsoleReporter())
+    command = format_command(["ensemble", *runs], {"out": out, "prevalence": prevalence})
+    shares = read_prevalence({"prevalence": prevalence})
+    run_ensemble(list(map(locate, runs)), out, command, ConsoleReporter(), shares)
 
 
 def list_recipes() -> list[Recipe]:

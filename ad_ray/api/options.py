@@ -1,8 +1,9 @@
 """The options that the functions share, and how they become a workflow's arguments."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -41,7 +42,7 @@ class PreparingOptions(TypedDict, total=False):
 class ScoringOptions(DataOptions, total=False):
     """The options of every function that scores a model."""
 
-    prevalence: float | None
+    prevalence: float | Sequence[float] | None
 
 
 class TrainingOptions(ScoringOptions, total=False):
@@ -117,13 +118,13 @@ def make_criteria(options: DataOptions) -> "Criteria":
     return Criteria(tuple(where), resolve(exclude) if exclude else None)
 
 
-def read_prevalence(options: ScoringOptions) -> float | None:
-    """Return `prevalence`, which must be a share and not a percentage."""
-    if (prevalence := options.get("prevalence")) is not None and not 0 < prevalence < 1:
-        raise UserError(
-            f"prevalence must be between 0 and 1, such as 0.1 for 10%, not {prevalence:g}."
-        )
-    return prevalence
+def read_prevalence(options: ScoringOptions) -> tuple[float, ...]:
+    """Return each `prevalence`, which must be a share and not a percentage."""
+    given = options.get("prevalence")
+    shares = () if given is None else tuple(given) if isinstance(given, Iterable) else (given,)
+    if odd := [share for share in shares if not (isinstance(share, Real) and 0 < share < 1)]:
+        raise UserError(f"prevalence must be between 0 and 1, as 0.1 is for 10%, not {odd[0]!r}.")
+    return shares
 
 
 def choose[Choice: StrEnum](kind: type[Choice], name: str) -> Choice:

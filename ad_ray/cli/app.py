@@ -32,7 +32,7 @@ def _start_no_child(context: Context) -> None:
 
 
 def _shared(context: Context) -> Any:
-    """The values of those of the command's options that every training command has."""
+    """The values of those of the command's options that it shares with the commands that train."""
     return {k: v for k, v in context.params.items() if k in TrainingOptions.__optional_keys__}
 
 
@@ -83,9 +83,12 @@ def demo(
 
 @app.command()
 def audit(
+    context: Context,
     data: options.Data,
     out: options.Out,
     labels: options.Labels = None,
+    where: options.Where = None,
+    exclude: options.Exclude = None,
     recipe: Annotated[
         list[str] | None, Option(help="Also preprocess for this recipe, into the cache; repeat it.")
     ] = None,
@@ -93,7 +96,7 @@ def audit(
     address: options.Address = None,
 ) -> None:
     """Find the labels, people, duplicates, leaks and shortcuts, and write a report."""
-    api.audit(data, out, recipe or [], labels=labels, cache=cache, address=address)
+    api.audit(data, out, recipe or [], **_shared(context))
 
 
 @app.command()
@@ -148,10 +151,14 @@ def train(
 
 @app.command()
 def evaluate(
+    context: Context,
     model: options.Model,
     data: options.Data,
     out: options.Out,
     labels: options.Labels = None,
+    where: options.Where = None,
+    exclude: options.Exclude = None,
+    prevalence: options.Prevalence = None,
     ids_coincide: Annotated[
         bool,
         Option(
@@ -175,9 +182,7 @@ def evaluate(
         ids_coincide=ids_coincide,
         ignore_input_check=ignore_input_check,
         overlap_unchecked=overlap_unchecked,
-        labels=labels,
-        cache=cache,
-        address=address,
+        **_shared(context),
     )
 
 
@@ -254,9 +259,10 @@ def ensemble(
         list[str], Argument(metavar="RUN...", help="Finished runs on the same data and folds.")
     ],
     out: options.Out,
+    prevalence: options.Prevalence = None,
 ) -> None:
     """Combine finished runs into one calibrated model, and score it beside its best member."""
-    api.ensemble(runs, out)
+    api.ensemble(runs, out, prevalence or [])
 
 
 @app.command()

@@ -43,8 +43,8 @@ Repeats = Annotated[
     int, Option(min=1, help="Cross-validate this many times, each time with other folds.")
 ]
 Prevalence = Annotated[
-    float | None,
-    Option(metavar="SHARE", help="Report predictive values at this prevalence, such as 0.1."),
+    list[float] | None,
+    Option(metavar="SHARE", help="Give predictive values at this prevalence: 0.1. Repeat it."),
 ]
 AgeAdjustment = Annotated[
     bool,

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ad_ray.auditing.audit import Audit
@@ -15,7 +14,7 @@ from ad_ray.data.classes import (
     require_two_classes,
 )
 from ad_ray.data.criteria import Criteria
-from ad_ray.data.folds import Cohort, assign_folds
+from ad_ray.data.folds import Cohort
 from ad_ray.data.source import hash_table
 from ad_ray.data.tables.splits import Splits
 from ad_ray.recipes.schema import Protocol, Recipe, Task
@@ -48,8 +47,12 @@ class RunConfig:
     criteria: Criteria = field(default_factory=Criteria)
     repeats: int = 1  # How many times to cross-validate, each time with other folds.
     target: str | None = None  # A numeric column of the label table, to regress on.
-    prevalence: float | None = None  # For predictive values. It changes nothing that is trained.
+    prevalence: tuple[float, ...] = ()  # For the report's predictive values; empty for defaults.
     age_adjustment: bool = True  # False forbids it; True adjusts where the data allows.
+
+    def __post_init__(self) -> None:
+        if self.repeats > 1:
+            self.protocol_class.require_repeatable(self.splits)
 
     @property
     def protocol_class(self) -> type[EvaluationProtocol]:
@@ -72,14 +75,14 @@ class RunConfig:
             "protocol": self.protocol,
             "shuffled": self.shuffled,
             "splits": self.splits and self.splits.digest,
-            # None at their defaults, as in the run folders that were made without them.
-            "repeats": self.repeats if self.repeats > 1 else None,
             "target": self.target,
         }
 
     def choose_task(self, recipe: Recipe, audit: Audit) -> TaskChoice:
         """Decide which stages to tell apart, and say why in a sentence."""
-        labels = audit.usable.drop_duplicates("subject")["label"].tolist()
+        # Each subject counts once, at their most severe stage.
+        worst = audit.usable.groupby("subject")["label"].agg(lambda own: ordered(own)[-1])
+        labels = [*worst, *sorted(set(audit.usable["label"]) - set(worst))]
         if self.task:
             task, reason = self.task, "as asked"
         elif self.prefer_recipe_task and recipe.task in possible_tasks(labels):
@@ -96,22 +99,13 @@ class RunConfig:
         labels = pd.Series(apply_task(images["label"].tolist(), task))
         require_two_classes(labels)
         classes = ordered(labels)
-        subject, names = pd.factorize(images["subject"], sort=True)
-        subject_label = labels.map(classes.index).groupby(subject).first().to_numpy()
-        folds = assign_folds(subject_label, self.folds, self.seed)
-        cohort = Cohort(classes, subject, subject_label, folds, self.seed)
-        cohort = self.protocol_class.settle_folds(cohort, list(names), self.folds, self.splits)
-        return (_with_shuffled_labels(cohort) if self.shuffled else cohort).with_usable_folds()
+        label = labels.map(classes.index).to_numpy()
+        cohort = Cohort.of(images, classes, label, self.folds, self.seed)
+        names = sorted(set(images["subject"]))
+        cohort = self.protocol_class.settle_folds(cohort, names, self.folds, self.splits)
+        return (cohort.with_shuffled_labels() if self.shuffled else cohort).with_usable_folds()
 
     def make_protocol(self, data: AuditedData, task: Task | None) -> EvaluationProtocol:
         """Apply the chosen protocol to the data."""
         cohort = self.make_cohort(data.audit.usable, task)
-        return self.protocol_class(data, cohort, task, self.shuffled)
-
-
-def _with_shuffled_labels(cohort: Cohort) -> Cohort:
-    rng = np.random.default_rng([cohort.seed, len(cohort.subject)])
-    order = rng.permutation(len(cohort.subject_label))
-    # Our folds follow the labels, to stay stratified; the user's stay with their subjects.
-    folds = cohort.subject_fold if cohort.fold_names else cohort.subject_fold[order]
-    return replace(cohort, subject_label=cohort.subject_label[order], subject_fold=folds)
+        return self.protocol_class(data, cohort, task, self.shuffled, self.repeats)
