@@ -1,5 +1,6 @@
 """Which rows one fold trains on, validates on and is scored on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,6 +42,7 @@ class Split:
     real_subject: np.ndarray
     synthetic: Synthetic = NO_SYNTHETIC
     real_visit: np.ndarray | None = None  # None where each subject has one.
+    classes: Sequence[str] = ()  # The classes' names, for a loss that uses their order.
 
     @property
     def origin(self) -> np.ndarray:

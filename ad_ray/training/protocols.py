@@ -37,7 +37,16 @@ def subject_split(
     cohort = cohort.with_copies(copies, copy_visits)
     training = cohort.rows_of(cohort.subject[training])
     training, synthetic = _resample(recipe, cohort, images, training, cohort.seed)
-    return Split(training, validation, test, cohort.label, cohort.subject, synthetic, cohort.visit)
+    return Split(
+        training,
+        validation,
+        test,
+        cohort.label,
+        cohort.subject,
+        synthetic,
+        cohort.visit,
+        cohort.classes,
+    )
 
 
 def paper_split(
@@ -67,7 +76,16 @@ def paper_split(
     validation, rows = set_aside(rows, label, share, rng) if share else (test, rows)
     if len(set(label[test])) < len(cohort.classes) or not len(validation):
         raise UserError(f"{recipe.name}: a class has too few images for the paper's split.")
-    return Split(rows, validation, test, cohort.label, cohort.subject, synthetic, cohort.visit)
+    return Split(
+        rows,
+        validation,
+        test,
+        cohort.label,
+        cohort.subject,
+        synthetic,
+        cohort.visit,
+        cohort.classes,
+    )
 
 
 def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> Split:
@@ -93,7 +111,7 @@ def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> S
     copies, test = np.arange(originals, len(every_label)), np.arange(originals)
     rng, share = np.random.default_rng(cohort.seed), recipe.paper.validation_share
     validation, training = set_aside(copies, every_label, share, rng) if share else (test, copies)
-    return Split(training, validation, test, label, subject, synthetic)
+    return Split(training, validation, test, label, subject, synthetic, classes=cohort.classes)
 
 
 def _resample(

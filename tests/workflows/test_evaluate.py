@@ -117,7 +117,9 @@ def test_an_id_counts_unless_it_may_coincide(model, cohort, subject, evaluate, t
     with pytest.raises(ad_ray.UserError, match=r"1 of these 11.*phantom-000.*--ids-coincide"):
         evaluate(rows, named)
     rescan = [(p, label, s.replace("phantom-001", "OAS1_0001_MR2")) for p, label, s in rows]
-    with pytest.raises(ad_ray.UserError, match=r"1 of these 11.*OAS1_0001.*Leave them out\.$"):
+    with pytest.raises(
+        ad_ray.UserError, match=r"1 of these 11.*OAS1_0001.*add --exclude .*--out\.$"
+    ):
         evaluate(rescan, named, ids_coincide=True)
     assert evaluate(rows, named, ids_coincide=True).metrics["subject"]["count"] == 11
     assert not (tmp_path / "out/trained-on.csv").exists()

@@ -1,6 +1,7 @@
 """Write a scored run's files: its tables, scores, bundle and report."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from ad_ray.evaluation.summary import Predictions
 from ad_ray.inference.bundle import NOTICE, ROSTER_FILE, Calibrations, make_bundle
 from ad_ray.report.page import Provenance, ReportContent, render_report
 from ad_ray.report.pictures import Illustrations
+from ad_ray.runs.outputs.held_out import HeldOut
 from ad_ray.runs.outputs.results import SHUFFLED_NOTE, RunDescription, TrainedRun
 from ad_ray.runs.outputs.scoring import RunScores
 from ad_ray.runs.run_folder import versions
 from ad_ray.storage import Location, write_bytes, write_csv, write_json
 
+REPEATS_FILE = "repeats.csv"
 _TABLES = {"slice": "predictions.csv", "subject": "subjects.csv"}
 _WHOLE_SUBJECT = 0.75  # Of the slices that a training subject typically has.
 
@@ -50,24 +53,44 @@ def write_predictions(
     out: Location, slices: pd.DataFrame, predictions: Predictions, levels: tuple[str, ...]
 ) -> None:
     """Write a CSV file for each level. `slices` has a row for each slice of `predictions`."""
-    classes = predictions.classes
-    # A subject with several rows needs them told apart.
+    for level in levels:
+        _write_table(out / _TABLES[level], _prediction_table(slices, predictions, level))
+
+
+def _write_repeats(out: Location, held_out: HeldOut, repeats: Sequence[Predictions]) -> None:
+    if len(repeats) < 2:
+        (out / REPEATS_FILE).unlink(missing_ok=True)
+        return
+    folds = [held_out.table["fold"], *(one.fold for one in held_out.repeats)]
+    tables = {
+        number: _prediction_table(held_out.table.assign(fold=fold), one, "subject")
+        for number, (fold, one) in enumerate(zip(folds, repeats, strict=True))
+    }
+    _write_table(out / REPEATS_FILE, pd.concat(tables, names=["repeat"]).reset_index("repeat"))
+
+
+def _prediction_table(slices: pd.DataFrame, predictions: Predictions, level: str) -> pd.DataFrame:
+    # A subject's several rows need telling apart.
     kept = () if predictions.visits is None else ("visit", "age")
     dropped = [name for name in ("digest", "visit", *COVARIATES) if name not in kept]
-    for level in levels:
-        rows = slices.drop(columns=dropped, errors="ignore")
-        if level == "subject":
-            rows = predictions.per_visit(rows).drop(columns=["path", "slice"])
-        elif (rows["slice"] < 0).all():
-            rows = rows.drop(columns="slice")
-        shares = pd.DataFrame(predictions.at(level).probabilities, columns=classes).add_prefix("p_")
-        last = rows.filter(["slice", "warning"])  # After the probabilities.
-        table = rows.drop(columns=last.columns).join(shares).join(last)
-        table["answer"] = np.array(classes)[predictions.predicted(level)]
-        table = table.sort_values(list(rows.columns))
-        if "age" in table:
-            table["age"] = table["age"].astype(object).fillna("")
-        write_csv(out / _TABLES[level], table.columns, table.itertuples(index=False))
+    rows, classes = slices.drop(columns=dropped, errors="ignore"), predictions.classes
+    if level == "subject":
+        if "visit" in rows:  # A row for all of a subject's visits names none.
+            is_one = rows["visit"].groupby(predictions.visit).transform("nunique") == 1
+            rows = rows.assign(visit=rows["visit"].where(is_one, ""))
+        rows = predictions.per_visit(rows).drop(columns=["path", "slice"])
+    elif (rows["slice"] < 0).all():
+        rows = rows.drop(columns="slice")
+    shares = pd.DataFrame(predictions.at(level).probabilities, columns=classes).add_prefix("p_")
+    last = rows.filter(["slice", "warning"])  # After the probabilities.
+    table = rows.drop(columns=last.columns).join(shares).join(last)
+    table["answer"] = np.array(classes)[predictions.predicted(level)]
+    return table.sort_values(list(rows.columns))
+
+
+def _write_table(path: Location, table: pd.DataFrame) -> None:
+    cells = table.astype(object).where(table.notna(), "")
+    write_csv(path, table.columns, cells.itertuples(index=False))
 
 
 def write_report(

@@ -29,13 +29,33 @@ class FinishedRun:
     held_out: HeldOut
 
 
-def read_finished_run(path: Location) -> FinishedRun:
-    """Read a run folder, or the one around a model/ folder. It must have out-of-fold logits."""
-    if (path / "bundle.json").is_file():
-        path = path.absolute().parent
+def run_folder_of(path: Location) -> Location:
+    """Return the path, or the folder around it if it is a model/ folder."""
+    return path.absolute().parent if (path / "bundle.json").is_file() else path
+
+
+def read_metrics(path: Location) -> dict[str, Any]:
+    """Return the content of metrics.json. The folder must hold a classifier's finished results."""
     if not all((path / name).is_file() for name in ("metrics.json", "report.html")):
         raise UserError(f"{path} is not a finished run: give the --out of run, train or ensemble.")
-    bundle, metrics = load_bundle(path), _read_json(path / "metrics.json")
+    metrics = _read_json(path / "metrics.json")
+    if "target" in metrics:
+        raise UserError(
+            f"{path} is a regression on {metrics['target']}, and this command takes only "
+            "classifiers."
+        )
+    return metrics
+
+
+def damaged(what: object) -> UserError:
+    """Return the error for a file of a run folder that cannot be read."""
+    return UserError(f"{what} is damaged; repeat that run's command to write it again.")
+
+
+def read_finished_run(path: Location) -> FinishedRun:
+    """Read a run folder, or the one around a model/ folder. It must have out-of-fold logits."""
+    path = run_folder_of(path)
+    metrics, bundle = read_metrics(path), load_bundle(path)
     if metrics["protocol"] == Protocol.PAPER:
         raise UserError(
             f"{path} was trained under --protocol paper, so it has no predictions for unseen "
@@ -79,9 +99,7 @@ def _read_json(path: Location) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
-        raise UserError(
-            f"{path} is damaged; repeat that run's command to write it again."
-        ) from error
+        raise damaged(path) from error
 
 
 def _require_comparable(first: FinishedRun, other: FinishedRun) -> None:
