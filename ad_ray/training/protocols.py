@@ -10,6 +10,7 @@ from ad_ray.errors import UserError
 from ad_ray.recipes.schema import Recipe
 from ad_ray.training import samplers
 from ad_ray.training.imbalance import strategy_of
+from ad_ray.training.losses.ordinal import require_order
 from ad_ray.training.memory import TooLittleMemoryError
 
 UNTRACED = -1  # The subject of a copy under a paper's protocol, which does not trace them.
@@ -32,6 +33,7 @@ def subject_split(
         copies: The subject of each of those copies.
         copy_visits: The visit of each, which a cohort with visits needs.
     """
+    require_order(recipe, cohort.classes)
     training, validation = cohort.inner_split(fold, recipe.validation_share)
     test = cohort.held_out(fold)
     cohort = cohort.with_copies(copies, copy_visits)
@@ -58,6 +60,7 @@ def paper_split(
         images: The cohort's slices, as (rows, height, width).
         in_test_folder: Whether each came from test/. Only `paper.split = "folders"` reads it.
     """
+    require_order(recipe, cohort.classes)
     paper, label = recipe.paper, cohort.label
     seed = cohort.seed if paper.sampler_seed is None else paper.sampler_seed
     rng = np.random.default_rng(cohort.seed)
@@ -95,6 +98,7 @@ def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> S
         copy_label: The class of each of the data's own copies, whose rows follow the originals.
             If it is empty, synthetic copies are made.
     """
+    require_order(recipe, cohort.classes)
     if strategy_of(recipe).resample not in (samplers.keep, samplers.augment_minorities):
         raise UserError(
             f"{recipe.name}: this paper trains on augmented copies, so {recipe.imbalance} has "

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from ad_ray.auditing.audit import PIECE, PIXEL_NAME, Audit
 from ad_ray.data.folds import Cohort
-from ad_ray.data.layouts import study_of, visit_order
+from ad_ray.data.layouts import study_of
 from ad_ray.evaluation.embedding import embed, sample_subjects
 from ad_ray.inference.fingerprints import TrainingFingerprints
 from ad_ray.inference.input_check import InputCheck
@@ -75,11 +75,8 @@ def profile_data(plan: Plan) -> DataProfile:
 
 def number_sessions(images: pd.DataFrame) -> np.ndarray:
     """Number each row's session: its volume, or its subject's pictures from one visit."""
-    # Only folders count, as exported slices are often called I1, I2 …, like ADNI's visits.
-    folders = images["path"].str.replace(r"[^/]*$", "", regex=True)
-    visits = folders.map({folder: str(visit_order(folder)) for folder in folders.unique()})
     volumes = images["path"].where(images["slice"] >= 0, "")
-    return images.groupby([images["subject"], visits, volumes]).ngroup().to_numpy()
+    return images.groupby(["subject", "visit", volumes]).ngroup().to_numpy()
 
 
 def _describe_subjects(cohort: Cohort, images: pd.DataFrame) -> dict[str, Any]:
