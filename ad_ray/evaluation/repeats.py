@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ad_ray.data.classes import control_class
 from ad_ray.evaluation.intervals import Bootstrap
@@ -66,16 +67,18 @@ def mean_of(repeats: Sequence[Bootstrap]) -> Bootstrap:
     )
 
 
-def repeat_metrics(repeats: Sequence[Predictions], age: np.ndarray, seed: int) -> dict[str, Any]:
+def repeat_metrics(
+    repeats: Sequence[Predictions], table: pd.DataFrame, seed: int
+) -> dict[str, Any]:
     """Return `repeats` as metrics.json has it, or an empty dictionary for a single repeat.
 
     Args:
-        age: Of each slice.
+        table: Has the `age` of each slice.
     """
     if len(repeats) < 2:
         return {}
     label, subject, _ = (first := repeats[0]).at("subject")
-    truth = Truth(first.classes, label, subject, age[first.first_slices])
+    truth = Truth(first.classes, label, subject, table["age"].to_numpy(float)[first.first_slices])
     each = [
         main_scores(
             truth, Answered(one.at("subject").probabilities, one.predicted("subject")), seed
