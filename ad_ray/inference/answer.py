@@ -45,6 +45,9 @@ class Answer(BaseModel):
         description="`person` only for a whole person's slices; null if the model is uncalibrated."
     )
     age: float | None = Field(None, description="The age that was given, in years.")
+    age_from: Literal["given", "table", "header"] | None = Field(
+        None, description="Where the age came from; `header` is a DICOM header."
+    )
     adjusted_for_age: bool = Field(False, description="Whether the answer allows for that age.")
     members: list[Vote]
     sat_out: list[str] = Field(description="Members that need a whole person.")

@@ -110,6 +110,11 @@ class Bundle:
         stored = self.index.card
         return {"id": self.id, "trained_on": describe_training(stored), **stored, **shown}
 
+    @property
+    def adjusts_for_age(self) -> bool:
+        """Whether an age changes its answers."""
+        return False
+
     def weights(self, member: Member) -> list[bytes]:
         """Return a member's safetensors files, one for each fold."""
         return [self.files[fold.file] for fold in member.folds]

@@ -1,10 +1,8 @@
 """One run folder's work: its recipes, their protocol, and the folds that are left to train."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from ad_ray.data.folds import Cohort
 from ad_ray.data.source import hash_table
@@ -41,7 +39,7 @@ class Plan:
     @property
     def small_classes(self) -> dict[str, int]:
         """The classes that cannot have a subject in every fold, and their numbers of subjects."""
-        sizes = np.bincount(self.cohort.subject_label).tolist()
+        sizes = self.cohort.count_subjects().tolist()
         counts = zip(self.cohort.classes, sizes, strict=True)
         return {name: count for name, count in counts if count < self.config.folds}
 
@@ -64,6 +62,8 @@ def make_plan(
 ) -> Plan:
     """Choose the task and the folds. A folder that was begun with other settings is refused."""
     protocol = config.make_protocol(data, config.choose_task(recipes[0], data.audit).task)
+    if folder.settings and folder.is_from_earlier_release:  # It knew subjects, but no visits.
+        protocol = replace(protocol, cohort=replace(protocol.cohort, visits=None))
     copies = max(map(protocol.copies, recipes), key=len)
     weights_digest = hashlib.sha256("".join(map(weights.digest, recipes)).encode())
     settings = {

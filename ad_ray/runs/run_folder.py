@@ -68,14 +68,14 @@ class RunFolder:
         return settings
 
     @property
-    def _is_from_earlier_release(self) -> bool:
+    def is_from_earlier_release(self) -> bool:
         """Whether it began before only T1 scans were used, and before subjects had pseudonyms."""
         return self.record.is_file() and self._read_record()["format_version"] < 3
 
     def earlier_subjects(self) -> set[str]:
         """Return the `subject_key`s that an earlier release's run began with, and so keeps."""
         manifest = self.path / "manifest.csv"
-        if not (self._is_from_earlier_release and self.settings and manifest.is_file()):
+        if not (self.is_from_earlier_release and self.settings and manifest.is_file()):
             return set()
         rows = csv.DictReader(io.StringIO(manifest.read_bytes().decode(errors="replace")))
         return {subject_key(row.get("subject") or "") for row in rows}
@@ -107,7 +107,7 @@ class RunFolder:
         if stored and stored.get("command") != settings.get("command", stored.get("command")):
             raise UserError(f"{self.path} holds another command's results; choose another --out.")
         if stored and (changes := list(_changes({k: stored.get(k) for k in settings}, settings))):
-            is_reread = _OTHER_DATA in changes and self._is_from_earlier_release
+            is_reread = _OTHER_DATA in changes and self.is_from_earlier_release
             raise UserError(
                 f"{self.path} holds a run with other settings: {name_some(changes, 3, '; ')}. "
                 "Repeat its settings to resume it, or choose another --out." + _REREAD * is_reread

@@ -79,14 +79,14 @@ def _draw(
     reported: Predictions,
     level: str,
 ) -> list[EvidenceMap]:
-    classes, maps = reported.classes, []
+    classes, visit, maps = reported.classes, reported.visit, []
     settings = [member.recipe.preprocessing for member, _ in members]
     probabilities, predicted = reported.at(level).probabilities, reported.predicted(level)
     for row, image in zip(chosen.itertuples(), reader.read(chosen), strict=True):
         number, seen = row.Index, [image]
         if level == "subject":
-            number = reported.subject[row.Index]
-            seen = reader.read(table[reported.subject == number])
+            number = visit[row.Index]
+            seen = reader.read(table[visit == number])
         slices = [{steps: preprocess(one, steps) for steps in settings} for one in seen]
         fold = cohort.fold_number(row.fold)
         explainers = [(member.explainer(fold, len(classes)), weight) for member, weight in members]

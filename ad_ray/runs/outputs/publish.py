@@ -79,6 +79,7 @@ def collect_held_out(plan: Plan, results: FoldResults) -> HeldOut:
 
 
 def _member(plan: Plan, recipe: Recipe, folds: list[FoldResult]) -> TrainedMember:
+    folds = folds[: plan.protocol.bundled_folds]
     first, *others = (fold.weights for fold in folds)
     if fixed_features_key(recipe):  # The bundle holds a frozen backbone once, in the first fold.
         others = [{k: t for k, t in own.items() if k.startswith("head.")} for own in others]
@@ -103,7 +104,7 @@ def _describe(plan: Plan, profile: DataProfile) -> RunDescription:
         overrides=config.overrides,
         task=plan.protocol.task,
         too_few_people=plan.small_classes,
-        folds=plan.protocol.folds,
+        folds=plan.protocol.bundled_folds,
         splits=config.splits.file.name if cohort.fold_names and config.splits else None,
         **describe_scoring(cohort.classes, cohort.seed),
         training_data=profile.training_data,

@@ -1,4 +1,4 @@
-"""The logistic method: fit a linear head to the mean of each training subject's features."""
+"""The logistic method: fit a linear head to the mean of each training visit's features."""
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ from ad_ray.training.checkpoints import History
 from ad_ray.training.dataset import Dataset
 from ad_ray.training.fit_context import FitContext
 from ad_ray.training.methods import Method, register_method
+from ad_ray.training.ridge import fit_ridge
+from ad_ray.training.subject_shares import subject_shares
 
 _ABSENT_CLASS_LOGIT = -30.0
 
@@ -30,22 +32,28 @@ class LogisticMethod(Method[LogisticRecipe]):
 
     def fit(self, network: nn.Module, dataset: Dataset, context: FitContext) -> History:
         rows, size = dataset.split.training, self.recipe.preprocessing
-        subject = dataset.split.subject[rows]
+        visit = dataset.split.visit[rows]
         features = pd.DataFrame(dataset.inputs[rows].cpu().numpy())
-        means = features.groupby(subject).mean().astype(np.float64)
+        means = features.groupby(visit).mean().astype(np.float64)
         centre = means.to_numpy().mean(axis=0)
         scale = _scales(means.to_numpy() - centre, count_tissue_features(size.height, size.width))
         if dataset.altered:
-            # Each kind of alteration covers only some of a subject's slices. Their mean change,
-            # added to the subject's mean, stands for altering them all.
+            # Each kind of alteration covers only some of a visit's slices. Their mean change,
+            # added to the visit's mean, stands for altering them all.
             changes = dataset.altered.features[rows].cpu().numpy() - features
             kind = dataset.altered.kind[dataset.split.origin[rows]]
-            change = changes.groupby([subject, kind]).mean().droplevel(1)
+            change = changes.groupby([visit, kind]).mean().droplevel(1)
             means = pd.concat([means, means.loc[change.index] + change])
-        labels = pd.Series(dataset.targets[rows]).groupby(subject).first()[means.index]
-        share = 1 / means.index.value_counts()[means.index]  # Each subject counts once.
+        targets, subject = (
+            pd.Series(values[rows]).groupby(visit).first()[means.index].to_numpy()
+            for values in (dataset.targets, dataset.split.subject)
+        )
+        scaled, share = (means.to_numpy() - centre) / scale, subject_shares(subject)
+        if dataset.classes == 1:
+            network.load_state_dict(fit_ridge(self.recipe, scaled, targets, share, centre, scale))
+            return History()
         model = LogisticRegression(C=self.recipe.inverse_regularization, tol=1e-8, max_iter=1000)
-        model.fit((means.to_numpy() - centre) / scale, labels.to_numpy(), share.to_numpy())
+        model.fit(scaled, targets, share)
         network.load_state_dict(_head_weights(model, centre, scale, dataset.classes))
         return History(steps=int(model.n_iter_.max()))
 
