@@ -74,7 +74,7 @@ def run(
 
     recipes = as_list(recipes)
     paths = make_paths(["run", data], data, out, TrainingOptions, options, recipes=recipes)
-    run_training(paths, make_config(options, recipes), ConsoleReporter())
+    run_training(paths, make_config(paths, options, recipes), ConsoleReporter())
     return Results(paths.out)
 
 
@@ -92,7 +92,7 @@ def train(
     own = {"recipe": recipe, "protocol": protocol}
     paths = make_paths(["train", data], data, out, TrainingOptions, options, **own)
     chosen = choose(Protocol, protocol)
-    config = make_config(options, [recipe], prefer_recipe_task=True, protocol=chosen)
+    config = make_config(paths, options, [recipe], prefer_recipe_task=True, protocol=chosen)
     run_training(paths, config, ConsoleReporter())
     return Results(paths.out)
 
@@ -134,7 +134,7 @@ def demo(out: Location, **options: Unpack[TrainingOptions]) -> None:
     from ad_ray.workflows.demo import run_demo
 
     paths = make_paths(["demo"], out / "phantoms", out, TrainingOptions, options)
-    run_demo(paths, make_config(options, []), ConsoleReporter())
+    run_demo(paths, make_config(paths, options, []), ConsoleReporter())
 
 
 def sweep(
@@ -155,7 +155,7 @@ def sweep(
 
     own = {"recipe": recipe, "space": space}
     paths = make_paths(["sweep", data], data, out, TrainingOptions, options, **own)
-    run_sweep(paths, make_config(options, [recipe]), space, parallel, ConsoleReporter())
+    run_sweep(paths, make_config(paths, options, [recipe]), space, parallel, ConsoleReporter())
 
 
 def reproduce(
@@ -175,7 +175,7 @@ def reproduce(
 
     own = {"comparisons": comparisons, "only": only}
     paths = make_paths(["reproduce", data], data, out, TrainingOptions, options, **own)
-    config = make_config(options, [], prefer_recipe_task=True)
+    config = make_config(paths, options, [], prefer_recipe_task=True)
     run_reproduction(paths, config, comparisons, only, ConsoleReporter())
 
 

@@ -91,16 +91,19 @@ def make_paths(
         options.get("address"),
         Path(weights).expanduser() if weights else None,
         format_command(words, {"out": out, **own, **options}),
+        make_criteria(options),
     )
 
 
-def make_config(options: TrainingOptions, recipes: Sequence[str], **own: Any) -> "RunConfig":
+def make_config(
+    paths: "RunPaths", options: TrainingOptions, recipes: Sequence[str], **own: Any
+) -> "RunConfig":
     """Check the options that decide what is trained. `own` sets further fields of the result."""
     from ad_ray.runs.config import RunConfig
 
     task, splits = options.get("task"), options.get("splits")
     own |= {key: value for key, value in options.items() if key in _PLAIN_FIELDS}
-    own |= {"criteria": make_criteria(options), "prevalence": read_prevalence(options)}
+    own |= {"criteria": paths.criteria, "prevalence": read_prevalence(options)}
     overrides = as_list(options.get("overrides") or ())
     config = RunConfig(list(recipes), overrides, choose(Task, task) if task else None, **own)
     if config.folds < 2 or config.seed < 0 or (config.workers is not None and config.workers < 1):
@@ -110,12 +113,15 @@ def make_config(options: TrainingOptions, recipes: Sequence[str], **own: Any) ->
     return config.with_splits(resolve(splits) if splits else None)
 
 
-def make_criteria(options: DataOptions) -> "Criteria":
+def make_criteria(options: Mapping[str, Any]) -> "Criteria":
     """Read `where` and `exclude`."""
+    from ad_ray.data.conditions import parse_condition
     from ad_ray.data.criteria import Criteria
+    from ad_ray.data.tables.exclusions import read_exclusions
 
     where, exclude = as_list(options.get("where") or ()), options.get("exclude")
-    return Criteria(tuple(where), resolve(exclude) if exclude else None)
+    exclusions = read_exclusions(resolve(exclude)) if exclude else None
+    return Criteria(tuple(map(parse_condition, where)), exclusions)
 
 
 def read_prevalence(options: ScoringOptions) -> tuple[float, ...]:

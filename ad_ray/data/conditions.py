@@ -11,6 +11,7 @@ from datetime import date, datetime
 from typing import Any
 
 from ad_ray.data.tables.cells import column_name
+from ad_ray.data.tables.labels import number_in
 from ad_ray.errors import UserError, name_some
 
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -24,7 +25,6 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 _OTHER_SPELLINGS = {"==": "=", "≠": "!=", "≤": "<=", "≥": ">="}
 _SIGNS = re.compile("([<>=!≤≥≠]+)")
 _QUOTED = re.compile(r"""(["'])(.*)\1""")
-_NUMBER = re.compile(r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _MOST_CHARACTERS = 200
 
@@ -114,9 +114,9 @@ def _reader_for(value: str) -> Callable[[str], Any]:
 
 
 def _number(text: str) -> float | None:
-    text = _plain(text).replace("\N{MINUS SIGN}", "-")
-    number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
-    return number if math.isfinite(number) else None
+    """Python would read a name such as 1_2 as a number."""
+    number = number_in(text)
+    return number if math.isfinite(number) and "_" not in text else None
 
 
 def _date(text: str) -> date | None:

@@ -75,6 +75,7 @@ class RunConfig:
             "protocol": self.protocol,
             "shuffled": self.shuffled,
             "splits": self.splits and self.splits.digest,
+            **self.criteria.settings(),
             "target": self.target,
         }
 
