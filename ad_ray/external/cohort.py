@@ -45,9 +45,9 @@ class ExternalCohort:
             if predictor.is_upside_down(slices[row]):
                 slices[row] = {one: image[::-1].copy() for one, image in slices[row].items()}
         label = audit.usable["label"].map(relation.of_label).to_numpy()
-        table = audit.usable.filter(
-            dict.fromkeys(["path", "subject", "slice", *COVARIATES, "visit"])
-        ).assign(label=np.array(relation.classes)[label])
+        table = audit.usable[["path", "subject", "slice", *COVARIATES, "visit"]].assign(
+            label=np.array(relation.classes)[label]
+        )
         subject = pd.factorize(table["subject"], sort=True)[0]
         return cls(audit, relation, table, slices, subject, label, number_visits(audit.usable))
 

@@ -94,7 +94,8 @@ def _ask_model(
     by_row: dict[int, Answer] = {}
     with reporter.progress(f"Scoring {cohort.subject.max() + 1:,} people") as advance:
         for rows in groups:
-            whole, each = predictor.predict_whole_and_each([cohort.slices[row] for row in rows])
+            slices, age = [cohort.slices[row] for row in rows], cohort.table["age"][rows[0]]
+            whole, each = predictor.predict_whole_and_each(slices, None if np.isnan(age) else age)
             subjects.append(whole)
             by_row |= dict(zip(rows, each, strict=True))
             advance(len(subjects) / len(groups))

@@ -30,19 +30,18 @@ def test_scoring_and_reporting_need_neither_torch_nor_ray():
 
 
 @pytest.mark.parametrize(
-    ("path", "is_volume", "whole"),
+    ("path", "visits", "is_volume", "whole"),
     [
-        ("{subject}/scan-{visit}.nii", True, 32),
-        ("sub-{subject}/ses-{visit}/{row}.png", False, 32),
-        ("{subject}/{row}.png", False, 64),
-        ("{subject}/I{row}.png", False, 64),
+        ("{subject}/scan-{visit}.nii", 1, True, 32),
+        ("sub-{subject}/ses-{visit}/{row}.png", 2, False, 32),
+        ("{subject}/{row}.png", 1, False, 64),
     ],
 )
-def test_one_of_a_subjects_two_visits_is_a_whole_subject(path, is_volume, whole):
+def test_one_of_a_subjects_two_visits_is_a_whole_subject(path, visits, is_volume, whole):
     rows = np.arange(128)
     paths = [path.format(subject=row // 64, visit=row // 32 % 2, row=row) for row in rows]
     images = pd.DataFrame(
         {"path": paths, "subject": rows // 64, "slice": rows % 32 if is_volume else -1}
-    )
+    ).assign(visit=rows // 32 % visits)
     thumbnails = np.random.default_rng(0).integers(256, size=(128, 64, 64), dtype=np.uint8)
     assert typical_count(thumbnails, number_sessions(images)) == whole

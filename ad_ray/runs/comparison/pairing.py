@@ -28,7 +28,10 @@ def pair_runs(runs: Sequence[ScoredRun]) -> PairedRuns:
     """Pair the runs' rows. Runs with no subjects or no classes in common are refused."""
     classes, file = _common_classes(runs), _file_column(runs)
     by_file = _join([run.slices[[file, "row"]] for run in runs], [file])
-    rows = by_file if any(run.has_generated_names for run in runs) else _join_by_name(runs)
+    if any(run.has_generated_names for run in runs):
+        rows = by_file
+    else:  # A visit's name may be only its number among those that its run used.
+        rows = _join_by_name(runs, "visit" if by_file.empty else file)
     if rows.empty:
         raise UserError(
             f"{name_some([run.name for run in runs], 5)} have no scored person or visit in common, "
@@ -83,16 +86,14 @@ def _file_column(runs: Sequence[ScoredRun]) -> str:
     return "digest" if all((run.slices["digest"] != "").all() for run in runs) else "path"
 
 
-def _join_by_name(runs: Sequence[ScoredRun]) -> pd.DataFrame:
-    """Pair subjects by their IDs. Those with several rows in any run are paired visit by visit."""
+def _join_by_name(runs: Sequence[ScoredRun], column: str) -> pd.DataFrame:
+    """Pair subjects by their IDs. Those with several rows in any run are paired by `column` too."""
     tables = [
         run.slices.assign(subject=run.slices["row"].map(run.rows["subject"].map(subject_key)))
         for run in runs
     ]
     counts = pd.concat([table.groupby("subject")["row"].nunique() for table in tables])
     with_visits = counts.index[counts > 1]
-    are_named = all((t["visit"][t["subject"].isin(with_visits)] != "").all() for t in tables)
-    column = "visit" if are_named else _file_column(runs)
     tables = [t.assign(on=t[column].where(t["subject"].isin(with_visits), "")) for t in tables]
     return _join([table[["subject", "on", "row"]] for table in tables], ["subject", "on"])
 

@@ -14,7 +14,7 @@ from ad_ray.errors import UserError
 from ad_ray.inference.bundle import ROSTER_FILE, Bundle, load_bundle
 from ad_ray.progress.reporter import Reporter
 from ad_ray.recipes.schema import Protocol
-from ad_ray.runs.outputs.held_out import LOGITS_FILE, HeldOut
+from ad_ray.runs.outputs.held_out import LOGITS_FILE, HeldOut, Repeat
 from ad_ray.runs.outputs.results import RunDescription, TrainedMember, TrainedRun
 from ad_ray.storage import Location
 
@@ -80,18 +80,42 @@ def combine_runs(runs: Sequence[FinishedRun], reporter: Reporter) -> TrainedRun:
     base = newest_of(runs)
     for run in runs:
         _require_comparable(base, run)
-    members, logits = _distinct_members(runs, reporter)
+    members, sources = _distinct_members(runs, reporter)
     overrides = list(dict.fromkeys(one for run in runs for one in run.metrics["overrides"]))
     input_check, fingerprints = base.bundle.input_check, base.bundle.roster
     assert input_check and fingerprints  # A bundle with fingerprints also has a check.
     return TrainedRun(
         replace(RunDescription.from_metrics(base.metrics), overrides=overrides),
         members,
-        replace(base.held_out, scored=replace(base.held_out.scored, logits=logits)),
+        _combine_logits(base.held_out, sources, reporter),
         _read_json(base.path / "audit.json"),
         input_check,
         fingerprints,
         base.bundle.chain,
+    )
+
+
+def _combine_logits(
+    base: HeldOut, sources: Sequence[tuple[HeldOut, int]], reporter: Reporter
+) -> HeldOut:
+    """`sources` has each member's run, and its number there."""
+    scored = replace(base.scored, logits=np.stack([run.scored.logits[n] for run, n in sources]))
+    unadjusted = [run.unadjusted.logits[n] for run, n in sources if run.unadjusted]
+    # A repeat counts if every run has it, with the same folds.
+    repeats = [
+        Repeat(
+            own[0].fold, np.stack([one.logits[n] for one, (_, n) in zip(own, sources, strict=True)])
+        )
+        for own in zip(*(run.repeats for run, _ in sources), strict=False)
+        if all(np.array_equal(one.fold, own[0].fold) for one in own)
+    ]
+    if any(len(run.repeats) > len(repeats) for run, _ in sources):
+        reporter.say(f"Only the repeats that all the runs share are scored: {len(repeats) + 1}.")
+    return replace(
+        base,
+        scored=scored,
+        unadjusted=replace(scored, logits=np.stack(unadjusted)) if unadjusted else None,
+        repeats=tuple(repeats),
     )
 
 
@@ -109,6 +133,7 @@ def _require_comparable(first: FinishedRun, other: FinishedRun) -> None:
     def same_groups(column: str) -> bool:
         return np.array_equal(pd.factorize(ours[column])[0], pd.factorize(theirs[column])[0])
 
+    visits = (pd.factorize(run.held_out.scored.visit)[0] for run in (first, other))
     classes = [", ".join(run.held_out.scored.classes) for run in (first, other)]
     if ("sweep" in first.metrics) != ("sweep" in other.metrics):
         problem = "differ in their folds, as a sweep sets people aside. Train its winner.toml first"
@@ -120,6 +145,15 @@ def _require_comparable(first: FinishedRun, other: FinishedRun) -> None:
         problem = f"have different classes ({'; '.join(classes)}). Give both the same --task"
     elif not (same_groups("subject") and ours["label"].equals(theirs["label"])):
         problem = "have different people or labels in their data. Give both the same --labels"
+    elif bool(first.held_out.unadjusted) != bool(other.held_out.unadjusted):
+        problem = (
+            "cannot be combined, as only one is adjusted for age. Train the other again with the "
+            "same --labels and a new --out, or the adjusted one with --no-age-adjustment"
+        )
+    elif first.held_out.unadjusted and not ours["age"].equals(theirs["age"]):
+        problem = "were adjusted for different ages. Give both the same --labels"
+    elif not np.array_equal(*visits):
+        problem = "differ in their visits. Train both with this release and the same --labels"
     elif not same_groups("fold"):
         problem = "have different folds. Give both the same --seed and --folds, or --splits"
     else:
@@ -135,11 +169,11 @@ def _training_chain(run: FinishedRun) -> int | None:
 
 def _distinct_members(
     runs: Sequence[FinishedRun], reporter: Reporter
-) -> tuple[list[TrainedMember], np.ndarray]:
+) -> tuple[list[TrainedMember], list[tuple[HeldOut, int]]]:
     members: dict[str, TrainedMember] = {}
-    logits = []
+    sources = []
     for run in runs:
-        for member, own in zip(run.bundle.index.members, run.held_out.scored.logits, strict=True):
+        for position, member in enumerate(run.bundle.index.members):
             old, weights = member.recipe.name, run.bundle.weights(member)
             if any(weights == known.weights for known in members.values()):
                 reporter.say(f"{old} of {run.path} is already a member, and counts once.")
@@ -152,5 +186,5 @@ def _distinct_members(
             histories = run.metrics["members"][old]["folds"]
             typical = run.bundle.typical_maps(member)
             members[name.casefold()] = TrainedMember(recipe, weights, histories, typical)
-            logits.append(own)
-    return list(members.values()), np.stack(logits)
+            sources.append((run.held_out, position))
+    return list(members.values()), sources

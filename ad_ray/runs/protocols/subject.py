@@ -78,15 +78,8 @@ class SubjectProtocol(EvaluationProtocol):
         cohort = self.cohort
         first, *later = (self._join(logits, repeat) for repeat in range(self.repeats))
         fold_names = np.array(cohort.fold_names or range(cohort.folds))
-        columns = [
-            "path",
-            "subject",
-            "digest",
-            "slice",
-            *COVARIATES,
-            *["visit"] * bool(cohort.visits),
-        ]
-        table = self.data.audit.usable.filter(dict.fromkeys(columns)).assign(
+        columns = ["path", "subject", "digest", "slice", *COVARIATES, "visit"]
+        table = self.data.audit.usable[columns].assign(
             fold=fold_names[first.fold],
             label=np.array(cohort.classes)[cohort.label],
         )
