@@ -62,7 +62,7 @@ def train_network(
         )
     optimizer = build_optimizer(recipe, network)
     best, history = files.restore_state(network, optimizer)
-    loss = build_loss(recipe, labels[training], dataset.classes)
+    loss = build_loss(recipe, labels[training], dataset.classes, dataset.split.classes)
     loader = BlockLoader(inputs, labels.repeat(1 + has_copies), recipe.batch_size)
     step = Step(recipe, network, optimizer, loss, loader.inputs, loader.labels, process_group)
     step.bf16 = should_use_bf16(inputs, recipe.epochs, device)

@@ -1,0 +1,1 @@
+"""Combine and score a regression's estimates."""
