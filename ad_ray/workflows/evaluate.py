@@ -36,6 +36,7 @@ def run_evaluation(
     require_preparable(predictor, source, waivers)
     relation = relate_classes(bundle.index.classes, source.images["label"].tolist())
     settings = {"command": "evaluate", "model": bundle.id, "data": hash_table(source.images)}
+    settings |= paths.criteria.settings()
     with open_run_folder(paths.out) as folder:
         out, preprocessing = folder.path, predictor.preprocessings
         folder.require_same(settings)
