@@ -17,14 +17,14 @@ from ad_ray.inference.bundle import Bundle
 from ad_ray.inference.predictor import MOST_FOREIGN_SHARE, Predictor
 from ad_ray.progress.reporter import Reporter
 
-_SEED = 0
+SEED = 0
 
 
 def predict_cohort(
     predictor: Predictor, cohort: ExternalCohort, reporter: Reporter
 ) -> CalibratedPredictions:
     """Answer for every subject and every slice, in the classes that model and cohort share."""
-    index, answers = predictor.bundle.index, _ask_model(predictor, cohort, reporter)
+    index, answers = predictor.bundle.index, ask_model(predictor, cohort, reporter)
     # `of_answer` adds the model's classes up into the scored ones.
     classes, of_answer = cohort.relation.classes, cohort.relation.of_answer
     scored_as = dict(zip(index.classes, of_answer.argmax(axis=1), strict=True))
@@ -61,14 +61,14 @@ def external_metrics(
         "protocol": "external",
         "model": bundle.id,
         "synthetic": cohort.audit.summary["synthetic"],
-        **describe_scoring(classes, _SEED),
-        "auc_of": describe_scoring(present, _SEED)["auc_of"],
+        **describe_scoring(classes, SEED),
+        "auc_of": describe_scoring(present, SEED)["auc_of"],
         "foreign_share": checks.foreign_share,
         "overlap_checked_by": checks.overlap_checked_by,
         "answers_by": "verdict",
-        **predictions.summarize(BOTH_LEVELS, _SEED),
-        **subgroup_metrics(predictions, cohort.table, _SEED),
-        "baseline": predictions.summarize_baseline(BOTH_LEVELS, _SEED),
+        **predictions.summarize(BOTH_LEVELS, SEED),
+        **subgroup_metrics(predictions, cohort.table, SEED),
+        "baseline": predictions.summarize_baseline(BOTH_LEVELS, SEED),
     }
     if bundle.index.calibration and classes == bundle.index.classes:
         metrics["ensemble"] = _describe_answers(predictions, control_class(present) is not None)
@@ -87,9 +87,10 @@ def external_notes(bundle: Bundle, cohort: ExternalCohort, checks: CohortChecks)
     ]
 
 
-def _ask_model(
+def ask_model(
     predictor: Predictor, cohort: ExternalCohort, reporter: Reporter
 ) -> dict[str, list[Answer]]:
+    """Return, by level, the answer for each visit and for each slice."""
     groups, subjects = cohort.rows_by_visit(), []
     by_row: dict[int, Answer] = {}
     with reporter.progress(f"Scoring {cohort.subject.max() + 1:,} people") as advance:

@@ -108,7 +108,10 @@ def test_each_repeat_has_other_folds_that_no_neighbouring_seed_shares():
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"protocol": Protocol.PAPER}, "--protocol paper"), ({"splits": Splits(None, {})}, "--splits")],
+    [
+        ({"protocol": Protocol.PAPER}, "--protocol paper"),
+        ({"splits": Splits(None, {})}, "--splits"),
+    ],
 )
 def test_repeats_are_refused_where_the_folds_are_fixed(options, cause):
     with pytest.raises(UserError, match=cause):

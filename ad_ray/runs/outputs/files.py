@@ -12,7 +12,7 @@ from ad_ray.data.source import COVARIATES, Source, hash_table
 from ad_ray.evaluation.ensemble import Ensemble
 from ad_ray.evaluation.summary import Predictions
 from ad_ray.inference.bundle import NOTICE, ROSTER_FILE, Calibrations, make_bundle
-from ad_ray.report.page import Provenance, ReportContent, render_report
+from ad_ray.report.page import Provenance, Report, ReportContent, render_report
 from ad_ray.report.pictures import Illustrations
 from ad_ray.runs.outputs.held_out import HeldOut
 from ad_ray.runs.outputs.results import SHUFFLED_NOTE, RunDescription, TrainedRun
@@ -21,7 +21,7 @@ from ad_ray.runs.run_folder import versions
 from ad_ray.storage import Location, write_bytes, write_csv, write_json
 
 REPEATS_FILE = "repeats.csv"
-_TABLES = {"slice": "predictions.csv", "subject": "subjects.csv"}
+TABLES = {"slice": "predictions.csv", "subject": "subjects.csv"}
 _WHOLE_SUBJECT = 0.75  # Of the slices that a training subject typically has.
 
 
@@ -54,7 +54,7 @@ def write_predictions(
 ) -> None:
     """Write a CSV file for each level. `slices` has a row for each slice of `predictions`."""
     for level in levels:
-        _write_table(out / _TABLES[level], _prediction_table(slices, predictions, level))
+        _write_table(out / TABLES[level], _prediction_table(slices, predictions, level))
 
 
 def _write_repeats(out: Location, held_out: HeldOut, repeats: Sequence[Predictions]) -> None:
@@ -106,11 +106,24 @@ def write_report(
         command: The command line that would repeat the result.
         source: The scans, if they were read. The report gives their fingerprint.
     """
-    provenance = Provenance(command, versions(), hash_table(source.images) if source else "")
-    report = render_report(content, illustrations, provenance)
+    save_report(out, render_report(content, illustrations, provenance_of(command, source)))
+
+
+def provenance_of(command: str, source: Source | None) -> Provenance:
+    """Return what a report says of how to repeat it."""
+    return Provenance(command, versions(), hash_table(source.images) if source else "")
+
+
+def save_report(out: Location, report: Report) -> None:
+    """Write a rendered report's figures, and then its page."""
     for name, figure in report.figures.items():
         write_bytes(out / "figures" / f"{name}.svg", figure.encode())
     write_bytes(out / "report.html", report.page.encode())
+
+
+def whole_subject_slices(typical: float) -> int:
+    """Return the fewest slices that count as a whole subject, who typically has this many."""
+    return min(math.ceil(_WHOLE_SUBJECT * typical), MAX_SLICES_A_REQUEST)
 
 
 def _calibrations(ensemble: Ensemble, description: RunDescription) -> Calibrations:
@@ -122,7 +135,7 @@ def _calibrations(ensemble: Ensemble, description: RunDescription) -> Calibratio
     return Calibrations(
         slice=of_slice,
         person=of_subject,
-        whole_person=min(math.ceil(_WHOLE_SUBJECT * typical), MAX_SLICES_A_REQUEST),
+        whole_person=whole_subject_slices(typical),
     )
 
 
