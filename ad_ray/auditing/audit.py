@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from ad_ray.auditing.cohort import describe_cohort, trace_flow
 from ad_ray.auditing.copies import Traced, trace_copies
 from ad_ray.auditing.inspection import (
     Inspection,
@@ -91,7 +92,9 @@ class Audit:
         rows = pd.concat([self.images, self.copies]).sort_values(["subject", "path", "slice"])
         rows["slice"] = rows["slice"].astype(object).mask(rows["slice"] < 0, "")
         rows = rows.astype(object).mask(rows.isna(), "")
-        known = [key for key in ("slice", *COVARIATES, "copy_of") if (rows[key] != "").any()]
+        known = [
+            key for key in ("slice", "visit", *COVARIATES, "copy_of") if (rows[key] != "").any()
+        ]
         rows = rows[[*_MANIFEST_COLUMNS, *known]]
         write_csv(folder / "manifest.csv", rows.columns, rows.itertuples(index=False))
         write_json(folder / "audit.json", self.summary)
@@ -126,7 +129,7 @@ def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter)
             if scope.needs_subjects:
                 raise
             images["subject"], method, traces = "", {"source": None, "problem": str(error)}, False
-    left_out = source.left_out + _leave_out_subjects_without_fold(images, scope.splits)
+    left_out = source.left_out + _leave_out_subjects_without_fold(source, images, scope.splits)
     unused = images[images["left_out"] != ""].drop_duplicates("path")
     reasons = zip(unused["path"], unused["left_out"], strict=True)
     left_out += [LeftOut("file", path, f"as it {reason}") for path, reason in reasons]
@@ -141,10 +144,14 @@ def audit_source(source: Source, cache: Cache, scope: Scope, reporter: Reporter)
     elif not source.copies.empty:
         notes.append(f"The {len(source.copies):,} augmented copies are not traced to people here.")
     left_out += traced.left_out
+    usable = images[images["left_out"] == ""]
     summary = {
         "synthetic": (source.root / MARKER).exists(),
         "people_from": method,
-        **_count(images[images["left_out"] == ""]),
+        **_count(usable),
+        "cohort": describe_cohort(source, usable),
+        "flow": trace_flow(source, usable, left_out, quality),
+        **({"matching_days": source.matching_days} if source.matching_days else {}),
         "copies": traced.summary,
         **_describe_volumes(source, cache, quality),
         **found.summary,
@@ -175,7 +182,9 @@ def _add_subjects(images: pd.DataFrame, likeness: Likeness) -> dict[str, Any]:
     }
 
 
-def _leave_out_subjects_without_fold(images: pd.DataFrame, splits: Splits | None) -> list[LeftOut]:
+def _leave_out_subjects_without_fold(
+    source: Source, images: pd.DataFrame, splits: Splits | None
+) -> list[LeftOut]:
     """Marks the images of subjects with no fold, and returns the rows with no images."""
     if not splits:
         return []
@@ -187,7 +196,9 @@ def _leave_out_subjects_without_fold(images: pd.DataFrame, splits: Splits | None
         )
     images.loc[~listed, "left_out"] = "is of a person with no fold"
     reason = f"having no scan, though in {splits.file.name}"
-    return [LeftOut("row", name, reason) for name in sorted(splits.fold_of.keys() - set(keys))]
+    dropped = {subject_key(one.name) for one in source.left_out if one.kind == "person"}
+    absent = splits.fold_of.keys() - set(keys) - dropped
+    return [LeftOut("row", name, reason) for name in sorted(absent)]
 
 
 def _count(images: pd.DataFrame) -> dict[str, Any]:

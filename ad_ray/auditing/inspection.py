@@ -10,7 +10,8 @@ from ad_ray.data.identity.duplicates import Pairs, closest_known, exact_duplicat
 from ad_ray.data.identity.similarity import Likeness
 from ad_ray.data.source import Source
 from ad_ray.errors import UserError
-from ad_ray.evaluation.shortcuts import try_shortcut
+from ad_ray.evaluation.shortcuts import try_age, try_category, try_shortcut
+from ad_ray.evaluation.subgroups import CATEGORIES
 
 _FEWEST_IMAGES = 8
 
@@ -75,9 +76,17 @@ def _count_duplicates(images: pd.DataFrame, repeats: dict[str, Pairs]) -> dict[s
     counts = {"exact": 0, "near": 0}
     counts |= {kind: pairs.count_repeats(len(images)) for kind, pairs in repeats.items()}
     for name, column in (("people", "subject"), ("classes", "label"), ("splits", "split")):
-        crossing = (differ(images, pairs, column).sum() for pairs in repeats.values())
-        counts[f"across_{name}"] = int(sum(crossing))
+        crossing = {kind: differ(images, pairs, column) for kind, pairs in repeats.items()}
+        if column == "label" and "near" in repeats:
+            # A head looks much the same at its next visit, though its rating may have changed.
+            crossing["near"] &= ~_across_visits(images, repeats["near"])
+        counts[f"across_{name}"] = int(sum(map(np.sum, crossing.values())))
     return counts
+
+
+def _across_visits(images: pd.DataFrame, pairs: Pairs) -> np.ndarray:
+    is_named = (images["subject"] != "").to_numpy()[pairs.one]
+    return is_named & ~differ(images, pairs, "subject") & differ(images, pairs, "visit")
 
 
 def require_separate_subjects(images: pd.DataFrame, found: Inspection) -> None:
@@ -101,16 +110,21 @@ def differ(images: pd.DataFrame, pairs: Pairs, column: str) -> np.ndarray:
 
 
 def _shortcuts(source: Source, images: pd.DataFrame) -> dict[str, Any]:
+    # A row a subject, or else one subject's slices and visits would count as so much evidence.
+    # The rows are in the order of their hashes, so a subject's first is of a visit at random.
+    unit = images["subject"].mask(images["subject"] == "", images["path"])
+    visit = images[["visit", "label"]]
+    is_chosen = (visit == visit.groupby(unit).transform("first")).all(axis=1)
+    images, unit = (one[is_chosen].reset_index(drop=True) for one in (images, unit))
     scans = [source.scans[path] for path in images["path"]]
     clues = {
         "image size": pd.DataFrame([(*scan.shape, 1, 1, 1)[:3] for scan in scans]),
         "file size": pd.DataFrame([scan.size for scan in scans]),
-        "age": images[["age"]],
     }
-    # A row a subject, or else one subject's many slices would count as so much evidence.
-    unit = images["subject"].mask(images["subject"] == "", images["path"])
     label = images["label"].groupby(unit).first()
     found = {k: try_shortcut(clue.groupby(unit).median(), label) for k, clue in clues.items()}
+    found["age"] = try_age(images["age"].groupby(unit).median(), label)
+    found |= {key: try_category(images[key].groupby(unit).first(), label) for key in CATEGORIES}
     return {clue: result for clue, result in found.items() if result}
 
 

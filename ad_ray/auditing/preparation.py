@@ -108,7 +108,7 @@ def _versions() -> tuple[int, int]:
 def _in_this_process(
     root: Location, scans: Sequence[StoredScan], reporter: Reporter, gpu: bool | None
 ) -> Iterator[tuple[StoredScan, bytes | str]]:
-    device = _own_device(gpu, reporter)
+    device = own_device(gpu, reporter)
     for scan in scans:
         try:
             yield scan, _prepare(root, scan, device)
@@ -116,7 +116,8 @@ def _in_this_process(
             yield scan, "preparing it ran out of memory"
 
 
-def _own_device(gpu: bool | None, reporter: Reporter) -> str:
+def own_device(gpu: bool | None, reporter: Reporter) -> str:
+    """Choose where this process prepares scans: on a GPU if it has one, unless `gpu` is False."""
     import torch
 
     from ad_ray.training.gpus import is_usable

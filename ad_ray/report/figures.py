@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
+from ad_ray.evaluation.subgroups import AGE_BANDS
 from ad_ray.report.palette import BLUE, GREY, GRID, INK, MUTED, ORANGE, RED
 
 _STYLE: dict[Any, Any] = {
@@ -125,6 +126,32 @@ def confusion(classes: list[str], counts: list[list[int]]) -> Figure:
     axes.set_xticks(np.arange(size) + 0.5, names, rotation=25, ha="right")
     axes.set_yticks(np.arange(size) + 0.5, names)
     axes.set(xlabel="Predicted class", ylabel="True class", xlim=(0, size), ylim=(size, 0))
+    return figure
+
+
+def flagged_by_age(age: dict[str, Any], narrow: bool = False) -> Figure:
+    """Draw the shares of controls and patients who are flagged, from `age` in metrics.json."""
+    figure = Figure(figsize=(_NARROW, 5.8) if narrow else (_WIDE, 3.4))
+    panels = figure.subplots(2, 1) if narrow else figure.subplots(1, 2)
+    groups = {"Healthy people": age["false_alarms"], "Patients": age["sensitivity"]}
+    names = [name for name in AGE_BANDS if any(name in bands for bands in groups.values())]
+    legend = {}
+    for axes, (title, bands) in zip(panels, groups.items(), strict=True):
+        shown = {place: bands[name] for place, name in enumerate(names) if name in bands}
+        for key, label, style in (
+            ("model", "Adjusted for age", {"color": BLUE, "marker": "o"}),
+            ("unadjusted", "Unadjusted", {"color": ORANGE, "marker": "s"}),
+        ):
+            if found := [one[key] for one in shown.values() if key in one]:
+                places = np.array([*shown]) + 0.08 * (key == "unadjusted")
+                (legend[label],) = axes.plot(places, [100 * f["share"] for f in found], **style)
+                ends = 100 * np.array([one["interval"] for one in found]).T
+                axes.vlines(places, *ends, style["color"], linewidth=1)
+        axes.set_xticks(range(len(names)), names)
+        axes.set(title=title, xlabel="Age, years", ylabel="Flagged, %")
+        axes.set(xlim=(-0.5, len(names) - 0.5), ylim=(-3, 103))
+    if len(legend) > 1:
+        figure.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=2)
     return figure
 
 

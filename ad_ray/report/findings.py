@@ -9,8 +9,15 @@ _AGAINST_A_SHORTCUT = {
     "the same sources, and export all of them in the same way; resizing them now leaves traces.",
     "file size": "The classes may have been scanned or compressed differently. Export every class "
     "again from the original scans, with the same settings.",
-    "age": "Age changes the brain too. Keep only people whose ages every class has, or add people "
-    "of the missing ages, and read a run's scores by age.",
+    "age": "Age changes the brain too. Training adjusts for it where there are enough controls, "
+    "but cannot make up for missing ages. Add people of those ages, or keep only the ages that "
+    "every class has with --where, and quote a run's age-matched AUC.",
+    "sex": "Heads differ by sex, most plainly in size. Recruit each class in the same proportions, "
+    "or read a run's scores by sex.",
+    "site": "Each site leaves traces of its scanner and protocol. Take every class from every "
+    "site, or hold out whole sites with --splits, and read a run's scores by site.",
+    "scanner": "Scanners differ in contrast, noise and distortion. Scan every class on each "
+    "scanner, or keep to one scanner, and read a run's scores by scanner.",
 }
 
 
@@ -103,10 +110,28 @@ def _shortcuts(data: dict[str, Any]) -> Iterator[Finding]:
     for clue, found in data["shortcuts"].items():
         if found["is_shortcut"]:
             yield Finding(
-                f"The label can be guessed from {clue}.",
+                f"The label can be guessed from {clue}{_how_it_differs(found)}.",
                 f"{_AGAINST_A_SHORTCUT[clue]} Until then, an AUC of up to {found['auc']:.2f} for "
                 f"{found['class']} is no evidence that a model sees the disease.",
             )
+        elif unmatched := found.get("unmatched"):
+            yield Finding(
+                f"{unmatched['count']:,} of the {unmatched['of']:,} people in {unmatched['class']} "
+                f"are {unmatched['side']} than everyone in the other classes.",
+                f"Age alone tells their class, which flatters a score. {_AGAINST_A_SHORTCUT[clue]}",
+            )
+
+
+def _how_it_differs(found: dict[str, Any]) -> str:
+    if medians := found.get("medians"):
+        own, others = medians
+        return f": the median is {own:.0f} in {found['class']}, and {others:.0f} in the rest"
+    if shares := found.get("shares"):
+        return (
+            f": it is {found['value']} for {shares[0]:.0%} of {found['class']}, and for "
+            f"{shares[1]:.0%} of the rest"
+        )
+    return ""
 
 
 def _left_out(data: dict[str, Any]) -> Iterator[Finding]:

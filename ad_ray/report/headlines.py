@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from ad_ray.evaluation.beside_age import MATCHED
+from ad_ray.evaluation.subgroups import AGED_60_OR_MORE, AGED_80_OR_MORE, EVERYONE, UNDER_70
 from ad_ray.inference.predictor import MOST_FOREIGN_SHARE
 from ad_ray.report.findings import findings
+from ad_ray.report.wording import count_scored, listing, on_adjustment
 
 _NOTABLE_SHARE = 0.01
 
@@ -11,7 +14,8 @@ _NOTABLE_SHARE = 0.01
 def headline(metrics: dict[str, Any]) -> str:
     """Sum a result up in a few sentences, given the content of metrics.json."""
     if "sweep" in metrics:
-        return f"{_on_a_sweep(metrics['sweep'])} {_on_unseen_subjects(metrics)}"
+        parts = _on_a_sweep(metrics["sweep"]), _on_unseen_subjects(metrics)
+        return " ".join(reversed(parts) if "age" in metrics else parts)
     return _on_unseen_subjects(metrics) if "subject" in metrics else _on_a_papers_split(metrics)
 
 
@@ -36,25 +40,92 @@ def _on_a_sweep(sweep: dict[str, Any]) -> str:
 
 def _on_unseen_subjects(metrics: dict[str, Any]) -> str:
     subjects, baseline = metrics["subject"], metrics["baseline"]
-    low, high = subjects["intervals"]["auc"]
-    judgement = "better than chance" if low > 0.5 else "not shown to be better than chance"
-    if metrics.get("foreign_share", 0) > MOST_FOREIGN_SHARE:
-        judgement = "not to be relied on"
-    who = "synthetic phantoms" if metrics["synthetic"] else "people"
+    who = count_scored(subjects, "synthetic phantoms" if metrics["synthetic"] else "people")
     if metrics["protocol"] != "external":
         who += " that the models never saw"
     elif metrics["overlap_checked_by"]:
         who += " with no match in the training data"
     else:
         who += " that the model may have trained on"
+    aucs = metrics.get("age", {}).get("auc", {})
+    # A few known ages say little of the whole cohort.
+    if aucs and aucs[EVERYONE]["count"] >= metrics["age"]["unknown"]:
+        text = f"On {who}, {_apart_from_age(metrics)} {_with_age(metrics)}"
+    else:
+        auc = _judge(metrics, subjects["auc"], subjects["intervals"]["auc"])
+        text = f"On {who}, the AUC ({metrics['auc_of']}) is {auc}."
+    if "age" in metrics:
+        text += f" {on_adjustment(metrics)}{_on_false_alarms(metrics)}"
     return (
-        f"On {subjects['count']:,} {who}, the AUC "
-        f"({metrics['auc_of']}) is {subjects['auc']:.2f}, with a "
-        f"{metrics['intervals']['confidence']:.0%} interval of {low:.2f}–{high:.2f}: {judgement}. "
-        f"Accuracy is {subjects['accuracy']:.0%}; always answering {baseline['class']} "
+        f"{text} Accuracy is {subjects['accuracy']:.0%}; always answering {baseline['class']} "
         f"gives {baseline['subject']['accuracy']:.0%}.{_beside_the_best_member(metrics)}"
-        f"{_on_foreign_slices(metrics)}"
+        f"{_on_repeats(metrics)}{_on_foreign_slices(metrics)}"
     )
+
+
+def _on_repeats(metrics: dict[str, Any]) -> str:
+    if not (repeats := metrics.get("repeats")):
+        return ""
+    name, scores = "AUC", repeats["scores"]["auc"]
+    if "auc_age_matched" in repeats["scores"]:
+        name, scores = "age-matched AUC", repeats["scores"]["auc_age_matched"]
+    low, high = scores["interval"]
+    return (
+        f" Those figures are the first repeat's. Over {repeats['count']} repeats with other folds, "
+        f"the mean {name} is {scores['mean']:.2f} ({low:.2f}–{high:.2f}), with a standard "
+        f"deviation between repeats of {scores['sd']:.3f}."
+    )
+
+
+def _judge(metrics: dict[str, Any], auc: float, interval: list[float], if_better: str = "") -> str:
+    low, high = interval
+    judgement = "not shown to be better than chance"
+    if metrics.get("foreign_share", 0) > MOST_FOREIGN_SHARE:
+        judgement = "not to be relied on"
+    elif low > 0.5:
+        judgement = f"better than chance{if_better}"
+    confidence = metrics["intervals"]["confidence"]
+    return f"{auc:.2f}, with a {confidence:.0%} interval of {low:.2f}–{high:.2f}: {judgement}"
+
+
+def _apart_from_age(metrics: dict[str, Any]) -> str:
+    age = metrics["age"]
+    if not ((matched := age["auc"].get(MATCHED)) and matched["model"]["interval"]):
+        return (
+            f"too few are within {age['within_years']} years of someone in another class to tell "
+            "the disease from age."
+        )
+    model, alone = matched["model"], matched["age_alone"]
+    beside = "and better" if alone["gain_interval"][0] > 0 else "but not shown to be better"
+    beside = f", {beside} than age alone ({alone['auc']:.2f})"
+    return (
+        f"the age-matched AUC ({metrics['auc_of']}, in pairs within {age['within_years']} years) "
+        f"is {_judge(metrics, model['auc'], model['interval'], beside)}."
+    )
+
+
+def _with_age(metrics: dict[str, Any]) -> str:
+    aucs = metrics["age"]["auc"]
+    everyone, older = aucs[EVERYONE], aucs.get(AGED_60_OR_MORE)
+    ages = "known ages" if metrics["age"]["unknown"] else "ages"
+    text = (
+        f"Over all {ages} the AUC is {everyone['model']['auc']:.2f}, where age alone gives "
+        f"{everyone['age_alone']['auc']:.2f}"
+    )
+    if older and older["count"] < everyone["count"]:
+        text += f"; at 60 or more it is {older['model']['auc']:.2f}"
+    return f"{text}."
+
+
+def _on_false_alarms(metrics: dict[str, Any]) -> str:
+    bands = metrics["age"].get("false_alarms", {})
+    counts = [
+        f"{found['model']['flagged']:,} of {found['count']:,} {ages}"
+        for name, ages in ((AGED_80_OR_MORE, "aged 80 or more"), (UNDER_70, "under 70"))
+        if (found := bands.get(name))
+    ]
+    healthy = "healthy people's visits" if "people" in metrics["subject"] else "healthy people"
+    return f" Among {healthy}, it flags {listing(counts)}." if counts else ""
 
 
 def _on_foreign_slices(metrics: dict[str, Any]) -> str:

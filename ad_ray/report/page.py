@@ -13,7 +13,9 @@ from ad_ray.recipes.schema import Recipe
 from ad_ray.report.findings import findings
 from ad_ray.report.headlines import audit_size, headline
 from ad_ray.report.pictures import Example, Illustrations
+from ad_ray.report.publication.content import Publication
 from ad_ray.report.rendering import render
+from ad_ray.report.wording import on_adjustment
 
 
 class ReportContent(NamedTuple):
@@ -40,7 +42,10 @@ class Report(NamedTuple):
 
 
 def render_report(
-    content: ReportContent, illustrations: Illustrations, provenance: Provenance
+    content: ReportContent,
+    illustrations: Illustrations,
+    provenance: Provenance,
+    publication: Publication | None = None,
 ) -> Report:
     """Render the page of a run, an ensemble, a sweep or an evaluation, and its figures."""
     metrics = content.metrics
@@ -63,6 +68,8 @@ def render_report(
         for name, member in metrics.get("members", {}).items()
         if member["folds"][0]["epochs"]
     }
+    if "false_alarms" in metrics.get("age", {}):
+        wide["age"] = partial(draw.flagged_by_age, metrics["age"])
     if "sweep" in metrics:
         wide["sweep"] = partial(draw.sweep, metrics["sweep"])
     if illustrations.projections:
@@ -80,6 +87,8 @@ def render_report(
         examples=illustrations.examples,
         evidence_maps=illustrations.evidence_maps,
         provenance=provenance,
+        publication=publication,
+        on_adjustment=on_adjustment(metrics),
     )
     return Report(page, figures)
 

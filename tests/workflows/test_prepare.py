@@ -186,7 +186,7 @@ def test_a_scan_that_does_not_fit_the_gpu_is_prepared_on_the_cpu(first, tmp_path
         raise torch.OutOfMemoryError if device == "cuda" else ad_ray.errors.BadImageError(device)
 
     monkeypatch.setattr(chain, "prepare_t1", prepare_t1)
-    monkeypatch.setattr(preparation, "_own_device", lambda *_: "cuda")
+    monkeypatch.setattr(preparation, "own_device", lambda *_: "cuda")
     assert early_refusal("prepare", first.scans / FORMULA, "--out", tmp_path).endswith(": cpu")
 
 

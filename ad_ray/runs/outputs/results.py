@@ -8,7 +8,7 @@ from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.outputs.held_out import HeldOut
 
 SHUFFLED_NOTE = "A control: the diagnoses were shuffled between the people, and mean nothing."
-_OPTIONAL_KEYS = ("splits", "training_data", "two_people_refused")
+_OPTIONAL_KEYS = ("splits", "training_data", "two_people_refused", "age_adjustment")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,8 @@ class RunDescription:
     # Runs from before 0.3.0 have neither.
     training_data: dict[str, Any] | None = None
     two_people_refused: float | None = None
+    # `adjusted`, and in a sentence each, `how` or else the `reason` why not. Earlier runs lack it.
+    age_adjustment: dict[str, Any] | None = None
 
     @classmethod
     def from_metrics(cls, metrics: dict[str, Any]) -> "RunDescription":

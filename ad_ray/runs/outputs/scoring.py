@@ -1,11 +1,13 @@
 """Fit a run's ensemble to its held-out logits, and compute every score."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ad_ray.evaluation.beside_age import with_age_metrics
 from ad_ray.evaluation.ensemble import Ensemble, fit_ensemble
+from ad_ray.evaluation.repeats import repeat_metrics
 from ad_ray.evaluation.summary import Predictions
 from ad_ray.runs.outputs.results import TrainedRun
 
@@ -18,6 +20,8 @@ class RunScores:
     ensemble: Ensemble | None  # None where no subject was held out to fit it to.
     metrics: dict[str, Any]  # The content of metrics.json.
     for_card: dict[str, Any]  # The run's description, and the scores of the bundle's answers.
+    unadjusted: Ensemble | None = None  # For answers without an age, if the others are adjusted.
+    repeats: tuple[Predictions, ...] = ()  # As reported, from the first on.
 
 
 def score_run(run: TrainedRun) -> RunScores:
@@ -30,27 +34,37 @@ def score_run(run: TrainedRun) -> RunScores:
         **(held_out.paper.as_metrics() if held_out.paper else {}),
         "baseline": scored.summarize_baseline(levels, seed),
     }
-    ensemble, served = None, by_member[0]
+    ensemble, unadjusted, served = None, None, by_member[0]
+    fold = held_out.table["fold"].to_numpy()
     if "subject" in levels:
-        ensemble = fit_ensemble(scored, held_out.table["fold"].to_numpy(), run.recipes)
+        ensemble = fit_ensemble(scored, fold, run.recipes)
         served, common["ensemble"] = ensemble.summarize(levels, seed), ensemble.describe()
+    if held_out.unadjusted:
+        unadjusted = fit_ensemble(held_out.unadjusted, fold, run.recipes)
+        without_age = unadjusted.summarize(levels, seed)
+        common["unadjusted"] = {**without_age, "ensemble": unadjusted.describe()}
 
-    reported: Predictions
-    if ensemble and len(run.members) > 1:
-        reported, scores, answers_by = ensemble, served, "verdict"
+    reported = _as_reported(run, ensemble) if ensemble else scored
+    if ensemble and reported is ensemble:
+        scores, answers_by = served, "verdict"
         best = int(np.argmax([one["subject"]["auc"] for one in by_member]))
         common["ensemble"]["best_member"] = ensemble.gain_over_member(best, seed)
-    elif ensemble and not (run.recipes[0].citation or run.sweep):
-        reported = ensemble.with_probabilities_of(scored)
+    elif reported is scored:
+        scores, answers_by = by_member[0], "likeliest class"
+    else:
         scores, answers_by = reported.summarize(levels, seed), "verdict"
-    else:  # A paper or a trial tests an imbalance strategy, which a threshold would undo.
-        reported, scores, answers_by = scored, by_member[0], "likeliest class"
 
+    later = (
+        fit_ensemble(replace(scored, logits=one.logits), one.fold, run.recipes)
+        for one in held_out.repeats
+    )
+    repeats = (reported, *(_as_reported(run, one) for one in later))
     metrics = {
         **common,
         "answers_by": answers_by,
         **scores,
         **held_out.subgroup_metrics(reported, seed),
+        **repeat_metrics(repeats, held_out.table, seed),
         **({"sweep": run.sweep} if run.sweep else {}),
         **({"calibrated": served} if served is not scores else {}),
         "training": {"steps": sum(h["steps"] for one in run.members for h in one.histories)},
@@ -59,4 +73,16 @@ def score_run(run: TrainedRun) -> RunScores:
             for member, own in zip(run.members, by_member, strict=True)
         },
     }
-    return RunScores(reported, ensemble, metrics, {**common, "answers_by": "verdict", **served})
+    beside = _as_reported(run, unadjusted) if unadjusted else None
+    metrics = with_age_metrics(metrics, reported, held_out.table, seed, beside)
+    for_card = {**common, "answers_by": "verdict", **served}
+    return RunScores(reported, ensemble, metrics, for_card, unadjusted, repeats)
+
+
+def _as_reported(run: TrainedRun, ensemble: Ensemble) -> Predictions:
+    if len(run.members) > 1:
+        return ensemble
+    if run.recipes[0].citation or run.sweep:
+        # A paper or a trial tests an imbalance strategy, which a threshold would undo.
+        return ensemble.members
+    return ensemble.with_probabilities_of(ensemble.members)
