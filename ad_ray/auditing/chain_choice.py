@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import batched, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,8 @@ def needs_chain(source: Source, reporter: Reporter) -> bool:
         reporter.progress(f"Looking at {len(volumes):,} volumes") as advance,
         ThreadPoolExecutor(_THREADS) as pool,
     ):
-        brains = pool.map(partial(_brain_in, source.root), volumes, buffersize=_THREADS)
+        look = partial(_brain_in, source.root)
+        brains = chain.from_iterable(pool.map(look, some) for some in batched(volumes, _THREADS))
         for done, brain in enumerate(brains, start=1):
             if isinstance(brain, BadImageError):  # The stage that decodes it names the fault.
                 continue

@@ -53,12 +53,11 @@ def trace_copies(
     if (named == "").any():
         size = f"height={TRACING.height} width={TRACING.width} steps={TRACING.steps}"
         rows = cache.numbers(f"{size} {hash_table(copies)} {hash_table(images)}", compute)
-    origins = images.iloc[rows].reset_index(drop=True)[["path", "subject"]]
+    origins = images.iloc[rows].reset_index(drop=True)[["path", "subject", "label"]]
     origins[rows == UNTRACED] = ""
     subject = origins["subject"].mask(named != "", named)
-    subjects = images[images["left_out"] == ""].groupby("subject")["label"].first()
-    label = subject.map(subjects)
-    disagrees = label.notna() & copies["label"].isin(subjects) & (label != copies["label"])
+    used = images[images["left_out"] == ""]
+    label, disagrees = _label_copies(copies["label"], subject, origins, used)
     reasons = {
         "being an augmented copy that cannot be traced to an original": subject == "",
         "being an augmented copy of someone who is left out": (subject != "") & label.isna(),
@@ -74,3 +73,21 @@ def trace_copies(
             "in_another_class": int(disagrees.sum()),
         },
     )
+
+
+def _label_copies(
+    filed_as: pd.Series, subject: pd.Series, origins: pd.DataFrame, used: pd.DataFrame
+) -> tuple[pd.Series, pd.Series]:
+    """Return each copy's label, missing if its subject is left out, and whether it is in doubt.
+
+    A subject's label may change between visits, so a copy takes that of its original. With no
+    original, it keeps the class that it is filed as, if its subject ever had that.
+    """
+    pairs = pd.MultiIndex.from_frame(used[["subject", "label"]].drop_duplicates())
+    has_origin = (origins["subject"] == subject) & origins["path"].isin(used["path"])
+    is_plausible = pd.MultiIndex.from_arrays([subject, filed_as]).isin(pairs)
+    by_subject = used.groupby("subject")["label"]
+    label = subject.map(by_subject.first()).astype(object).mask(is_plausible, filed_as)
+    label = label.mask(has_origin, origins["label"])
+    is_guess = ~has_origin & subject.map(by_subject.nunique()).gt(1)
+    return label, label.notna() & (label != filed_as) & (filed_as.isin(used["label"]) | is_guess)
