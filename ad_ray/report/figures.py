@@ -30,7 +30,7 @@ _STYLE: dict[Any, Any] = {
 }
 # In inches. A narrow figure's text can be read on a phone.
 _WIDE, _NARROW = 9.5, 4.6
-_SQUARE = _NARROW, 4.4
+SQUARE = _NARROW, 4.4
 _LETTERS_AN_INCH = 13
 _DEEPEST_SHADE = 0.55  # Text can be read on it in both themes.
 _MOST_TRIALS = 30
@@ -64,7 +64,7 @@ def _curve_classes(classes: list[str], labels: np.ndarray) -> np.ndarray:
 
 def roc(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     """Draw each class's ROC curve against the rest. `probabilities` is (rows, classes)."""
-    figure = Figure(figsize=_SQUARE)
+    figure = Figure(figsize=SQUARE)
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     for index in _curve_classes(classes, labels):
@@ -78,7 +78,7 @@ def roc(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Fi
 
 def precision_recall(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     """Draw each class's precision against its recall. `probabilities` is (rows, classes)."""
-    figure = Figure(figsize=_SQUARE)
+    figure = Figure(figsize=SQUARE)
     axes = figure.subplots()
     for index in _curve_classes(classes, labels):
         truth, score = labels == index, probabilities[:, index]
@@ -92,7 +92,7 @@ def precision_recall(classes: list[str], labels: np.ndarray, probabilities: np.n
 
 def calibration(classes: list[str], labels: np.ndarray, probabilities: np.ndarray) -> Figure:
     """Draw each class's reliability curve. `probabilities` is (rows, classes)."""
-    figure = Figure(figsize=_SQUARE)
+    figure = Figure(figsize=SQUARE)
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     for index in _curve_classes(classes, labels):
@@ -115,7 +115,7 @@ def calibration(classes: list[str], labels: np.ndarray, probabilities: np.ndarra
 
 def confusion(classes: list[str], counts: list[list[int]]) -> Figure:
     """Draw a confusion matrix. `counts` has a row for each true class."""
-    figure = Figure(figsize=_SQUARE)
+    figure = Figure(figsize=SQUARE)
     axes = figure.subplots()
     shares = np.divide(counts, np.sum(counts, axis=1, keepdims=True).clip(1))
     for (row, column), share in np.ndenumerate(shares):

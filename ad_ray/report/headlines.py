@@ -38,15 +38,22 @@ def _on_a_sweep(sweep: dict[str, Any]) -> str:
     )
 
 
-def _on_unseen_subjects(metrics: dict[str, Any]) -> str:
-    subjects, baseline = metrics["subject"], metrics["baseline"]
-    who = count_scored(subjects, "synthetic phantoms" if metrics["synthetic"] else "people")
+def describe_scored(metrics: dict[str, Any]) -> str:
+    """Say how many were scored, and how they relate to the training data."""
+    who = count_scored(
+        metrics["subject"], "synthetic phantoms" if metrics["synthetic"] else "people"
+    )
     if metrics["protocol"] != "external":
         who += " that the models never saw"
     elif metrics["overlap_checked_by"]:
         who += " with no match in the training data"
     else:
         who += " that the model may have trained on"
+    return who
+
+
+def _on_unseen_subjects(metrics: dict[str, Any]) -> str:
+    who, subjects, baseline = describe_scored(metrics), metrics["subject"], metrics["baseline"]
     aucs = metrics.get("age", {}).get("auc", {})
     # A few known ages say little of the whole cohort.
     if aucs and aucs[EVERYONE]["count"] >= metrics["age"]["unknown"]:
@@ -59,7 +66,7 @@ def _on_unseen_subjects(metrics: dict[str, Any]) -> str:
     return (
         f"{text} Accuracy is {subjects['accuracy']:.0%}; always answering {baseline['class']} "
         f"gives {baseline['subject']['accuracy']:.0%}.{_beside_the_best_member(metrics)}"
-        f"{_on_repeats(metrics)}{_on_foreign_slices(metrics)}"
+        f"{_on_repeats(metrics)}{on_foreign_slices(metrics)}"
     )
 
 
@@ -128,7 +135,8 @@ def _on_false_alarms(metrics: dict[str, Any]) -> str:
     return f" Among {healthy}, it flags {listing(counts)}." if counts else ""
 
 
-def _on_foreign_slices(metrics: dict[str, Any]) -> str:
+def on_foreign_slices(metrics: dict[str, Any]) -> str:
+    """Warn of slices that the input check refuses, in sentences that follow others."""
     if (share := metrics.get("foreign_share", 0)) < _NOTABLE_SHARE:
         return ""
     return (

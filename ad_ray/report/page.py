@@ -49,7 +49,7 @@ def render_report(
 ) -> Report:
     """Render the page of a run, an ensemble, a sweep or an evaluation, and its figures."""
     metrics = content.metrics
-    draw, classes = _import_figures(), metrics["classes"]
+    draw, classes = import_figures(), metrics["classes"]
     level = "subject" if "subject" in metrics else "slice"
     label, _, probabilities = content.predictions.at(level)
     cautions = {
@@ -107,12 +107,12 @@ def render_reproduction(lines: list[dict[str, Any]], data: dict[str, Any]) -> tu
         data: The content of audit.json.
     """
     caption = "Synthetic phantoms. " * data["synthetic"] + lines[-1]["warning"]
-    draw = _import_figures()
+    draw = import_figures()
     wide, narrow = (draw.as_svg(caption, draw.claims, lines, each) for each in (False, True))
     return render("reproduction.html", lines=lines, data=data, wide=wide, narrow=narrow), wide
 
 
-def _import_figures() -> ModuleType:
+def import_figures() -> ModuleType:
     """On import Matplotlib makes folders in the user's home, and reads their style from it."""
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, MPLCONFIGDIR=folder):
         from ad_ray.report import figures

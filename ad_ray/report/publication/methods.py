@@ -88,6 +88,8 @@ def _exclusions(audit: dict[str, Any]) -> Iterator[str]:
 def _outcome(metrics: dict[str, Any], audit: dict[str, Any]) -> Iterator[str]:
     if "target" in metrics:
         yield f"The outcome was the label table's {metrics['target']}, as a number."
+        if metrics["protocol"] != "external":
+            yield "It was standardised on each fold's training people."
     else:
         yield f"The outcome had the classes {listing(metrics['classes'])}."
     if days := audit.get("matching_days"):
@@ -159,7 +161,7 @@ def _cross_validation(
             f"and to rank {len(sweep['trials'])} trials by balanced accuracy, and were not scored. "
             f"The scores are those of the winner, {sweep['names'][sweep['winner']]}."
         )
-    folds = "drawn at random" + " and stratified by class" * ("target" not in metrics)
+    folds = f"drawn at random and stratified by {'outcome' if 'target' in metrics else 'class'}"
     folds = f"taken from {metrics['splits']}" if metrics.get("splits") else folds
     yield (
         f"We scored {count_scored(metrics['subject'])} by {metrics['folds']}-fold cross-validation "
@@ -193,11 +195,17 @@ def _answers(metrics: dict[str, Any], recipes: Sequence[Recipe]) -> Iterator[str
         yield "Each slice was answered with its likeliest class."
         return
     unit = "visit" if "people" in metrics["subject"] else "person"
-    if "target" in metrics:
-        yield f"The prediction for a {unit} was the mean over the slices."
-        return
     if metrics["protocol"] == "external":
         yield f"Each {unit} was answered from all the slices, as the saved model answers in use."
+        return
+    if "target" in metrics:
+        yield f"Predictions were averaged over each {unit}'s slices."
+        if len(recipes) > 1:
+            yield "Each fold's models were combined with weights fitted to the other folds."
+        yield (
+            f"Each prediction has a {metrics['stated_coverage']:.0%} conformal interval, from the "
+            "absolute errors in the other folds."
+        )
         return
     yield f"Logits were averaged over each {unit}'s slices."
     if metrics["answers_by"] != "verdict":
@@ -219,7 +227,11 @@ def _answers(metrics: dict[str, Any], recipes: Sequence[Recipe]) -> Iterator[str
 
 def _statistics(metrics: dict[str, Any]) -> Iterator[str]:
     if "target" in metrics:
-        yield "We report the mean absolute error, beside that of a constant prediction."
+        yield (
+            "We report the mean absolute error, the root mean squared error, R² and the "
+            "correlation, beside those of the training mean"
+            f"{' and of age alone' * bool(metrics.get('age_alone'))}."
+        )
     else:
         yield (
             f"We report the AUC ({metrics['auc_of']}), accuracy, balanced accuracy, Cohen's κ and "

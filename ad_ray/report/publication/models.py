@@ -23,7 +23,7 @@ def describe_model(recipe: Recipe, is_regression: bool) -> str:
     if isinstance(recipe, LogisticRecipe):
         sentences = [_linear(recipe, is_regression)]
     else:
-        sentences = list(_network(recipe))
+        sentences = list(_network(recipe, is_regression))
     if recipe.altered_copies:
         sentences.append("It also trained on copies of the slices in other contrast and sharpness.")
     return " ".join(sentences)
@@ -42,12 +42,12 @@ def _linear(recipe: LogisticRecipe, is_regression: bool) -> str:
         features += f" and the features of a frozen, pretrained {listing(recipe.backbones)}"
     kind = "a ridge regression" if is_regression else "an L2-penalised logistic regression"
     return (
-        f"It is {kind} (C = {recipe.inverse_regularization:g}) on {features}, averaged over the "
-        "slices."
+        f"It is {kind} (inverse regularisation {recipe.inverse_regularization:g}) on {features}, "
+        "averaged over the slices."
     )
 
 
-def _network(recipe: GradientRecipe) -> Iterator[str]:
+def _network(recipe: GradientRecipe, is_regression: bool) -> Iterator[str]:
     built = f"It is the neural network {recipe.network}"
     if recipe.backbones:
         state = "frozen" if recipe.frozen else "fine-tuned"
@@ -59,7 +59,7 @@ def _network(recipe: GradientRecipe) -> Iterator[str]:
         "weight decay": recipe.weight_decay,
         "dropout": recipe.dropout,
         "batch size": recipe.batch_size,
-        "loss": recipe.loss,
+        "loss": "squared error" if is_regression else recipe.loss,
     }
     stated = ", ".join(f"{name} {value}" for name, value in settings.items() if value)
     epochs = "up to " * bool(recipe.patience) + f"{recipe.epochs} epoch" + "s" * (recipe.epochs > 1)
@@ -72,6 +72,8 @@ def _network(recipe: GradientRecipe) -> Iterator[str]:
         )
     else:
         yield "The last epoch was kept."
+    if recipe.loss == "ordinal":
+        yield "That loss sums the cross-entropies at each boundary between stages."
     if recipe.select_features:
         yield "Its features were first chosen stepwise, on the training slices."
     if recipe.augment:
