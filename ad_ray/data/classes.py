@@ -31,6 +31,8 @@ _BY_PREFIX = {
     **dict(zip(("verymild", "mild", "moderate"), _STAGES, strict=True)),
 }
 _CONTROL_NAMES = {"nondemented", "cn", "nc", "hc", "control", "controls", "healthy", "normal"}
+# ADNI's normal, cognitively unimpaired and subjective memory concern. They join any other controls.
+_FURTHER_CONTROLS = ("nl", "cu", "smc")
 
 
 def _plain(name: str) -> str:
@@ -44,7 +46,8 @@ def _letters(name: str) -> str:
 def standard_names(labels: Sequence[str]) -> list[str]:
     """Give each label its standard spelling.
 
-    The papers' classes get their fixed names. Any other keeps its commonest spelling.
+    The papers' classes get their fixed names. Any other keeps its commonest spelling. NL, CU
+    and SMC join the control class, if there is one.
     """
     fixed = {_letters(name): name for name in _ORDER}
     others: dict[str, str] = {}
@@ -55,7 +58,18 @@ def standard_names(labels: Sequence[str]) -> list[str]:
             standard[label] = _BY_PREFIX[match[1]]
         else:
             standard[label] = fixed.get(letters) or others.setdefault(_plain(label), label)
+    if controls := sorted(filter(is_control, standard.values()), key=_rank_among_controls):
+        standard |= {label: controls[0] for label in standard if is_further_control(label)}
     return [standard[label] for label in labels]
+
+
+def is_further_control(name: str) -> bool:
+    """Tell whether a name is NL, CU or SMC, which earlier releases did not take for controls."""
+    return _letters(name) in _FURTHER_CONTROLS
+
+
+def _rank_among_controls(name: str) -> tuple[int, str]:
+    return _FURTHER_CONTROLS.index(_letters(name)) if is_further_control(name) else -1, name
 
 
 def class_of_rating(rating: float) -> str:
@@ -66,7 +80,7 @@ def class_of_rating(rating: float) -> str:
 
 def is_control(name: str) -> bool:
     """Tell whether a class's name means healthy, as CN and NonDemented do."""
-    return _letters(name) in _CONTROL_NAMES
+    return _letters(name) in _CONTROL_NAMES or is_further_control(name)
 
 
 def is_diagnosis(name: str) -> bool:
@@ -79,6 +93,8 @@ def is_diagnosis(name: str) -> bool:
 def control_class(classes: Sequence[str]) -> int | None:
     """Return the index of the healthy class, or None unless exactly one is named like it."""
     controls = [index for index, name in enumerate(classes) if is_control(name)]
+    # A model from an earlier release may have SMC beside CN.
+    controls = [index for index in controls if not is_further_control(classes[index])] or controls
     return controls[0] if len(controls) == 1 else None
 
 

@@ -1,6 +1,5 @@
 """Build the subjects from scans and a label table, and say why any scan is left out."""
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,8 @@ from ad_ray.data.layouts import is_study_id, plane_in, subject_in
 from ad_ray.data.matching import match_rows
 from ad_ray.data.naming import name_subjects
 from ad_ray.data.subjects import Covariates, LabelledScan, Subject, group_into_subjects
-from ad_ray.data.tables.labels import Entry, LabelTable
+from ad_ray.data.tables.labels import AGE_TARGET, Entry, LabelTable
+from ad_ray.data.visit_matching import WINDOW_DAYS, Match, agreed_row
 from ad_ray.errors import MixedPlanesError, UserError, name_some
 from ad_ray.storage import Location
 
@@ -39,6 +39,7 @@ class Labelling:
     left_out: list[LeftOut]
     notes: list[str]
     rows: dict[str, Entry]  # By path, each scan's row of the table.
+    matching_days: int | None
 
 
 @dataclass
@@ -50,6 +51,7 @@ class _Draft:
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     copies: dict[str, str] = field(default_factory=dict)
+    matching_days: int | None = None
 
 
 def label_scans(
@@ -102,6 +104,7 @@ def label_scans(
         result.left_out,
         result.notes,
         rows,
+        result.matching_days,
     )
 
 
@@ -110,55 +113,77 @@ def _apply_table(
 ) -> None:
     name, scans = table.file.name, [one.scan for one in result.scans]
     matches = match_rows(root, [*scans, *copies], table)
-    if not any(matches[: len(scans)]):
+    if not any(match.rows or match.too_far for match in matches[: len(scans)]):
         raise UserError(
             f"No path in {table.file} names an image in {root}. "
             f"Paths are relative to that folder, like {scans[0].path}."
             if table.has_paths
             else f"No subject in {table.file} is named by a file or folder in {root}, such as "
-            f"{scans[0].path}. Give the table a path column."
+            f"{scans[0].path}, with the same visit. Give the table a path column."
         )
     result.scans, result.notes = [], list(table.notes)
     unused = []
-    for scan, rows in zip(scans, matches, strict=False):
-        subject = _subject_of(scan, rows, table)
-        rated = [row for row in rows if row.label or not table.has_labels]
-        labels = sorted({row.label for row in rated})
-        if len(labels) == 1:
-            row = rated[0]
-            age = scan.age if math.isnan(row.age) else row.age
-            covariates = Covariates(age, row.sex, row.site, row.scanner or scan.scanner)
-            result.scans.append(LabelledScan(scan, row.label, subject, covariates, row))
+    ageless = []
+    for scan, match in zip(scans, matches, strict=False):
+        subject = _subject_of(scan, match.rows, table)
+        rated = [row for row in match.rows if row.label or not table.has_labels]
+        if len({row.label for row in rated}) != 1:
+            unused.append((scan, subject, f"having {_lack(match, rated, table)} in {name}"))
             continue
-        reason = "conflicting labels" if labels else "no rating" if rows else "no row"
-        unused.append((scan, subject, f"having {reason} in {name}"))
+        row = agreed_row(rated)
+        age = row.checked_age() or scan.age
+        ageless += [scan.path] * (age is None and any(one.checked_age() for one in rated))
+        label = repr(age) if table.target == AGE_TARGET else row.label
+        covariates = Covariates(age, row.sex, row.site, row.scanner or scan.scanner)
+        result.scans.append(LabelledScan(scan, label, subject, covariates, row))
+    if ageless:
+        result.notes.append(
+            f"{name_some(ageless, 2)}: no age is used, as {name} gives several and nothing says "
+            "which visit each is from. Give the table a path column."
+        )
+    if gaps := [match.days_apart for match in matches if match.days_apart]:
+        result.notes.append(
+            f"Scans without a rating of their own visit took the nearest one within {WINDOW_DAYS} "
+            f"days: {len(gaps):,} of them, at most {max(gaps)} days away."
+        )
+        result.matching_days = WINDOW_DAYS
     kept = {"", *(one.subject for one in result.scans)}
     for scan, subject, reason in unused:
         who = ("file", scan.path) if table.has_paths or subject in kept else ("person", subject)
         result.left_out.append(LeftOut(*who, reason))
     if table.has_subjects:
         result.subjects_from = "table"
-        for copy, rows in zip(copies, matches[len(scans) :], strict=True):
-            result.copies[copy.path] = _subject_of(copy, rows, table)
-    used = {row.line for rows in matches for row in rows}
+        for copy, match in zip(copies, matches[len(scans) :], strict=True):
+            result.copies[copy.path] = _subject_of(copy, match.rows, table)
+    used = {(row.file, row.line) for match in matches for row in match.rows}
     result.left_out += [
         LeftOut("row", f"{_describe(row)} (line {row.line})", f"having no scan, though in {name}")
         for row in table.entries
-        if row.line not in used
+        if (row.file, row.line) not in used
     ]
 
 
+def _lack(match: Match, rated: Sequence[Entry], table: LabelTable) -> str:
+    """Why a scan gets no label."""
+    rating = f"value of {table.target}" if table.target else "rating" if table.has_labels else "row"
+    if rated:
+        return f"conflicting values of {table.target}" if table.target else "conflicting labels"
+    if match.too_far:
+        return f"no {rating} within {WINDOW_DAYS} days"
+    return f"no {rating}" if match.rows else "no row"
+
+
 def _describe(row: Entry) -> str:
-    return row.path or f"{row.subject} {row.visit}".strip() or "no name"
+    return row.path or f"{row.subject} {row.image or row.visit}".strip() or "no name"
 
 
 def _subject_of(scan: StoredScan, rows: list[Entry], table: LabelTable) -> str:
     names = {row.subject: row for row in rows}
     if table.has_subjects and "" in names:
-        where = f"{table.file}, line {names[''].line}"
+        where = f"{names[''].file}, line {names[''].line}"
         raise UserError(f"{where}: the subject is missing. Fill it in or drop the row.")
     if len(names) > 1:
-        where = f"{table.file}, line {rows[-1].line}"
+        where = f"{rows[-1].file}, line {rows[-1].line}"
         raise UserError(f"{where}: {scan.path} is listed again with another subject.")
     return rows[0].subject if rows else ""
 

@@ -33,9 +33,11 @@ _FREESURFER_T1 = [
     f"mri/{stage}"
     for stage in ("orig", "rawavg", "orig/001", "nu", "t1", "brainmask", "norm", "brain")
 ]
-_VISIT = re.compile(r"(?<![^/_])(?:I(\d+)|ses-([a-zA-Z\d]+))(?![^/_.])")
+_IMAGE = re.compile(r"(?<![^/_])(I\d+)(?![^/_.])")
+_VISIT_WORD = re.compile(r"^(session|ses|visit|tp|mr|v)[_\- ]?(?=\d+$)")
+BASELINE = "m0"
 _NAMED_SESSION = re.compile(
-    r"(?<![^/_])(ses-[a-z\d]+)(?![^/_.])|OAS\d_?\d{4}_(?:[a-z\d]+_)?(MR\d+|d\d+)(?![^/_.])",
+    r"(?<![^/_])(ses-[a-z\d]+)(?![^/_.])|OAS\d_?\d{4}_(?:[a-z\d]+_)?(MR\d+|d-?\d+)(?![^/_.])",
     re.IGNORECASE,
 )
 # A visit is marked anywhere in a path. Words such as scan1 may number subjects, and are no mark.
@@ -44,7 +46,7 @@ VISIT_MARK = re.compile(
     r"(?![^/_\-. ])",
     re.IGNORECASE,
 )
-_FIRST_VISITS = ("baseline", "bl", "pre", "screening")
+_FIRST_VISITS = (BASELINE, "pre", "sc", "screening")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -97,16 +99,28 @@ def without_padding(cell: str) -> str:
     return _WHOLE_NUMBER.sub(r"\1", cell)
 
 
-def visit_in(path: str) -> str:
-    """Return the `visit_key` of the ADNI image ID or BIDS session in a path, or else ""."""
-    found = _VISIT.findall(path)
+def image_in(path: str) -> str:
+    """Return the `image_key` of the ADNI image ID in a path, or else ""."""
     # ADNI's DICOM files are also called I1, I2 …, so the first is the scan's.
-    return visit_key("".join(found[0])) if found else ""
+    return image_key(found[1]) if (found := _IMAGE.search(path)) else ""
 
 
-def visit_key(cell: str) -> str:
-    """Normalise a visit's name for matching: no case, prefix or leading zeros."""
-    return re.sub(r"^(ses-|[id](?=\d+$))", "", cell.casefold()).lstrip("0") or cell[-1:]
+def image_key(cell: str) -> str:
+    """Normalise an ADNI image ID, which tables give with or without its I."""
+    return without_padding(re.sub(r"^[id](?=\d+$)", "", cell.casefold()))
+
+
+def visit_key(name: str) -> str:
+    """Normalise a visit's name for matching: ses-02 is MR2 and 2, and ses-M000 is bl."""
+    key = _VISIT_WORD.sub("", without_padding(name.casefold().removeprefix("ses-")))
+    key = re.sub(r"(?<!\d)0+(?=\d)", "", key)
+    return BASELINE if key in ("bl", "baseline") else key
+
+
+def days_from_entry(session: str) -> int | None:
+    """Read the day that names one of OASIS-3's sessions, such as d0129, or else return None."""
+    found = re.fullmatch(r"(?:ses-)?d(-\d{3,5}|\d{4,5})", session, re.IGNORECASE)
+    return int(found[1]) if found else None
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:

@@ -6,20 +6,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 
 from ad_ray.data.inventory import StoredScan
-from ad_ray.data.layouts import select_scans, subject_in, subject_key, visit_in, visit_key
+from ad_ray.data.layouts import select_scans, study_of, subject_in, subject_key
 from ad_ray.data.tables.labels import Entry, LabelTable, path_key
+from ad_ray.data.visit_matching import Match, match_visits
 from ad_ray.errors import UserError
 from ad_ray.storage import Location
 
 _BEFORE_A_BREAK = re.compile(r"[_\-. ]|$")
 
 
-def match_rows(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[list[Entry]]:
+def match_rows(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[Match]:
     """Return each scan's rows of the table: none, one or several."""
     if not table.has_paths:
-        return _by_subject(scans, table)
+        return match_visits(scans, _by_subject(scans, table), table)
     # A row for a subject's folder does not make scans of the masks and tissue maps in it.
-    return _by_path(root, scans, table, set(select_scans([scan.files[0] for scan in scans])[0]))
+    inheriting = set(select_scans([scan.files[0] for scan in scans])[0])
+    return list(map(Match, _by_path(root, scans, table, inheriting)))
 
 
 def named_exactly(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[bool]:
@@ -55,13 +57,11 @@ def _by_subject(scans: Sequence[StoredScan], table: LabelTable) -> list[list[Ent
     for entry in table.entries:
         if entry.subject:
             rows[subject_key(entry.subject)].append(entry)
-
-    def rows_of(scan: StoredScan, subject: str) -> list[Entry]:
-        found, visit = rows.get(subject, []), visit_in(scan.files[0])
-        exact = [entry for entry in found if visit and visit_key(entry.visit) == visit]
-        return exact or ([] if visit and all(entry.visit for entry in found) else found)
-
-    return list(map(rows_of, scans, _subjects_of(scans, rows.keys(), table)))
+    if table.by_rid:
+        ids = [subject_in(scan.files[0]) for scan in scans]
+        if any(rids := [study_of(one) == "ADNI" and one.upper().rpartition("S")[2] for one in ids]):
+            return [rows.get(subject_key(rid.lstrip("_")), []) if rid else [] for rid in rids]
+    return [rows.get(subject, []) for subject in _subjects_of(scans, rows.keys(), table)]
 
 
 def _subjects_of(scans: Sequence[StoredScan], subjects: Set[str], table: LabelTable) -> list[str]:

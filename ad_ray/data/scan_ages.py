@@ -1,9 +1,9 @@
 """Look up in a label table the ages of scans that are to be answered, which need no label."""
 
-import math
 import posixpath
 from collections.abc import Sequence, Set
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ad_ray.data.formats.file_info import FileInfo
@@ -12,6 +12,7 @@ from ad_ray.data.inventory import StoredScan
 from ad_ray.data.limits import PICTURE_SUFFIXES, read_file
 from ad_ray.data.matching import match_rows
 from ad_ray.data.tables.labels import path_key, read_label_table
+from ad_ray.data.visit_matching import agreed_row
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.storage import Location
 
@@ -30,14 +31,15 @@ def ages_from_table(
     table = read_label_table(file)
     listed = {entry.path for entry in table.entries if entry.path}
     stored = [_as_stored(place, files, listed) for place, files in scans]
-    found = [{row.age for row in rows} for rows in match_rows(Path(), stored, table)]
-    ages = [own.pop() if len(own) == 1 else math.nan for own in found]
-    if all(map(math.isnan, ages)):
+    # The nearest visit gives the age, whether it was rated or not.
+    matches = match_rows(Path(), stored, replace(table, has_labels=False))
+    ages = [agreed_row(match.rows).checked_age() if match.rows else None for match in matches]
+    if not any(ages):
         raise UserError(
             f"{file} gives no age for any of these scans, such as {scans[0][0]}. It needs an age "
             "column, and a path or subject column that names them."
         )
-    return [None if math.isnan(age) else age for age in ages]
+    return ages
 
 
 def _as_stored(place: Location, files: Sequence[Location], listed: Set[str]) -> StoredScan:

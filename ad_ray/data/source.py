@@ -5,27 +5,28 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import PurePosixPath
 
 import pandas as pd
 
 from ad_ray.data import folders
+from ad_ray.data.classes import is_further_control
 from ad_ray.data.gains import with_gains
 from ad_ray.data.inventory import StoredScan, take_inventory
 from ad_ray.data.labelling import LeftOut, label_scans
-from ad_ray.data.layouts import select_scans, subject_in
+from ad_ray.data.layouts import select_scans
 from ad_ray.data.matching import named_exactly
 from ad_ray.data.selection.stored import reasons_against_stored, split_by_reason, unread_files
 from ad_ray.data.subjects import Covariates, Subject
-from ad_ray.data.tables.cells import NoHeaderError, column_name
-from ad_ray.data.tables.labels import Entry, LabelTable, number_in, read_label_table
+from ad_ray.data.tables.bids import PARTICIPANTS, read_bids_tables
+from ad_ray.data.tables.cells import column_name
+from ad_ray.data.tables.labels import Entry, LabelTable, read_label_table
+from ad_ray.data.tables.numbers import numbers_in
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location
 
 COVARIATES = list(Covariates._fields)
 # `slice` is a place in a volume, from the bottom, or else -1.
 _DETAILS = ["slice", "visit", *COVARIATES]
-_PARTICIPANTS = "participants.tsv"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Source:
                 f"There is no column '{column}', only {name_some(self.table.columns, 30)}."
             )
         cells = self.table[name]
-        numbers = cells.map(number_in).astype(float)
+        numbers = pd.Series(numbers_in(cells.tolist(), column), cells.index, float)
         if len(odd := cells[(cells != "") & numbers.isna()]):
             raise UserError(f"The {column} of {odd.index[0]} is '{odd.iloc[0]}', not a number.")
         return numbers
@@ -126,7 +127,7 @@ def read_source(
         choose: Leaves out the scans that the user does not want, before any is checked.
     """
     paths, others = folders.list_files(root)
-    labels = read_label_table(table, target or "") if table else _participants(root, paths, others)
+    labels = _read_labels(root, table, paths, others, column_name(target or ""))
     paths, skipped = (paths, []) if labels and labels.has_paths else select_scans(paths)
     everything = take_inventory(root, paths)
     reasons, notes = _judge(root, everything, others, labels, cache)
@@ -136,7 +137,7 @@ def read_source(
     if not (originals := [scan for scan in scans if scan.path not in copy_paths]):
         raise UserError(f"{root} holds only augmented copies; put OriginalDataset/ beside them.")
 
-    found = label_scans(root, originals, copies, labels, needs_labels and not target, known_names)
+    found = label_scans(root, originals, copies, labels, needs_labels, known_names)
     unread = [
         *(LeftOut("file", *one) for one in skipped),
         *unread_files([*paths, *others], everything),
@@ -151,6 +152,7 @@ def read_source(
         [*found.notes, *notes],
         found.rows,
         {scan.path: len(scan.files) for scan in everything} | {one.name: 1 for one in unread},
+        found.matching_days,
     )
     source = choose(source) if choose else source
     used = list(source.scans.values())
@@ -197,23 +199,21 @@ def _require_one_subject_a_file(images: pd.DataFrame) -> None:
         )
 
 
-def _participants(root: Location, paths: Sequence[str], others: Sequence[str]) -> LabelTable | None:
-    """BIDS's own table, if it can give the labels."""
-    if not (tables := [path for path in others if PurePosixPath(path).name == _PARTICIPANTS]):
-        return None
-    nearest = min(tables, key=len)
-    try:
-        table = read_label_table(root / nearest)
-    except NoHeaderError:
-        return None
-    study = nearest.removesuffix(_PARTICIPANTS)
-    # Every study has its own sub-01.
-    if outside := [path for path in paths if not path.startswith(study) and subject_in(path)]:
-        raise UserError(
-            f"{nearest} may not describe {outside[0]}, which is outside its folder. "
-            "Give one study's folder, or give --labels with a path column."
-        )
-    return table
+def _read_labels(
+    root: Location, table: Location | None, paths: Sequence[str], others: Sequence[str], target: str
+) -> LabelTable | None:
+    """The user's table or BIDS's own. Naming a participants.tsv also brings its sessions."""
+    inside = (path for path in others if path.endswith(PARTICIPANTS))
+    named = next((p for p in inside if table and (root / p).resolve() == table.resolve()), "")
+    labels, study = None, named.removesuffix(PARTICIPANTS)
+    if named or not table:
+        paths, others = ([p for p in some if p.startswith(study)] for some in (paths, others))
+        labels = read_bids_tables(root, paths, others, target)
+    if table and not labels:
+        return read_label_table(table, target)
+    if target and not labels:
+        raise UserError(f"--target {target} needs a --labels table with that column.")
+    return labels
 
 
 def _table_of_images(subjects: Sequence[Subject]) -> pd.DataFrame:
@@ -245,6 +245,8 @@ def format_notes(scans: Sequence[StoredScan]) -> Iterator[str]:
 def hash_table(images: pd.DataFrame) -> str:
     """Hash a table of images. Run folders store the hash, so it must not change by release."""
     text = images.drop(columns=_DETAILS).to_csv(index=False, lineterminator="\n")
+    # An earlier release numbered such classes in another order, so its checkpoints do not fit.
+    text += "controls first" * any(map(is_further_control, images["label"].unique()))
     return hashlib.sha256(text.encode()).hexdigest()
 
 

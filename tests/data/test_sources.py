@@ -109,9 +109,9 @@ def test_ambiguous_tables_are_refused(with_table, text, cause):
         with_table(text)
 
 
-def test_another_encoding_is_named(with_table):
-    with pytest.raises(UserError, match="UTF-8"):
-        with_table(TABLE, "cp1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_excels_other_encodings_are_read(with_table, encoding):
+    assert rows(with_table(TABLE, encoding), "path") == [("x/a.jpg",), ("x/é.png",)]
 
 
 def test_unmatched_files_and_rows_are_named(with_table):

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from ad_ray.errors import UserError
 from ad_ray.storage import Location, read_within, unguard_cell
 
@@ -19,6 +21,7 @@ _HEADER_SEARCH_ROWS = 20
 _MOST_ROWS, _MOST_CELLS = 2**20, 2**24
 _EXCEL_ERRORS = {"#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!"}
 _MISSING = {"", "n/a", "na", "<na>", "nan", "null", "-", "?", ".", *_EXCEL_ERRORS}
+_EXCEL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
@@ -29,6 +32,10 @@ class NoHeaderError(UserError):
     """A table without the columns that are needed."""
 
 
+class EmptyTableError(UserError):
+    """A table with a header and nothing else."""
+
+
 @dataclass(frozen=True)
 class TextTable:
     """A table's cells as text. Columns go by their `column_name`; a missing cell has no key."""
@@ -36,6 +43,19 @@ class TextTable:
     file: Location
     header: list[str]
     rows: list[tuple[int, dict[str, str]]]  # Each with its line number.
+    files: Sequence[Location] = ()  # Each row's own file, if several were joined.
+
+    def where(self, row: int) -> str:
+        """Name the file and line of a row, counted from 0."""
+        return f"{self.files[row] if self.files else self.file}, line {self.rows[row][0]}"
+
+    def cells(self, column: str) -> list[str]:
+        """Return a column's cells, with "" for each that is missing."""
+        return [row.get(column, "") if column else "" for _, row in self.rows]
+
+    def filled_column(self, names: Iterable[str]) -> str:
+        """Return the first of these column names under which there is a value, or else ""."""
+        return self.column(n for n in names if n in self.header and any(self.cells(n)))
 
     def column(self, names: Iterable[str]) -> str:
         """Return the first of these column names that the table has, or else ""."""
@@ -46,11 +66,11 @@ class TextTable:
 
     def require_plain_text(self, columns: Sequence[str]) -> None:
         """Refuse control characters in these columns, which an unclosed quote would put there."""
-        for line, row in self.rows:
+        for number, (_, row) in enumerate(self.rows):
             for name in filter(None, columns):
                 if found := _CONTROL.search(row.get(name, "")):
                     raise UserError(
-                        f"{self.file}, line {line}: the {name} holds the character {found[0]!r}. "
+                        f"{self.where(number)}: the {name} holds the character {found[0]!r}. "
                         "Remove it, or the quote before it that is not closed."
                     )
 
@@ -75,7 +95,7 @@ def read_table(file: Location, is_header: Callable[[set[str]], bool], columns: s
     if is_excel and next(tables, None):
         raise UserError(f"{file} has several sheets that could be the table; keep one.")
     if not table.rows:
-        raise UserError(f"{file} has no rows under its header.")
+        raise EmptyTableError(f"{file} has no rows under its header.")
     return table
 
 
@@ -130,10 +150,12 @@ def _tidy(cell: object) -> str:
 
 
 def _by_each_delimiter(file: Location, content: bytes) -> Iterator[Lines]:
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{file} is not UTF-8 text; save it as 'CSV UTF-8'.") from error
+    # The high threshold keeps a short table with many accents from being taken for noise.
+    if (
+        decoded := from_bytes(content, cp_isolation=_EXCEL_ENCODINGS, threshold=100).best()
+    ) is None:
+        raise UserError(f"{file} is not text in a known encoding; save it as 'CSV UTF-8'.")
+    text = str(decoded)
 
     def lines(delimiter: str) -> Lines:
         stream = io.StringIO(text, newline=None)
