@@ -11,7 +11,7 @@ from datetime import date, datetime
 from typing import Any
 
 from ad_ray.data.tables.cells import column_name
-from ad_ray.data.tables.labels import number_in
+from ad_ray.data.tables.numbers import number_in
 from ad_ray.errors import UserError, name_some
 
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {

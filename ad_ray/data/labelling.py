@@ -11,7 +11,7 @@ from ad_ray.data.inventory import StoredScan
 from ad_ray.data.layouts import is_study_id, plane_in, subject_in
 from ad_ray.data.matching import match_rows
 from ad_ray.data.naming import name_subjects
-from ad_ray.data.subjects import Covariates, LabelledScan, Subject, group_into_subjects
+from ad_ray.data.subjects import UNDATED, Covariates, LabelledScan, Subject, group_into_subjects
 from ad_ray.data.tables.labels import AGE_TARGET, Entry, LabelTable
 from ad_ray.data.visit_matching import WINDOW_DAYS, Match, agreed_row
 from ad_ray.errors import MixedPlanesError, UserError, name_some
@@ -89,7 +89,9 @@ def label_scans(
         _name_subjects(result, known_names)
     else:
         _require_one_subject_an_id(result.scans, table)
-    kept = (_without_conflicts(s, result.left_out) for s in group_into_subjects(result.scans))
+    by_path = bool(table and table.has_paths and table.has_labels)
+    grouped = group_into_subjects(result.scans)
+    kept = (_without_conflicts(subject, by_path, result.left_out) for subject in grouped)
     if not (subjects := tuple(filter(None, kept))):
         reasons = dict.fromkeys(f"{one.name}, {one.reason}" for one in result.left_out)
         raise UserError(f"Every scan is left out: {name_some(reasons, 3, '; ')}.")
@@ -231,8 +233,12 @@ def _name_subjects(result: _Draft, known_names: Collection[str]) -> None:
         one.subject = name
 
 
-def _without_conflicts(subject: Subject, left_out: list[LeftOut]) -> Subject | None:
+def _without_conflicts(subject: Subject, by_path: bool, left_out: list[LeftOut]) -> Subject | None:
     """Move to `left_out` the visits whose labels differ, though nothing tells their times apart."""
+    # Volumes that a table labels one by one, and does not date, may each be a visit.
+    is_dated = any(visit.occasion != UNDATED for visit in subject.visits)
+    if by_path and not is_dated and all(scan.slices > 1 for scan in subject.scans):
+        return subject
     labels = defaultdict(set)
     for visit in subject.visits:
         labels[visit.occasion, visit.covariates.age].add(visit.label)

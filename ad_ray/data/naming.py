@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ad_ray.data.classes import standard_names
+from ad_ray.data.classes import is_further_control, standard_names
 from ad_ray.data.folders import without_splits
 from ad_ray.data.layouts import VISIT_MARK, subject_in, subject_key, subject_name
 from ad_ray.data.subjects import LabelledScan
@@ -81,7 +81,9 @@ def _owner_of_volume(one: LabelledScan) -> str:
         return one.subject
     names = without_splits(VISIT_MARK.sub("", one.scan.path).removeprefix("/").split("/"))
     classes = standard_names([one.label, *names[:-1]])[1:]
-    depth = classes.index(one.label) + 2 if one.label in classes else len(names)
+    # In NL/CN/, where both mean controls, NL is a country.
+    own = sorted((is_further_control(names[n]), n) for n, c in enumerate(classes) if c == one.label)
+    depth = own[0][1] + 2 if own else len(names)
     return _RESCAN.sub("", "/".join(names[:depth]), count=1) or one.scan.path
 
 

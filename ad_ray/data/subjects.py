@@ -24,7 +24,11 @@ class Occasion(NamedTuple):
 
     day: int  # From the DICOM header, so never shown.
     in_path: VisitTime
+    day_in_table: int
     in_table: VisitTime
+
+
+UNDATED = Occasion(0, visit_time("", ""), 0, visit_time("", ""))
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,20 +82,25 @@ def group_into_subjects(scans: Iterable[LabelledScan]) -> tuple[Subject, ...]:
 def _visits(scans: Iterable[LabelledScan]) -> tuple[Visit, ...]:
     by_visit = defaultdict(list)
     for one in scans:
-        in_table = visit_time(one.row.visit if one.row else "", "")
-        occasion = Occasion(one.scan.day, visit_order(one.scan.files[0]), in_table)
-        by_visit[occasion, one.label, one.covariates].append(one)
+        by_visit[_occasion(one), one.label, one.covariates].append(one)
     keys = sorted(by_visit, key=lambda key: (key[0], key[2].age or 0))
-    names = _made_unique([_visit_name(by_visit[key][0]) for key in keys])
+    firsts = [by_visit[key][0] for key in keys]
+    names = _made_unique([visit_name(one.scan, one.row) for one in firsts])
     return tuple(
         Visit(name, *key, tuple(one.scan for one in by_visit[key]))
         for name, key in zip(names, keys, strict=True)
     )
 
 
-def _visit_name(one: LabelledScan) -> str:
-    path = one.scan.files[0]
-    return session_in(path) or (one.row.visit if one.row else "") or date_in(path)
+def _occasion(one: LabelledScan) -> Occasion:
+    day, name = (one.row.day or 0, one.row.visit) if one.row else (0, "")
+    return Occasion(one.scan.day, visit_order(one.scan.files[0]), day, visit_time(name, ""))
+
+
+def visit_name(scan: StoredScan, row: Entry | None) -> str:
+    """Return what a scan's path or its row calls its visit, or else ""."""
+    path = scan.files[0]
+    return session_in(path) or (row.visit if row else "") or date_in(path)
 
 
 def _made_unique(names: list[str]) -> list[str]:

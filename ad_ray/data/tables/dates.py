@@ -14,6 +14,7 @@ _PLAIN_FORMATS = (
     *("%d%b%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
 )
 _EXCEL_DAY_ZERO = date(1899, 12, 30).toordinal()
+_MONTH_FIRST = "acqdate"  # ADNI's archive always writes this column so.
 _MONTHS = 12
 _WAY_OUT = "Write the dates as YYYY-MM-DD."
 
@@ -24,6 +25,7 @@ def read_days(table: TextTable, column: str) -> list[int | None]:
     rows = {cell: row for row, cell in reversed(list(enumerate(cells))) if cell}
     parts = {c: re.split("[/-]", c) for c in rows if _YEAR_LAST.fullmatch(c)}
     day_first, month_first = (any(int(p[n]) > _MONTHS for p in parts.values()) for n in (0, 1))
+    month_first = month_first or (column == _MONTH_FIRST and not day_first)
     unclear = [cell for cell, own in parts.items() if int(own[0]) != int(own[1])]
     if unclear and day_first == month_first:
         raise UserError(

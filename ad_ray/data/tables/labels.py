@@ -11,7 +11,7 @@ from ad_ray.data.ages import OLDEST, is_possible_age
 from ad_ray.data.classes import class_of_rating, standard_names
 from ad_ray.data.layouts import subject_key, subject_name
 from ad_ray.data.tables import adni, timing
-from ad_ray.data.tables.cells import TextTable, column_name, read_table
+from ad_ray.data.tables.cells import TextTable, read_table
 from ad_ray.data.tables.numbers import number_in, numbers_in
 from ad_ray.errors import UserError, name_some
 from ad_ray.storage import Location

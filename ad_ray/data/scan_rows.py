@@ -1,17 +1,19 @@
-"""Look up in a label table the ages of scans that are to be answered, which need no label."""
+"""Look up in a label table the subjects and ages of scans that are to be answered."""
 
 import posixpath
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ad_ray.data.formats.file_info import FileInfo
 from ad_ray.data.formats.reading import peek
 from ad_ray.data.inventory import StoredScan
 from ad_ray.data.limits import PICTURE_SUFFIXES, read_file
 from ad_ray.data.matching import match_rows
-from ad_ray.data.tables.labels import path_key, read_label_table
+from ad_ray.data.subjects import visit_name
+from ad_ray.data.tables.labels import Entry, path_key, read_label_table
 from ad_ray.data.visit_matching import agreed_row
 from ad_ray.errors import BadImageError, UserError
 from ad_ray.storage import Location
@@ -19,27 +21,41 @@ from ad_ray.storage import Location
 _NOT_DICOM = (*PICTURE_SUFFIXES, ".nii", ".gz", ".mgz", ".mgh", ".img", ".hdr")
 
 
-def ages_from_table(
+class ScanRow(NamedTuple):
+    """What a table says of one scan. Anything that it does not say is empty, or None."""
+
+    subject: str = ""
+    visit: str = ""
+    age: float | None = None
+
+
+def rows_from_table(
     file: Location, scans: Sequence[tuple[Location, Sequence[Location]]]
-) -> list[float | None]:
-    """Return each scan's age at its own visit, or None where the table gives none.
+) -> list[ScanRow]:
+    """Return each scan's subject, its visit, and its age at that visit.
 
     Args:
-        file: A label table. It needs `age`, and `path` or `subject`.
+        file: A label table. It needs `path` or `subject`, and no labels.
         scans: For each scan, the path that the user knows it by, and its files.
     """
-    table = read_label_table(file)
+    # The nearest visit gives the age, whether it was rated or not.
+    table = replace(read_label_table(file), has_labels=False)
     listed = {entry.path for entry in table.entries if entry.path}
     stored = [_as_stored(place, files, listed) for place, files in scans]
-    # The nearest visit gives the age, whether it was rated or not.
-    matches = match_rows(Path(), stored, replace(table, has_labels=False))
-    ages = [agreed_row(match.rows).checked_age() if match.rows else None for match in matches]
-    if not any(ages):
+    matches = match_rows(Path("/"), stored, table)
+    if not any(match.rows or match.too_far for match in matches):
         raise UserError(
-            f"{file} gives no age for any of these scans, such as {scans[0][0]}. It needs an age "
-            "column, and a path or subject column that names them."
+            f"{file} has no row for any of these scans, such as {scans[0][0]}. "
+            "It needs a path or subject column that names them."
         )
-    return ages
+    return [_scan_row(scan, match.rows) for scan, match in zip(stored, matches, strict=True)]
+
+
+def _scan_row(scan: StoredScan, rows: Sequence[Entry]) -> ScanRow:
+    if not rows:
+        return ScanRow()
+    row = agreed_row(rows)
+    return ScanRow(row.subject, visit_name(scan, row), row.checked_age())
 
 
 def _as_stored(place: Location, files: Sequence[Location], listed: Set[str]) -> StoredScan:
@@ -48,11 +64,9 @@ def _as_stored(place: Location, files: Sequence[Location], listed: Set[str]) -> 
         with suppress(BadImageError):  # Answering the scan names the fault.
             info = peek(read_file(files[0]))
     is_folder = place.name not in {file.name for file in files}
-    folder = path_key(str(place if is_folder else place.parent))
-    names = [posixpath.join(folder, file.name) for file in files]
-    if listed:
-        folder = path_key(str((place if is_folder else place.parent).absolute()))
-        names = [_as_listed(posixpath.join(folder, file.name), listed) for file in files]
+    folder = place if is_folder else place.parent
+    start = path_key(str(folder.absolute() if listed else folder))
+    names = [_as_listed(posixpath.join(start, file.name), listed) for file in files]
     path = posixpath.dirname(names[0]) if is_folder else names[0]
     return StoredScan(path, tuple(names), "", 1, 0, (), info.patient, "", "", day=info.day)
 
