@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from ad_ray.data.classes import control_class
+from ad_ray.evaluation.beside_age import age_matched_auc, has_enough_pairs
 from ad_ray.evaluation.intervals import Bootstrap
-from ad_ray.evaluation.summary import Predictions
+from ad_ray.evaluation.subgroups import AGED_60_OR_MORE, is_aged
+from ad_ray.evaluation.summary import Predictions, Rows
 
-_OLDER = 60
 _FEWEST_OLDER = 5  # Of the controls and of the patients. Fewer give no useful interval.
 
 
@@ -47,10 +48,15 @@ def main_scores(truth: Truth, answered: Answered, seed: int) -> Bootstrap:
     if (control := control_class(classes)) is not None and control in label:
         sources["sensitivity"] = everyone, f"specificity_{classes[control]}"
         sources["specificity"] = everyone, f"recall_{classes[control]}"
-        older = age >= _OLDER
+        older = is_aged(age, AGED_60_OR_MORE)
         sides = older & (label == control), older & (label != control)
         if min(len(set(subject[side])) for side in sides) >= _FEWEST_OLDER:
             sources["auc_60_or_more"] = score(older), "auc"
+    rows = Rows(label, subject, answered.probabilities)
+    if has_enough_pairs(classes, rows, age) and (
+        matched := age_matched_auc(classes, rows, age, seed)
+    ):
+        sources["auc_age_matched"] = matched, "auc"
     names = sorted(sources, key=lambda name: not name.startswith("auc"))
     return Bootstrap(
         {name: sources[name][0].scores[sources[name][1]] for name in names},

@@ -6,6 +6,7 @@ from warnings import catch_warnings
 import numpy as np
 
 from ad_ray.data.classes import control_class
+from ad_ray.evaluation.beside_age import with_age_metrics
 from ad_ray.evaluation.ensemble import Answers, CalibratedPredictions
 from ad_ray.evaluation.subgroups import subgroup_metrics
 from ad_ray.evaluation.summary import BOTH_LEVELS, describe_scoring
@@ -72,7 +73,7 @@ def external_metrics(
     }
     if bundle.index.calibration and classes == bundle.index.classes:
         metrics["ensemble"] = _describe_answers(predictions, control_class(present) is not None)
-    return metrics
+    return with_age_metrics(metrics, predictions, cohort.table, SEED)
 
 
 def external_notes(bundle: Bundle, cohort: ExternalCohort, checks: CohortChecks) -> list[str]:

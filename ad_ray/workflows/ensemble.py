@@ -29,6 +29,6 @@ def run_ensemble(
             write_bytes(out / name, (newest_of(runs).path / name).read_bytes())
         scores = score_run(combined)
         content = save_run(folder.path, combined, scores)
-        write_report(folder.path, content, Illustrations(), command)
+        write_report(folder.path, content, Illustrations(), command, prevalence=prevalence)
         reporter.say(headline(scores.metrics))
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")

@@ -60,6 +60,6 @@ def run_evaluation(
         content = ReportContent(metrics, audit.summary, every_note, recipes, predictions)
         examples = data_examples(audit)
         examples["mistakes"] = worst_mistakes(audit.slices, cohort.table, predictions)
-        write_report(out, content, Illustrations(examples), paths.command, source)
+        write_report(out, content, Illustrations(examples), paths.command, source, prevalence)
     reporter.say(" ".join([headline(metrics), *notes]))
     reporter.say(f"Report: {out / 'report.html'}")

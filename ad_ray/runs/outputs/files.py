@@ -15,6 +15,7 @@ from ad_ray.inference.bundle import NOTICE, ROSTER_FILE, Calibrations, make_bund
 from ad_ray.report.page import Provenance, Report, ReportContent, render_report
 from ad_ray.report.pictures import Illustrations
 from ad_ray.runs.outputs.held_out import HeldOut
+from ad_ray.runs.outputs.publication import write_publication
 from ad_ray.runs.outputs.results import SHUFFLED_NOTE, RunDescription, TrainedRun
 from ad_ray.runs.outputs.scoring import RunScores
 from ad_ray.runs.run_folder import versions
@@ -34,6 +35,7 @@ def save_run(out: Location, run: TrainedRun, scores: RunScores) -> ReportContent
     if scores.ensemble:
         run.held_out.save_logits(out)
     write_predictions(out, run.held_out.table, scores.reported, run.held_out.levels)
+    _write_repeats(out, run.held_out, scores.repeats)
     write_json(out / "metrics.json", scores.metrics)
     write_bytes(out / ROSTER_FILE, run.fingerprints)
     make_bundle(
@@ -99,14 +101,20 @@ def write_report(
     illustrations: Illustrations,
     command: str,
     source: Source | None = None,
+    prevalence: Sequence[float] = (),
 ) -> None:
-    """Write the figures, and then report.html, which marks the folder as finished.
+    """Write publication/ and the figures, and then report.html, which marks the folder as finished.
 
     Args:
         command: The command line that would repeat the result.
         source: The scans, if they were read. The report gives their fingerprint.
+        prevalence: Those to give predictive values at, if not the usual ones.
     """
-    save_report(out, render_report(content, illustrations, provenance_of(command, source)))
+    publication, provenance = (
+        write_publication(out, content, prevalence),
+        provenance_of(command, source),
+    )
+    save_report(out, render_report(content, illustrations, provenance, publication))
 
 
 def provenance_of(command: str, source: Source | None) -> Provenance:
