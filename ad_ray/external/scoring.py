@@ -10,6 +10,7 @@ from ad_ray.evaluation.beside_age import with_age_metrics
 from ad_ray.evaluation.ensemble import Answers, CalibratedPredictions
 from ad_ray.evaluation.subgroups import subgroup_metrics
 from ad_ray.evaluation.summary import BOTH_LEVELS, describe_scoring
+from ad_ray.external.ages import age_notes, describe_adjustment
 from ad_ray.external.checks import CohortChecks
 from ad_ray.external.cohort import ExternalCohort
 from ad_ray.external.overlap import overlap_notes
@@ -66,6 +67,7 @@ def external_metrics(
         "auc_of": describe_scoring(present, SEED)["auc_of"],
         "foreign_share": checks.foreign_share,
         "overlap_checked_by": checks.overlap_checked_by,
+        "age_adjustment": describe_adjustment(bundle, cohort),
         "answers_by": "verdict",
         **predictions.summarize(BOTH_LEVELS, SEED),
         **subgroup_metrics(predictions, cohort.table, SEED),
@@ -84,6 +86,7 @@ def external_notes(bundle: Bundle, cohort: ExternalCohort, checks: CohortChecks)
         *["The model was trained on phantoms."] * bundle.card["synthetic"],
         *["The model was trained on shuffled diagnoses."] * bundle.card["shuffled"],
         *cohort.relation.notes,
+        *age_notes(bundle, cohort),
         *overlap_notes(checks.overlap_checked_by, cohort.table["subject"].unique()),
     ]
 
