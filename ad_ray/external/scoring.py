@@ -31,7 +31,7 @@ def predict_cohort(
     classes, of_answer = cohort.relation.classes, cohort.relation.of_answer
     scored_as = dict(zip(index.classes, of_answer.argmax(axis=1), strict=True))
     first = [rows[0] for rows in cohort.rows_by_visit()]
-    fitted = index.calibration
+    fitted = index.calibration_for(has_age=cohort.table["age"].notna().any())
     levels = {
         "subject": (cohort.label[first], cohort.subject[first], fitted.person if fitted else None),
         "slice": (cohort.label, cohort.subject, fitted.slice if fitted else None),

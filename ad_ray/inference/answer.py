@@ -1,7 +1,7 @@
 """What a prediction says, and how it follows from the members' logits."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -9,9 +9,18 @@ from scipy.special import softmax
 
 from ad_ray.data.classes import control_class
 from ad_ray.evaluation.calibration import COVERAGE, Calibration
+from ad_ray.inference.age import age_notes
 from ad_ray.inference.bundle import NOTICE, Bundle
 
 Level = Literal["slice", "person"]
+
+
+def _of_a_regression(description: str) -> Any:
+    return Field(None, description=f"Only from a regression: {description}.", exclude_if=_is_none)
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class Vote(BaseModel):
@@ -19,6 +28,7 @@ class Vote(BaseModel):
     label: str
     probabilities: dict[str, float] = Field(description="The member's own, not calibrated.")
     weight: float = Field(description="Its share of the ensemble's weights.")
+    value: float | None = _of_a_regression("the member's own estimate")
 
 
 class Decision(BaseModel):
@@ -33,11 +43,14 @@ class Decision(BaseModel):
 class Answer(BaseModel):
     label: str = Field(
         description="The verdict: the control unless the decision is positive, then the likeliest "
-        "other class. Without a decision, the likeliest class."
+        "other class. Without a decision, the likeliest class. A regression's estimate, as text."
     )
+    target: str | None = _of_a_regression("the column that it estimates")
+    value: float | None = _of_a_regression("its estimate")
+    interval: tuple[float, float] | None = _of_a_regression("the conformal interval")
     probabilities: dict[str, float]
     plausible: list[str] | None = Field(description="The conformal set of classes.")
-    coverage: float | None = Field(description="How often such a set holds the true class.")
+    coverage: float | None = Field(description="How often the set or interval holds the truth.")
     decision: Decision | None
     level: Level = Field(description="`person` for several slices or a volume.")
     slices: int
@@ -82,17 +95,17 @@ class EnsembleCombiner:
             return "person" if different_slices >= calibrations.whole_person else "slice"
         return None
 
-    def _calibration(self, level: Level | None) -> Calibration | None:
-        return getattr(self._index.calibration, level) if level else None
+    def _calibration(self, level: Level | None, age: float | None = None) -> Calibration | None:
+        return getattr(self._index.calibration_for(age is not None), level) if level else None
 
     def members_for(self, level: Level | None) -> list[int]:
-        """Return the numbers of the members that take part at this level."""
+        """Return the numbers of the members that take part at this level, at any age."""
         calibration = self._calibration(level)
         return calibration.voters if calibration else list(range(len(self._names)))
 
-    def weights(self, level: Level | None) -> dict[int, float]:
+    def weights(self, level: Level | None, age: float | None = None) -> dict[int, float]:
         """Return, by member number, the weights that are not zero at this level."""
-        calibration = self._calibration(level)
+        calibration = self._calibration(level, age)
         return (
             calibration.carrying_weight if calibration else dict.fromkeys(self.members_for(None), 1)
         )
@@ -103,9 +116,11 @@ class EnsembleCombiner:
         logits: Mapping[int, np.ndarray],
         age: float | None = None,
     ) -> Answer:
-        """Combine logits into an answer. Each member's are (slices, folds, classes)."""
-        members, calibration = self.members_for(calibrated_for), self._calibration(calibrated_for)
-        by_fold = np.stack([logits[member].mean(axis=0, dtype=np.float64) for member in members])
+        """Combine logits into an answer. Each member's are (slices, folds, classes), unadjusted."""
+        members = self.members_for(calibrated_for)
+        calibration = self._calibration(calibrated_for, age)
+        by_fold = np.stack([self._by_fold(member, logits[member], age) for member in members])
+        lines = self._index.members[0].age_lines  # Every member's have the same range.
         votes = softmax(by_fold, axis=2).mean(axis=1)
         probabilities, shares = votes.mean(axis=0), [1 / len(members)] * len(members)
         plausible = decision = None
@@ -125,7 +140,8 @@ class EnsembleCombiner:
             slices=slices,
             calibrated_for=calibrated_for,
             age=age,
-            notes=["This model is not adjusted for age, so it ignored the age."] if age else [],
+            adjusted_for_age=age is not None and bool(lines),
+            notes=age_notes(age, lines),
             members=[
                 Vote(name=self._names[member], weight=share, **self._named(vote, calibration))
                 for member, vote, share in zip(members, votes, shares, strict=True)
@@ -135,6 +151,13 @@ class EnsembleCombiner:
             synthetic_model=bool(self._index.card.get("synthetic")),
             notice=self.notice,
         )
+
+    def _by_fold(self, member: int, logits: np.ndarray, age: float | None) -> np.ndarray:
+        """Average a member's logits over the slices, and adjust each fold's for the age."""
+        means, lines = logits.mean(axis=0, dtype=np.float64), self._index.members[member].age_lines
+        if age is None or not lines:
+            return means
+        return np.stack([line.adjust(own, age) for line, own in zip(lines, means, strict=True)])
 
     def _named(self, probabilities: np.ndarray, calibration: Calibration | None) -> dict:
         said = probabilities.argmax()

@@ -10,8 +10,10 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from ad_ray.errors import UserError, describe_invalid
 from ad_ray.evaluation.calibration import Calibration
+from ad_ray.evaluation.regression.fitted import Regression
 from ad_ray.inference.integrity import require_consistent, with_checksum, without_checksum
 from ad_ray.inference.provenance import describe_training
+from ad_ray.models.age_line import AgeLine
 from ad_ray.preprocessing.chain_settings import ChainSettings
 from ad_ray.preprocessing.steps import check_preprocessing
 from ad_ray.recipes.schema import Protocol, Recipe, Strict
@@ -37,6 +39,7 @@ class Member(Strict):
     recipe: Annotated[Recipe, Field(discriminator="method")]
     folds: list[StoredFile] = Field(min_length=1)
     typical_maps: StoredFile | None = None  # What a linear member's evidence is measured from.
+    age_lines: list[AgeLine] = Field([], exclude_if=lambda lines: not lines)  # One for each fold.
 
 
 class Calibrations(Strict):
@@ -58,17 +61,20 @@ class Index(Strict):
     """The content of bundle.json.
 
     Format 1 had no calibration, input check or roster. Format 2 held the roster itself.
-    Format 3 had no chain.
+    Format 3 had no chain, and no adjustment for age.
     """
 
     format_version: int
-    classes: list[str] = Field(min_length=2)
+    classes: list[str] = Field(min_length=1)  # A regression has only its target.
     members: list[Member] = Field(min_length=1)
     card: dict[str, Any]
     calibration: Calibrations | None = None
+    # For logits that are adjusted for age. `calibration` is for those that are not.
+    age_calibration: Calibrations | None = Field(None, exclude_if=lambda one: one is None)
     input_check: StoredFile | None = None
     roster: StoredFile | None = None  # In the run folder, so that sharing a model shares nobody.
     chain: StoredChain | None = None  # Without one, volumes are cut by the slicing rule.
+    regression: Regression | None = Field(default=None, exclude_if=lambda one: one is None)
 
     @field_validator("card")
     @classmethod
@@ -78,7 +84,12 @@ class Index(Strict):
 
     @model_validator(mode="after")
     def _calibration_fits(self) -> Self:
-        for one in (self.calibration.slice, self.calibration.person) if self.calibration else ():
+        if (len(self.classes) == 1) != bool(self.regression):
+            raise ValueError("a regression has one output, and a classifier two or more")
+        if self.regression:
+            self.regression.require_fitting([len(member.folds) for member in self.members])
+        stored = filter(None, (self.calibration, self.age_calibration))
+        for one in (level for both in stored for level in (both.slice, both.person)):
             by_class = {len(one.bias), len(one.plausible_from), len(one.prevalence)}
             known = set(one.voters) <= set(range(len(self.members)))
             if by_class != {len(self.classes)} or not (
@@ -86,6 +97,18 @@ class Index(Strict):
             ):
                 raise ValueError("the calibration is for other members or classes")
         return self
+
+    @model_validator(mode="after")
+    def _age_lines_fit(self) -> Self:
+        for member in self.members:
+            slopes = [len(line.slope) for line in member.age_lines]
+            if slopes != [len(self.classes)] * (len(member.folds) if self.age_calibration else 0):
+                raise ValueError("the adjustment for age is for other folds or classes")
+        return self
+
+    def calibration_for(self, has_age: bool) -> Calibrations | None:
+        """Return the calibration of a question with an age, or of one without."""
+        return (has_age and self.age_calibration) or self.calibration
 
 
 @dataclass(frozen=True)
@@ -104,7 +127,8 @@ class Bundle:
     @property
     def card(self) -> dict[str, Any]:
         """The stored card, and what the bundle itself shows."""
-        whole_person = self.index.calibration and self.index.calibration.whole_person
+        fitted = self.index.calibration or self.index.regression
+        whole_person = fitted and fitted.whole_person
         shown = {"checks_input": bool(self.index.input_check), "whole_person": whole_person}
         shown["chain"] = self.index.chain.version if self.index.chain else None
         stored = self.index.card
@@ -113,7 +137,7 @@ class Bundle:
     @property
     def adjusts_for_age(self) -> bool:
         """Whether an age changes its answers."""
-        return False
+        return bool(self.index.age_calibration)
 
     def weights(self, member: Member) -> list[bytes]:
         """Return a member's safetensors files, one for each fold."""
@@ -170,6 +194,9 @@ def make_bundle(
     roster: bytes,
     typical_maps: Mapping[Recipe, bytes | None] | None = None,
     chain: ChainSettings | None = None,
+    regression: Regression | None = None,
+    age_lines: Mapping[Recipe, Sequence[AgeLine]] | None = None,
+    age_calibration: Calibrations | None = None,
 ) -> Bundle:
     """Assemble a bundle in memory.
 
@@ -182,6 +209,9 @@ def make_bundle(
         roster: From `TrainingFingerprints.to_bytes`. Only its checksum is kept.
         typical_maps: For linear members, from `evidence.typical_maps`.
         chain: What new volumes must go through.
+        regression: In place of `calibration`, for a model that answers with a number.
+        age_lines: For a model that is adjusted for age, each member's line for each fold.
+        age_calibration: How to combine the members once those lines are subtracted.
     """
     files = {}
 
@@ -198,6 +228,7 @@ def make_bundle(
                 if (maps := (typical_maps or {}).get(recipe))
                 else None
             ),
+            age_lines=list((age_lines or {}).get(recipe, ())),
         )
         for recipe, folds in weights.items()
     ]
@@ -214,9 +245,11 @@ def make_bundle(
         members=members,
         card=card,
         calibration=calibration,
+        age_calibration=age_calibration,
         input_check=store("input-check.safetensors", input_check),
         roster=_describe(ROSTER_FILE, roster),
         chain=stored_chain,
+        regression=regression,
     )
     return Bundle(
         index, {**files, _INDEX: encode_json(with_checksum(index.model_dump(mode="json")))}

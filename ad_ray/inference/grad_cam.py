@@ -34,17 +34,25 @@ def _batches(images: np.ndarray) -> Iterator[Tensor]:
 
 
 @torch.no_grad()
-def mean_maps(network: nn.Module, images: np.ndarray) -> list[Tensor]:
-    """Average each of the network's feature maps over uint8 (images, height, width)."""
+def summed_maps(
+    network: nn.Module, images: np.ndarray, weights: np.ndarray | None = None
+) -> list[Tensor]:
+    """Add up each of the network's feature maps over uint8 (images, height, width).
+
+    `weights` has a factor for each image.
+    """
+    factors = torch.ones(len(images)) if weights is None else torch.tensor(weights).float()
     sums: dict[FeatureMap, Tensor] = {}
 
     def add(marker: FeatureMap, _: object, output: Tensor) -> None:
-        sums[marker] = sums.get(marker, 0) + output.sum(dim=0)
+        weighted = output * factors[: len(output), None, None, None]
+        sums[marker] = sums.get(marker, 0) + weighted.sum(dim=0)
 
     with _at_maps(network, add):
         for batch in _batches(images):
             network(batch)
-    return [total / len(images) for total in sums.values()]
+            factors = factors[len(batch) :]
+    return list(sums.values())
 
 
 def grad_cam(

@@ -42,7 +42,9 @@ def export_graphs(bundle: Bundle) -> dict[Recipe, Graphs]:
         try:
             graphs = _export_member(reference, torch.from_numpy(probe[:2]))
             ours, theirs = OnnxMember(graphs, weights, threads=1)(probe), reference(probe)
-            np.testing.assert_allclose(softmax(ours, 2), softmax(theirs, 2), 0, _TOLERANCE)
+            if not bundle.index.regression:  # The softmax of its one output is always 1.
+                ours, theirs = softmax(ours, 2), softmax(theirs, 2)
+            np.testing.assert_allclose(ours, theirs, 0, _TOLERANCE)
         except Exception:  # timm has a thousand networks, and the exporter many kinds of error.
             _log.warning("ONNX cannot reproduce %s; PyTorch runs it.", recipe.name, exc_info=True)
         else:

@@ -11,12 +11,13 @@ from ad_ray.data.formats.reading import decode_scan
 from ad_ray.data.scans import Scan
 from ad_ray.errors import ForeignImageError, UserError
 from ad_ray.inference.age import require_possible_age
-from ad_ray.inference.answer import Answer, EnsembleCombiner, Level
+from ad_ray.inference.answer import Answer, Level
 from ad_ray.inference.bundle import Bundle, Member
 from ad_ray.inference.facing import facing_as_trained, is_upside_down
 from ad_ray.inference.input_check import InputCheck
 from ad_ray.inference.one_subject import count_different
 from ad_ray.inference.onnx_member import Graphs, OnnxMember
+from ad_ray.inference.regression import NO_MAPS, combiner_for
 from ad_ray.inference.volume_check import objection_to_volume
 from ad_ray.preprocessing.slicing import ViewImages, apply_chain, apply_views, is_whole_volume
 from ad_ray.preprocessing.steps import THUMBNAIL, network_inputs
@@ -56,7 +57,7 @@ class Predictor:
         device: str = "cpu",
     ) -> None:
         """ONNX Runtime runs the members in `graphs`; PyTorch runs the rest, on `device`."""
-        self.bundle, self.index, self.combiner = bundle, bundle.index, EnsembleCombiner(bundle)
+        self.bundle, self.index, self.combiner = bundle, bundle.index, combiner_for(bundle)
         self._threads, self._device, self.chain = threads, device, bundle.chain
         self._check = InputCheck.from_bytes(bundle.input_check) if bundle.input_check else None
         self._settings = [member.recipe.preprocessing for member in self.index.members]
@@ -217,21 +218,27 @@ class Predictor:
         """Draw the evidence for `label` over each of `images`, as a PNG.
 
         `slices` are all the subject's inputs, and `images` the axial slices to show, at full size.
+        `age` is the one that the answer was given for.
         """
         from ad_ray.inference.evidence import Explainer, contrast_for, explain
 
         require_possible_age(age)
+        if self.index.regression:
+            raise UserError(NO_MAPS)
         if label not in (classes := self.index.classes):
             raise UserError(f"The label must be one of {', '.join(classes)}.")
-        weights = self.combiner.weights(self.level_of(slices))
+        weights = self.combiner.weights(self.level_of(slices), age)
         with self._explaining:
             for number in weights.keys() - self._explainers.keys():
                 member = self.index.members[number]
                 self._explainers[number] = Explainer(
-                    member.recipe, self._in_torch(member).networks, self.bundle.typical_maps(member)
+                    member.recipe,
+                    self._in_torch(member).networks,
+                    self.bundle.typical_maps(member),
+                    member.age_lines,
                 )
             members = [(self._explainers[number], weight) for number, weight in weights.items()]
-            pictures = explain(members, slices, images, contrast_for(label, classes))
+            pictures = explain(members, slices, images, contrast_for(label, classes), age)
         if not pictures:
             if any(self._settings[number].view != AXIAL for number in weights):
                 raise UserError("There is no evidence map, since only the axial view has maps.")

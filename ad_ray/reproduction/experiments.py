@@ -40,9 +40,12 @@ class ExperimentRun:
 
 
 def config_for(column: str, config: RunConfig) -> RunConfig:
-    """Return the user's options, with a column's protocol and shuffling."""
+    """Return the user's options, with a column's protocol and shuffling.
+
+    No paper adjusts for age, so no column does.
+    """
     protocol, shuffled = COLUMNS[column]
-    return replace(config, protocol=protocol, shuffled=shuffled)
+    return replace(config, protocol=protocol, shuffled=shuffled, age_adjustment=False)
 
 
 def list_experiments(out: Location) -> list[Experiment]:

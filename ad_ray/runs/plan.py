@@ -9,11 +9,13 @@ from ad_ray.data.source import hash_table
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.preprocessing.chain_settings import ChainSettings
 from ad_ray.recipes.schema import Recipe
+from ad_ray.runs.age_adjustment import AgeAdjustment, choose_age_adjustment
 from ad_ray.runs.audited_data import AuditedData
 from ad_ray.runs.config import RunConfig
 from ad_ray.runs.protocols import EvaluationProtocol
-from ad_ray.runs.run_folder import RunFolder
+from ad_ray.runs.run_folder import AGE_SETTING, RunFolder
 from ad_ray.storage import Location
+from ad_ray.training.age_sample import AgeSample
 from ad_ray.training.checkpoints import FoldFiles
 
 
@@ -26,6 +28,7 @@ class Plan:
     recipes: list[Recipe]
     protocol: EvaluationProtocol
     settings: dict[str, Any]  # All that a rerun must repeat, as run.json records it.
+    age_adjustment: AgeAdjustment
     checkpoints: Location | None = None  # Where a lone recipe's are, if not in the usual place.
 
     @property
@@ -42,6 +45,11 @@ class Plan:
         sizes = self.cohort.count_subjects().tolist()
         counts = zip(self.cohort.classes, sizes, strict=True)
         return {name: count for name, count in counts if count < self.config.folds}
+
+    @property
+    def age_samples(self) -> dict[int, AgeSample]:
+        """By fold, what its adjustment for age is fitted to. Empty if the run is not adjusted."""
+        return self.age_adjustment.samples(self.protocol)
 
     def files(self, recipe: Recipe) -> list[FoldFiles]:
         """Return where each of a recipe's folds is stored."""
@@ -66,6 +74,7 @@ def make_plan(
         protocol = replace(protocol, cohort=replace(protocol.cohort, visits=None))
     copies = max(map(protocol.copies, recipes), key=len)
     weights_digest = hashlib.sha256("".join(map(weights.digest, recipes)).encode())
+    adjustment = choose_age_adjustment(config, protocol, folder.settings)
     settings = {
         **config.settings(data.listed.images),
         **describe_chain(data.chain),
@@ -74,9 +83,10 @@ def make_plan(
         "people": hash_table(data.audit.images)[:12],
         "augmented_set": hash_table(copies)[:12] if len(copies) else None,
         "pretrained_weights": weights_digest.hexdigest()[:12],
+        AGE_SETTING: adjustment.digest,
     }
     folder.require_same(settings)
-    return Plan(folder, config, recipes, protocol, settings)
+    return Plan(folder, config, recipes, protocol, settings, adjustment)
 
 
 def record_plan(plan: Plan, command: str = "") -> None:

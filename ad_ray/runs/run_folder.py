@@ -18,6 +18,7 @@ from ad_ray.runs.lock import locked
 from ad_ray.storage import Location, require_format, require_lasting, write_json
 
 FORMAT_VERSION = 3
+AGE_SETTING = "age_adjustment"  # A hash of the ages that a run is adjusted for, or None.
 _RECORD = "run.json"
 # What `audit` writes, and any command before it has tied the folder to its settings.
 _EARLY_OUTPUTS = (
@@ -28,6 +29,7 @@ _RESULTS = (
     *("predictions.csv", "subjects.csv", "metrics.json", "held-out.safetensors", "figures"),
     *("model", "roster.safetensors", "checkpoints", "reproduction.csv", "reproduction.svg"),
     *("trials", "trials.csv", "winner.toml", "publication"),
+    *("repeats.csv", "comparison.csv", "comparison.json"),
 )
 # Recipe keys that format 1 did not record, with the values that its runs trained under.
 _KEYS_SINCE_FORMAT_1 = {"altered_copies": False}
@@ -143,6 +145,9 @@ def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
             return
         for name in {**old, **new}:  # Some keys are recorded only when they are set.
             yield from _changes(old.get(name, "not set"), new.get(name, "not set"), name)
+    elif key == AGE_SETTING and old != new:
+        was = f"it was {'' if old else 'not '}adjusted for age"
+        yield "the ages differ" if old and new else was
     elif old != new:
         yield _OTHER_DATA if key == "data" else f"{key} was {old}, now {new}"
 

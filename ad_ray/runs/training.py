@@ -47,12 +47,13 @@ def train_plans(
 def _fit(work: _Work, weights: Pretrained, workers: Workers, on_progress: OnProgress) -> None:
     from ad_ray.distributed.train import train
 
-    jobs = [_make_job(plan, recipe, weights) for plan, recipe in work]
+    jobs = [make_job(plan, recipe, weights) for plan, recipe in work]
     record = work[0][0].folder.record
     train(jobs, record, workers.cluster.embedded, workers.resources, on_progress)
 
 
-def _make_job(plan: Plan, recipe: Recipe, weights: Pretrained) -> Job:
+def make_job(plan: Plan, recipe: Recipe, weights: Pretrained) -> Job:
+    """Return what a worker needs to train a recipe's unfinished folds."""
     return Job(
         recipe,
         len(plan.cohort.classes),
@@ -62,6 +63,7 @@ def _make_job(plan: Plan, recipe: Recipe, weights: Pretrained) -> Job:
         plan.files(recipe)[0].folder,
         weights.of(recipe),
         plan.data.audit.usable[COVARIATES],
+        plan.age_samples,
     )
 
 

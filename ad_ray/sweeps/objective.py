@@ -1,7 +1,7 @@
 """What all of a sweep's trials share, and the score that ranks them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from ad_ray.evaluation.summary import LogitPredictions
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.recipes.schema import Preprocessing, Recipe
 from ad_ray.storage import Location
+from ad_ray.training.age_sample import AgeSample
 from ad_ray.training.checkpoints import FoldFiles
 from ad_ray.training.cross_validation import Job
 from ad_ray.training.protocols import subject_split
@@ -26,6 +27,7 @@ class SweepObjective:
     weights: Pretrained  # With every backbone already fetched.
     folder: Location
     covariates: pd.DataFrame | None = None
+    age_samples: Mapping[int, AgeSample] = field(default_factory=dict)
 
     @property
     def folds(self) -> int:
@@ -50,15 +52,19 @@ class SweepObjective:
                 files.folder,
                 pretrained,
                 self.covariates,
+                self.age_samples,
             )
             train(job)
-        logits, rows = files.load_result().validation_logits, cohort.ranking_rows
-        assert logits is not None
+        result, rows = files.load_result(), cohort.ranking_rows
+        assert result.validation_logits is not None
+        logits = result.validation_logits.numpy()
+        if result.age_line and self.covariates is not None:
+            logits = result.age_line.adjust(logits, self.covariates["age"].to_numpy(float)[rows])
         scored = LogitPredictions(
             cohort.classes,
             cohort.label[rows],
             cohort.subject[rows],
-            logits.numpy()[None],
+            logits[None],
             visits=cohort.visit[rows],
         )
         label, _, probabilities = scored.at("subject")

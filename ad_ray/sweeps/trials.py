@@ -55,7 +55,7 @@ def train_trials(
         reporter.say(f"Resuming: {finished} of {search.size} trials are already finished.")
     tensors = {one.preprocessing: plan.data.tensor(one.preprocessing) for one in plan.recipes}
     folder, covariates = plan.folder.path / "trials", plan.data.audit.usable[COVARIATES]
-    objective = SweepObjective(plan.cohort, tensors, weights, folder, covariates)
+    objective = SweepObjective(plan.cohort, tensors, weights, folder, covariates, plan.age_samples)
     resources = _trial_resources(workers.resources, plan.recipes)
     with reporter.progress(f"{search.size} trials of {objective.folds} folds") as advance:
 

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn, optim
 
 from ad_ray.errors import StorageError
+from ad_ray.models.age_line import AgeLine
 from ad_ray.models.layers import trainable
 from ad_ray.storage import Location, metadata_of, write_bytes
 
@@ -46,12 +48,16 @@ class History:
 
 @dataclass(frozen=True)
 class FoldResult:
-    """A trained fold. The logits are (rows, classes), for its test and validation rows in order."""
+    """A trained fold. The logits are (rows, classes), for its test and validation rows in order.
+
+    They are the network's own: `age_line`, which a run that is adjusted has, is not subtracted.
+    """
 
     weights: Weights
     logits: Tensor
     history: History
     validation_logits: Tensor | None = None
+    age_line: AgeLine | None = None
 
 
 def copy_weights(network: nn.Module) -> Weights:
@@ -84,6 +90,8 @@ class FoldFiles:
         groups = {"weights": result.weights, "held_out": {"logits": result.logits}}
         if result.validation_logits is not None:
             groups["validation"] = {"logits": result.validation_logits}
+        if line := result.age_line:
+            groups["age_line"] = {key: torch.from_numpy(np.array(value)) for key, value in line}
         _write(self.result, groups, result.history)
         self.state.unlink(missing_ok=True)
 
@@ -91,7 +99,11 @@ class FoldFiles:
         """Read the result, or raise `StorageError` if its file is damaged."""
         groups, history = _read(self.result)
         validation = groups["validation"].get("logits")
-        return FoldResult(groups["weights"], groups["held_out"]["logits"], history, validation)
+        fields = {key: value.tolist() for key, value in groups["age_line"].items()}
+        line = AgeLine.model_validate(fields) if fields else None
+        return FoldResult(
+            groups["weights"], groups["held_out"]["logits"], history, validation, line
+        )
 
     def save_state(
         self, network: nn.Module, optimizer: optim.Optimizer, best: Weights, history: History

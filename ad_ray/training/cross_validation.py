@@ -15,6 +15,7 @@ from ad_ray.models.pretrained import Arrays
 from ad_ray.models.registry import build_network, fixed_features_key
 from ad_ray.recipes.schema import Recipe
 from ad_ray.storage import Location
+from ad_ray.training.age_sample import AgeSample
 from ad_ray.training.alterations import alter_by_kind, kinds_of
 from ad_ray.training.checkpoints import FoldFiles, FoldResult
 from ad_ray.training.dataset import AlteredCopies, Dataset, covariates_of_rows
@@ -38,6 +39,7 @@ class Job:
         checkpoints: The folder for the folds' checkpoints and results.
         pretrained: The weights of the recipe's backbones, by their timm names.
         covariates: The columns age, sex and site, with a row for each original in `images`.
+        age_samples: By fold, what to fit an adjustment for age to. Empty for no adjustment.
     """
 
     recipe: Recipe
@@ -48,6 +50,7 @@ class Job:
     checkpoints: Location
     pretrained: Mapping[str, Arrays] = field(default_factory=dict)
     covariates: pd.DataFrame | None = None
+    age_samples: Mapping[int, AgeSample] = field(default_factory=dict)
 
 
 class FoldTrainer:
@@ -94,12 +97,17 @@ class FoldTrainer:
         context = FitContext(job.seed, files, process_group, partial(on_progress, "training"))
         context.on_progress(0)
         history = method.fit(learner, dataset, context)
-        logits, validation_logits = (
-            predict_logits(learner, dataset.inputs, rows, process_group)
-            for rows in (dataset.split.test, dataset.split.validation)
-        )
+
+        def predict(rows: np.ndarray) -> torch.Tensor:
+            return predict_logits(learner, dataset.inputs, rows, process_group)
+
+        logits, validation_logits = predict(dataset.split.test), predict(dataset.split.validation)
+        sample = job.age_samples.get(fold)
+        line = sample.fit_line(predict(sample.controls.rows).cpu().numpy()) if sample else None
         if process_group.leads:
-            files.save_result(FoldResult(network.state_dict(), logits, history, validation_logits))
+            files.save_result(
+                FoldResult(network.state_dict(), logits, history, validation_logits, line)
+            )
         context.on_progress(1)
 
     def _make_dataset(

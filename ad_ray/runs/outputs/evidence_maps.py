@@ -7,14 +7,13 @@ import pandas as pd
 
 from ad_ray.auditing.slice_reader import SliceReader
 from ad_ray.data.folds import Cohort
-from ad_ray.evaluation.summary import Predictions
 from ad_ray.inference.evidence import Explainer, contrast_for, explain
 from ad_ray.inference.torch_member import restore_network
 from ad_ray.preprocessing.steps import preprocess
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.pictures import EvidenceMap
 from ad_ray.runs.outputs.scoring import RunScores
-from ad_ray.training.checkpoints import Weights
+from ad_ray.training.checkpoints import FoldResult
 
 _MAPS_A_LEVEL = 8
 _TITLES = {"subject": "Whole people, over one of their slices", "slice": "Single slices"}
@@ -22,16 +21,17 @@ _TITLES = {"subject": "Whole people, over one of their slices", "slice": "Single
 
 @dataclass(frozen=True)
 class FoldModels:
-    """One member's weights, for each fold."""
+    """One member's trained folds."""
 
     recipe: Recipe
-    weights: list[Weights]
+    folds: list[FoldResult]
     typical_maps: bytes | None
 
     def explainer(self, fold: int, classes: int) -> Explainer:
         """Restore one fold's network, ready to explain its answers."""
-        network = restore_network(self.recipe, classes, self.weights[fold])
-        return Explainer(self.recipe, [network], self.typical_maps)
+        network = restore_network(self.recipe, classes, self.folds[fold].weights)
+        line = self.folds[fold].age_line
+        return Explainer(self.recipe, [network], self.typical_maps, [line] if line else [])
 
 
 def draw_evidence_maps(
@@ -48,9 +48,8 @@ def draw_evidence_maps(
     """
     chosen, maps = _choose_slices(table, cohort.classes), {}
     chosen = chosen[chosen["path"].map(reader.may_show).astype(bool)]
-    for level, weights in _member_weights(scores).items():
-        weighted = [(members[index], weight) for index, weight in weights.items()]
-        if drawn := _draw(reader, cohort, table, chosen, weighted, scores.reported, level):
+    for level in scores.ensemble.answers if scores.ensemble else ["slice"]:
+        if drawn := _draw(reader, cohort, table, chosen, members, scores, level):
             maps[_TITLES[level]] = drawn
     return maps
 
@@ -62,12 +61,11 @@ def _choose_slices(table: pd.DataFrame, classes: list[str]) -> pd.DataFrame:
     return chosen.sort_values("label", key=lambda labels: labels.map(classes.index))
 
 
-def _member_weights(scores: RunScores) -> dict[str, dict[int, float]]:
-    """For each level, the members whose evidence counts."""
-    if not scores.ensemble:
-        return {"slice": {0: 1}}
-    fitted = {level: answers.calibration for level, answers in scores.ensemble.answers.items()}
-    return {level: one.carrying_weight for level, one in fitted.items() if one}
+def _member_weights(scores: RunScores, level: str, age: float | None) -> dict[int, float]:
+    """The members whose evidence counts in an answer at this level."""
+    ensemble = scores.unadjusted if scores.unadjusted and age is None else scores.ensemble
+    calibration = ensemble.answers[level].calibration if ensemble else None
+    return calibration.carrying_weight if calibration else {0: 1}
 
 
 def _draw(
@@ -75,22 +73,25 @@ def _draw(
     cohort: Cohort,
     table: pd.DataFrame,
     chosen: pd.DataFrame,
-    members: Sequence[tuple[FoldModels, float]],
-    reported: Predictions,
+    members: Sequence[FoldModels],
+    scores: RunScores,
     level: str,
 ) -> list[EvidenceMap]:
+    reported = scores.reported
     classes, visit, maps = reported.classes, reported.visit, []
-    settings = [member.recipe.preprocessing for member, _ in members]
     probabilities, predicted = reported.at(level).probabilities, reported.predicted(level)
     for row, image in zip(chosen.itertuples(), reader.read(chosen), strict=True):
         number, seen = row.Index, [image]
         if level == "subject":
             number = visit[row.Index]
             seen = reader.read(table[visit == number])
+        age = row.age if scores.unadjusted and pd.notna(row.age) else None
+        weights = _member_weights(scores, level, age)
+        settings = [members[member].recipe.preprocessing for member in weights]
         slices = [{steps: preprocess(one, steps) for steps in settings} for one in seen]
         fold = cohort.fold_number(row.fold)
-        explainers = [(member.explainer(fold, len(classes)), weight) for member, weight in members]
+        explainers = [(members[n].explainer(fold, len(classes)), w) for n, w in weights.items()]
         answer, probability = classes[predicted[number]], probabilities[number, predicted[number]]
-        for png in explain(explainers, slices, [image], contrast_for(answer, classes)):
+        for png in explain(explainers, slices, [image], contrast_for(answer, classes), age):
             maps.append(EvidenceMap(png, row.label, answer, probability))
     return maps

@@ -38,15 +38,22 @@ def save_run(out: Location, run: TrainedRun, scores: RunScores) -> ReportContent
     _write_repeats(out, run.held_out, scores.repeats)
     write_json(out / "metrics.json", scores.metrics)
     write_bytes(out / ROSTER_FILE, run.fingerprints)
+    calibration = _calibrations(scores.ensemble, run.description) if scores.ensemble else None
+    age_calibration = None
+    if scores.unadjusted:
+        age_calibration = calibration
+        calibration = _calibrations(scores.unadjusted, run.description)
     make_bundle(
         run.held_out.scored.classes,
         {member.recipe: member.weights for member in run.members},
         _model_card(run, scores),
-        _calibrations(scores.ensemble, run.description) if scores.ensemble else None,
+        calibration,
         run.input_check,
         run.fingerprints,
         {member.recipe: member.typical_maps for member in run.members},
         run.chain,
+        age_lines={member.recipe: member.age_lines for member in run.members},
+        age_calibration=age_calibration,
     ).save(out / "model")
     return ReportContent(scores.metrics, run.audit, run.notes, run.recipes, scores.reported)
 

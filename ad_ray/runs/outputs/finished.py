@@ -185,6 +185,8 @@ def _distinct_members(
             recipe = member.recipe.model_copy(update={"name": name})
             histories = run.metrics["members"][old]["folds"]
             typical = run.bundle.typical_maps(member)
-            members[name.casefold()] = TrainedMember(recipe, weights, histories, typical)
+            members[name.casefold()] = TrainedMember(
+                recipe, weights, histories, typical, member.age_lines
+            )
             sources.append((run.held_out, position))
     return list(members.values()), sources

@@ -1,6 +1,9 @@
 """The last stages of a plan, from its stored folds to its report."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from ad_ray.evaluation.summary import describe_scoring
 from ad_ray.inference.bundle import ROSTER_FILE
@@ -47,10 +50,7 @@ def publish_plan(
     content = save_run(out, run, scores)
 
     table = run.held_out.table
-    models = [
-        FoldModels(one.recipe, [fold.weights for fold in results[one.recipe]], one.typical_maps)
-        for one in run.members
-    ]
+    models = [FoldModels(one.recipe, results[one.recipe], one.typical_maps) for one in run.members]
     illustrations = Illustrations(
         {**profile.examples, "mistakes": worst_mistakes(slices, table, scores.reported)},
         draw_evidence_maps(slices, plan.cohort, table, models, scores),
@@ -72,26 +72,48 @@ def load_fold_results(plan: Plan) -> FoldResults:
 
 
 def collect_held_out(plan: Plan, results: FoldResults) -> HeldOut:
-    """Join the folds' test logits into one set of held-out rows."""
-    return plan.protocol.held_out(
+    """Join the folds' test logits into one set of held-out rows, adjusted if the run is."""
+    held_out = plan.protocol.held_out(
         {recipe: [fold.logits.numpy() for fold in folds] for recipe, folds in results.items()}
     )
+    if not plan.age_adjustment.is_made:
+        return held_out
+    adjusted = {
+        recipe: [_adjusted_logits(plan, number, fold) for number, fold in enumerate(folds)]
+        for recipe, folds in results.items()
+    }
+    return replace(plan.protocol.held_out(adjusted), unadjusted=held_out.scored)
+
+
+def _adjusted_logits(plan: Plan, number: int, fold: FoldResult) -> np.ndarray:
+    assert fold.age_line
+    repeat, number = divmod(number, plan.cohort.folds)
+    rows = plan.cohort.repeated(repeat).held_out(number)
+    return fold.age_line.adjust(fold.logits.numpy(), plan.age_adjustment.ages[rows])
+
+
+def serialize_folds(recipe: Recipe, folds: list[FoldResult]) -> list[bytes]:
+    """Return each fold's weights as the bundle stores them."""
+    first, *others = (fold.weights for fold in folds)
+    if fixed_features_key(recipe):  # The bundle holds a frozen backbone once, in the first fold.
+        others = [{k: t for k, t in own.items() if k.startswith("head.")} for own in others]
+    return list(map(serialize, (first, *others)))
 
 
 def _member(plan: Plan, recipe: Recipe, folds: list[FoldResult]) -> TrainedMember:
     folds = folds[: plan.protocol.bundled_folds]
-    first, *others = (fold.weights for fold in folds)
-    if fixed_features_key(recipe):  # The bundle holds a frozen backbone once, in the first fold.
-        others = [{k: t for k, t in own.items() if k.startswith("head.")} for own in others]
     typical = None
     if recipe.needs_whole_subject:
         images = plan.data.tensor(recipe.preprocessing)
-        typical = typical_maps(recipe, len(plan.cohort.classes), first, images)
+        adjustment = plan.age_adjustment
+        controls = adjustment.sample_of_all(plan.protocol).controls if adjustment.is_made else None
+        typical = typical_maps(recipe, len(plan.cohort.classes), folds[0].weights, images, controls)
     return TrainedMember(
         recipe,
-        list(map(serialize, (first, *others))),
+        serialize_folds(recipe, folds),
         [fold.history.without_times for fold in folds],
         typical,
+        [fold.age_line for fold in folds if fold.age_line],
     )
 
 
@@ -109,4 +131,5 @@ def _describe(plan: Plan, profile: DataProfile) -> RunDescription:
         **describe_scoring(cohort.classes, cohort.seed),
         training_data=profile.training_data,
         two_people_refused=profile.two_people_refused,
+        age_adjustment=plan.age_adjustment.describe(plan.protocol),
     )

@@ -1,8 +1,10 @@
 """A finished run as plain values: what is scored, saved and reported."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypedDict
 
+from ad_ray.models.age_line import AgeLine
 from ad_ray.preprocessing.chain_settings import ChainSettings
 from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.outputs.held_out import HeldOut
@@ -51,6 +53,7 @@ class TrainedMember:
     weights: list[bytes]
     histories: list[dict[str, Any]]
     typical_maps: bytes | None
+    age_lines: Sequence[AgeLine] = ()  # One for each fold, if the run is adjusted for age.
 
 
 class SweepSummary(TypedDict):

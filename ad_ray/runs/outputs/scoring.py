@@ -7,6 +7,7 @@ import numpy as np
 
 from ad_ray.evaluation.beside_age import with_age_metrics
 from ad_ray.evaluation.ensemble import Ensemble, fit_ensemble
+from ad_ray.evaluation.missing_ages import unadjusted_where_age_is_missing
 from ad_ray.evaluation.repeats import repeat_metrics
 from ad_ray.evaluation.summary import Predictions
 from ad_ray.runs.outputs.results import TrainedRun
@@ -38,11 +39,14 @@ def score_run(run: TrainedRun) -> RunScores:
     fold = held_out.table["fold"].to_numpy()
     if "subject" in levels:
         ensemble = fit_ensemble(scored, fold, run.recipes)
-        served, common["ensemble"] = ensemble.summarize(levels, seed), ensemble.describe()
-    if held_out.unadjusted:
+    if ensemble and held_out.unadjusted:
         unadjusted = fit_ensemble(held_out.unadjusted, fold, run.recipes)
         without_age = unadjusted.summarize(levels, seed)
         common["unadjusted"] = {**without_age, "ensemble": unadjusted.describe()}
+        ages = held_out.table["age"].to_numpy(float)
+        ensemble = unadjusted_where_age_is_missing(ensemble, unadjusted, ages)
+    if ensemble:
+        served, common["ensemble"] = ensemble.summarize(levels, seed), ensemble.describe()
 
     reported = _as_reported(run, ensemble) if ensemble else scored
     if ensemble and reported is ensemble:
