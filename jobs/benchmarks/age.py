@@ -79,7 +79,9 @@ def main() -> None:
     plans = []
     for seed in given.seeds:
         with open_run_folder(given.folder / f"seed-{seed}{'-shuffled' * given.shuffled}") as folder:
-            plans.append(make_plan(folder, replace(config, seed=seed), recipes, data, inputs.weights))
+            plans.append(
+                make_plan(folder, replace(config, seed=seed), recipes, data, inputs.weights)
+            )
             folder.claim(plans[-1].settings)
     jobs = [make_job(plan, recipe, inputs.weights) for recipe in recipes for plan in plans]
     cross_validate(jobs, torch.device("cpu"), lambda *_: None)
