@@ -37,8 +37,10 @@ _STEPS_SINCE_FORMAT_1 = ("resize", "standard-contrast")  # In recipes that had n
 _OTHER_DATA = "the images or their labels differ"
 _REREAD = (
     " An earlier release began this run. If the files are the same, the cause is that this one "
-    "leaves out scans that are not T1, and scales 16-bit pictures by another rule. Such a run "
-    "needs a new --out, though its model still works."
+    "reads them differently: it keeps the visits of a subject whose label changes, takes each "
+    "scan's label from its own visit, counts NL, CU and SMC as controls, leaves out scans that are "
+    "not T1, opens archives among the scans, and scales 16-bit pictures by another rule. Such a "
+    "run needs a new --out, though its model still works."
 )
 _LIBRARIES = ("ad-ray", "ray", "torch", "numpy", "scikit-learn", "timm", "imbalanced-learn")
 

@@ -56,7 +56,7 @@ def publish_plan(
         draw_evidence_maps(slices, plan.cohort, table, models, scores),
         profile.projections,
     )
-    write_report(out, content, illustrations, command, plan.data.listed)
+    write_report(out, content, illustrations, command, plan.data.listed, plan.config.prevalence)
     return headline(scores.metrics)
 
 
