@@ -45,6 +45,7 @@ def init_on_loopback(folder: Path, num_gpus: int | None) -> None:
 
     with (
         patch("ray._private.node.Node.start_api_server"),
+        patch("ray._private.node.Node.start_monitor"),  # The autoscaler, with no nodes to add.
         # Ray reads this from the environment on import, which may have happened long ago.
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):

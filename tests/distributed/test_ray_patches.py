@@ -91,6 +91,7 @@ def test_every_patch_has_a_test_in_this_file():
 
 def test_ray_starts_on_loopback_with_no_api_server(monkeypatch, tmp_path):
     assert calls_in(node.Node.start_head_processes, "self.start_api_server")
+    assert calls_in(node.Node.start_head_processes, "self.start_monitor")
     assert len(calls_in(node, "ray._private.services.start_api_server")) == 1
     assert calls_in(node.Node.start_api_server, "ray._private.services.start_api_server")
     # Without this, the call below would look for a route to the internet.
@@ -101,6 +102,7 @@ def test_ray_starts_on_loopback_with_no_api_server(monkeypatch, tmp_path):
     def init(address, **options):
         assert options.keys() <= known_options and str(tmp_path) in options.values()
         assert isinstance(node.Node.start_api_server, Mock)
+        assert isinstance(node.Node.start_monitor, Mock)
         assert ray_constants.ENABLE_RAY_CLUSTER is False
 
     monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
