@@ -11,7 +11,7 @@ from datetime import date, datetime
 from typing import Any
 
 from ad_ray.data.tables.cells import column_name
-from ad_ray.data.tables.numbers import number_in
+from ad_ray.data.tables.numbers import number_in, numbers_in
 from ad_ray.errors import UserError, name_some
 
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -52,10 +52,11 @@ class Condition:
 
         Numbers and dates are compared as such, and anything else as text, without case.
         """
-        read = _reader_for(self.value)
-        wanted, values = read(self.value), {cell: read(cell) for cell in cells if cell}
-        if read is _number:
-            self._require_clear_commas(list(values))
+        read, distinct = _reader_for(self.value), list(dict.fromkeys(filter(None, cells)))
+        wanted, values = (
+            read(self.value),
+            dict(zip(distinct, self._read_cells(distinct), strict=True)),
+        )
         if self.comparison in ("=", "!=") and read is not _date:
             if read is _plain and values and wanted not in values.values():
                 # With !=, a misspelt value would silently keep everybody.
@@ -70,14 +71,11 @@ class Condition:
         compare = _COMPARISONS[self.comparison]
         return [compare(values[cell], wanted) if cell else None for cell in cells]
 
-    def _require_clear_commas(self, cells: Sequence[str]) -> None:
-        """One cell such as 0,7 shows that the column's commas are decimal ones."""
-        with_comma = [cell for cell in cells if "," in cell and _number(cell) is not None]
-        if with_comma and all(map(_THOUSANDS.fullmatch, with_comma)):
-            raise UserError(
-                f"--where {self}: the comma in the table's {with_comma[0]} may mark thousands or "
-                f"decimals. Save {self.column} with decimal points and no commas."
-            )
+    def _read_cells(self, cells: Sequence[str]) -> Sequence[Any]:
+        """Read them as the same kind of thing as the value. One that is not gives None."""
+        if (read := _reader_for(self.value)) is not _number:
+            return list(map(read, cells))
+        return [None if math.isnan(one) else one for one in numbers_in(cells, self.column)]
 
 
 def parse_condition(text: str) -> Condition:
@@ -114,9 +112,7 @@ def _reader_for(value: str) -> Callable[[str], Any]:
 
 
 def _number(text: str) -> float | None:
-    """Python would read a name such as 1_2 as a number."""
-    number = number_in(text)
-    return number if math.isfinite(number) and "_" not in text else None
+    return None if math.isnan(number := number_in(text)) else number
 
 
 def _date(text: str) -> date | None:
