@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from ad_ray.api import audit, evaluate, prepare, run, train
+from ad_ray.api import audit, compare, evaluate, prepare, run, train
 from ad_ray.api.model import Model, load
 from ad_ray.api.results import Results
 from ad_ray.errors import UserError
@@ -18,6 +18,7 @@ __all__ = [
     "Results",
     "UserError",
     "audit",
+    "compare",
     "evaluate",
     "load",
     "prepare",

@@ -126,6 +126,21 @@ def evaluate(
     return Results(paths.out)
 
 
+@isolated
+def compare(runs: Sequence[PathArg | Results], out: PathArg) -> Results:
+    """Compare finished runs with the first, on the subjects that they share.
+
+    The result's `table("comparison")` has the paired differences and their intervals.
+    """
+    from ad_ray.workflows.compare import run_comparison
+
+    given = [runs] if isinstance(runs, Results) else as_list(runs)
+    places = [run.path if isinstance(run, Results) else run for run in given]
+    command = format_command(["compare", *places], {"out": out})
+    run_comparison(list(map(resolve, places)), resolve(out), command, ConsoleReporter())
+    return Results(out)
+
+
 # The rest are only for the command line, and run in its process.
 
 
@@ -201,17 +216,26 @@ def predict(
     one_subject: bool,
     csv: Location | None,
     overlays: Location | None,
+    age: float | None = None,
+    labels: Location | None = None,
+    gpu: bool | None = None,
 ) -> "AnswerStream":
     """Classify slices or volumes, given as files or folders.
 
     Args:
-        one_subject: Give one answer for all the scans, and not one for each.
+        one_subject: Give one answer for all the scans, or for each visit in `labels`.
         csv: A file to write the answers to as well.
         overlays: A folder to write evidence maps to.
+        age: One subject's age in years.
+        labels: A table with the ages of many.
+        gpu: None prepares raw scans on a GPU if there is one.
     """
     from ad_ray.workflows.predict import run_prediction
 
-    return run_prediction(resolve(model), list(map(locate, files)), one_subject, csv, overlays)
+    places, reporter = list(map(locate, files)), ConsoleReporter()
+    return run_prediction(
+        resolve(model), places, one_subject, csv, overlays, age, labels, gpu, reporter
+    )
 
 
 def serve(

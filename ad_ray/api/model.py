@@ -32,17 +32,33 @@ class Model:
         """A job's process gets the bundle itself, since its folder may have changed."""
         return _open, (self.place, self.predictor.bundle)
 
-    def predict(self, *files: PathArg | Iterable[PathArg]) -> "Answer":
-        """Return one answer for one subject, from a slice, a volume, several files or a folder."""
+    def predict(self, *files: PathArg | Iterable[PathArg], age: float | None = None) -> "Answer":
+        """Return one answer for one subject, from a slice, a volume, several files or a folder.
+
+        Args:
+            age: In years, at the scan. Without it, that in a DICOM header is used.
+        """
         from ad_ray.prediction.answers import answer_for
 
-        return answer_for(self.predictor, _scans(files, one_subject=True))
+        return answer_for(self.predictor, _scans(files, True, age, None))
 
-    def predict_each(self, *files: PathArg | Iterable[PathArg]) -> Iterator[dict[str, Any]]:
-        """Yield a row for each scan, as `predict --json` prints it. A bad scan's has `error`."""
-        from ad_ray.prediction.answers import predict_each
+    def predict_each(
+        self,
+        *files: PathArg | Iterable[PathArg],
+        age: float | None = None,
+        labels: PathArg | None = None,
+        person: bool = False,
+    ) -> Iterator[dict[str, Any]]:
+        """Yield a row for each scan, as `predict --json` prints it. A bad scan's has `error`.
 
-        return predict_each(self.predictor, _scans(files))
+        Args:
+            age: The age in years, if the scans are all one subject's.
+            labels: A table with each scan's age.
+            person: Give a row for each subject and visit in `labels` instead.
+        """
+        from ad_ray.prediction.answers import predict_rows
+
+        return predict_rows(self.predictor, _scans(files, person, age, labels), person)
 
 
 @keeping_environment()
@@ -60,10 +76,13 @@ def _open(place: Location, bundle: "Bundle") -> Model:
 
 
 def _scans(
-    files: Sequence[PathArg | Iterable[PathArg]], one_subject: bool = False
+    files: Sequence[PathArg | Iterable[PathArg]],
+    one_subject: bool,
+    age: float | None,
+    labels: PathArg | None,
 ) -> "list[ScanFiles]":
-    from ad_ray.prediction.scans import find_scans
+    from ad_ray.prediction.ages import find_scans_with_ages
 
     if not (paths := [resolve(place) for given in files for place in as_list(given)]):
         raise UserError("Give at least one file or folder.")
-    return find_scans(paths, one_subject)
+    return find_scans_with_ages(paths, one_subject, age, resolve(labels) if labels else None)

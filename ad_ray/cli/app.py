@@ -266,6 +266,17 @@ def ensemble(
 
 
 @app.command()
+def compare(
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="Finished runs. The first is the reference.")
+    ],
+    out: options.Out,
+) -> None:
+    """Give the paired differences between runs, on the people that they share."""
+    api.compare(runs, out)
+
+
+@app.command()
 def recipes() -> None:
     """List the recipes."""
     for recipe in api.list_recipes():
@@ -279,7 +290,16 @@ def predict(
         list[str], Argument(metavar="FILE...", help="Slices, volumes, or folders of them.")
     ],
     as_json: Annotated[bool, Option("--json", help="One JSON line a scan, as over HTTP.")] = False,
-    person: Annotated[bool, Option("--person", help="The files are one person's slices.")] = False,
+    person: Annotated[
+        bool,
+        Option("--person", help="One answer for all the files, or for each person in --labels."),
+    ] = False,
+    age: Annotated[
+        float | None, Option(metavar="YEARS", help="One person's age. Default: a DICOM header's.")
+    ] = None,
+    labels: Annotated[
+        Any, Option(metavar="TABLE", parser=locate, help="Many ages: age, and path or subject.")
+    ] = None,
     csv: Annotated[
         Any, Option(metavar="FILE", parser=locate, help="Also write a CSV file.")
     ] = None,
@@ -287,11 +307,17 @@ def predict(
     out: Annotated[
         Any, Option(metavar="DIR", parser=locate, help="Where overlays go.")
     ] = "explanations",
+    gpu: Annotated[
+        bool | None,
+        Option(
+            "--gpu/--no-gpu", help="Default: for raw scans, if there is one.", show_default=False
+        ),
+    ] = None,
 ) -> None:
     """Classify slices or volumes with a trained model."""
     from ad_ray.cli.printing import describe_answer
 
-    answers = api.predict(model, files, person, csv, out if explain else None)
+    answers = api.predict(model, files, person, csv, out if explain else None, age, labels, gpu)
     if not as_json:
         print(answers.notice, file=sys.stderr)
     for row in answers.rows:

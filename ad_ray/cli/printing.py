@@ -2,6 +2,8 @@
 
 from ad_ray.prediction.answers import AnswerRow, describe_input
 
+_AGE_ORIGINS = {"given": "as given", "table": "from the table", "header": "from the DICOM header"}
+
 
 def describe_answer(row: AnswerRow) -> str:
     """Put an answer on one line, followed by its notes and the paths of its evidence maps."""
@@ -15,6 +17,8 @@ def describe_answer(row: AnswerRow) -> str:
         )
     if row["plausible"]:
         text += f"; plausible: {', '.join(row['plausible'])}"
+    if row["adjusted_for_age"]:
+        text += f"; adjusted for age {round(row['age'], 1):g}, {_AGE_ORIGINS[row['age_from']]}"
     if row["level"] == "person" and row["calibrated_for"] == "slice":
         text += "; too few different slices for a whole person, so calibrated as one slice"
     return "\n  ".join([text, *row["notes"], *row.get("explanations", [])])

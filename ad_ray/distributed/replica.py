@@ -83,11 +83,13 @@ def _device() -> str:
 
 def _batching(predictor: Predictor, size: int) -> Batched:
     @serve.batch(max_batch_size=size, batch_wait_timeout_s=_BATCH_WAIT_SECONDS)
-    async def predict_batch(subjects: list[Sequence[SliceInputs]]) -> list[Answer | UserError]:
-        return await asyncio.to_thread(_answer_each, predictor, subjects)
+    async def predict_batch(
+        subjects: list[Sequence[SliceInputs]], ages: list[float | None]
+    ) -> list[Answer | UserError]:
+        return await asyncio.to_thread(_answer_each, predictor, subjects, ages)
 
-    async def predict(slices: Sequence[SliceInputs]) -> Answer:
-        if isinstance(outcome := await predict_batch(slices), UserError):
+    async def predict(slices: Sequence[SliceInputs], age: float | None) -> Answer:
+        if isinstance(outcome := await predict_batch(slices, age), UserError):
             raise outcome
         return outcome
 
@@ -95,12 +97,14 @@ def _batching(predictor: Predictor, size: int) -> Batched:
 
 
 def _answer_each(
-    predictor: Predictor, subjects: list[Sequence[SliceInputs]]
+    predictor: Predictor, subjects: list[Sequence[SliceInputs]], ages: list[float | None]
 ) -> list[Answer | UserError]:
     """Return an answer or a refusal for each. If one were raised, the whole batch would get it."""
     try:
-        return list(predictor.predict_many(subjects))
+        return list(predictor.predict_many(subjects, ages))
     except UserError as error:
         if len(subjects) == 1:
             return [error]
-    return [outcome for one in subjects for outcome in _answer_each(predictor, [one])]
+    return [
+        _answer_each(predictor, [one], [age])[0] for one, age in zip(subjects, ages, strict=True)
+    ]

@@ -21,7 +21,7 @@ from ad_ray.endpoint.limits import Limits
 from ad_ray.endpoint.local_only import LocalOnly
 from ad_ray.endpoint.metrics import Meter, Metered
 from ad_ray.endpoint.pictures import AnswerWithPictures, Pictures
-from ad_ray.endpoint.uploads import describe_body
+from ad_ray.endpoint.uploads import describe_request
 from ad_ray.endpoint.work import Batched, Work
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.bundle import NOTICE
@@ -49,7 +49,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         408: "The upload took too long",
         413: "Too many bytes, files or pixels",
         415: "Not a JPEG, PNG, TIFF, NIfTI, Analyze, MGH, DICOM or zip file",
-        422: "Damaged, not a T1 scan, refused by a check, or not one person's",
+        422: "Damaged, not a T1 scan, refused by a check, not one person's, or a bad age",
         429: "The server is full; see `Retry-After`",
         504: "The answer took too long",
         507: "The server's disk has no room for the upload",
@@ -99,7 +99,7 @@ def create_app(
     @app.post(
         "/v1/predict",
         response_model=Answer | AnswerWithPictures,
-        openapi_extra=describe_body(limits.files),
+        openapi_extra=describe_request(limits.files),
         **guarded,
     )
     async def predict(request: Request, pictures: bool = False) -> Response:
@@ -114,7 +114,7 @@ def create_app(
         return Response(reply, headers=_PRIVATE, media_type="application/json")
 
     @app.post(
-        "/v1/explain", response_class=_Png, openapi_extra=describe_body(limits.files), **guarded
+        "/v1/explain", response_class=_Png, openapi_extra=describe_request(limits.files), **guarded
     )
     async def explain(
         request: Request,
@@ -126,7 +126,10 @@ def create_app(
         return _Png(await work.explain(_upload(request), label, number, overlay), headers=_PRIVATE)
 
     @app.post(
-        "/v1/slices", response_model=Pictures, openapi_extra=describe_body(limits.files), **guarded
+        "/v1/slices",
+        response_model=Pictures,
+        openapi_extra=describe_request(limits.files),
+        **guarded,
     )
     async def slices(request: Request, label: str | None = None, overlay: bool = True) -> Response:
         """Every slice, plain and under the evidence map for `label` or the upload's answer."""
@@ -157,7 +160,8 @@ def create_app(
 
 
 def _upload(request: Request) -> Upload:
-    return Upload(request.scope[BODY], request.headers.get("content-type", ""))
+    content_type = request.headers.get("content-type", "")
+    return Upload(request.scope[BODY], content_type, request.query_params.getlist("age"))
 
 
 class _Png(Response):

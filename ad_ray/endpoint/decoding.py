@@ -1,6 +1,7 @@
 """From a request's body to its slices: choosing the scans, and decoding them within the limits."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,19 +20,22 @@ from ad_ray.endpoint.queues import Reservation
 from ad_ray.endpoint.uploads import split_body
 from ad_ray.endpoint.zips import is_zip
 from ad_ray.errors import TooLargeError, UserError
+from ad_ray.inference.age_origin import MOST_AGE_CHARACTERS, ScanAge, given_age, joint_age
+from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, SliceInputs
 from ad_ray.preprocessing.memory import decoded_pixels, decoding_bytes
-from ad_ray.preprocessing.slicing import RefusedScanError
+from ad_ray.preprocessing.slicing import RefusedScanError, ViewImages
 from ad_ray.preprocessing.t1.prepared import PreparedScan
 from ad_ray.preprocessing.t1.preview import preview
 from ad_ray.recipes.schema import AXIAL
 
 
 class Upload(NamedTuple):
-    """A request's body, as it arrived."""
+    """A request's body, as it arrived, and any ages in its URL."""
 
     body: Body
     content_type: str
+    ages: Sequence[str] = ()
 
 
 class Decoding:
@@ -42,6 +46,7 @@ class Decoding:
     ) -> None:
         self.scans: list[FileGroup] = []
         self.notes: list[str] = []
+        self.age = ScanAge()  # The request's own; once decoded, perhaps a header's.
         self.previews: list[bytes] = []  # Of the scans that were prepared, refused ones too.
         self._upload, self._predictor, self._limits = upload, predictor, limits
         self._with_previews = with_previews
@@ -51,7 +56,16 @@ class Decoding:
 
     @cached_property
     def _parts(self) -> list[Part]:
-        return split_body(self._upload.body, self._upload.content_type, self._limits.files)
+        """The age is checked here too, so that a bad one waits for no scan."""
+        fields = split_body(self._upload.body, self._upload.content_type, self._limits.files)
+        in_form = (
+            one.read(MOST_AGE_CHARACTERS + 1).decode(errors="replace") for one in fields.ages
+        )
+        ages = set(map(given_age, [*self._upload.ages, *in_form])) - {ScanAge()}
+        if len(ages) > 1:
+            raise UserError("The request gives several ages. Give one.")
+        self.age = next(iter(ages), ScanAge())
+        return fields.files
 
     @cached_property
     def files(self) -> Files:
@@ -112,12 +126,11 @@ class Decoding:
         with_gain = self._read_pictures(pictures)
         inputs: dict[FileGroup, list[SliceInputs]] = {}
         images: list[np.ndarray] = []
+        ages = []
         for scan in self.scans:
             with refusing(position := self.files.position_of(scan.files[0])):
                 try:
-                    views = self._predictor.decode_views(
-                        [with_gain.pop(file, b"") or self.files[file] for file in scan.files]
-                    )
+                    views, age = self._decode_scan(scan, with_gain)
                 except RefusedScanError as error:
                     self._keep_preview(error.prepared)
                     if not inputs and scan is self.scans[-1]:
@@ -128,13 +141,25 @@ class Decoding:
                 first = sum(map(len, inputs.values()))
                 images += [one for n, one in enumerate(views[AXIAL], first) if n in shown]
                 inputs[scan] = list(self._predictor.check_and_preprocess(views))
+                ages.append(age)
                 del views
             if len(images) > 1:  # Stretching a slice gives more pixels than its header declares.
                 self._require_few_pixels(sum(image.size for image in images))
-        self.scans = list(inputs)
+        self.scans, self.age = list(inputs), joint_age(ages)
         reservation.shrink(self._kept_bytes(len(shown), sum(image.size for image in images)))
         names = [f"file {self.files.position_of(scan.files[0]) + 1}" for scan in self.scans]
         return self._predictor.join_scans(list(inputs.values()), names), images
+
+    def _decode_scan(
+        self, scan: FileGroup, with_gain: dict[int, bytes]
+    ) -> tuple[ViewImages, ScanAge]:
+        contents = [with_gain.pop(file, b"") or self.files[file] for file in scan.files]
+        views = self._predictor.decode_views(contents)
+        return views, self.age.or_in_header(self._predictor.bundle, contents[0])
+
+    def annotate(self, answer: Answer) -> Answer:
+        """Add to an answer where its age came from, and the notes on its scans."""
+        return self.age.record_in(answer).noting(self.notes)
 
     def close(self) -> None:
         """Let go of the files now: a refusal's traceback may hold this object for long."""

@@ -1,4 +1,6 @@
-"""Find a request's files in its body. Their names are dropped unread."""
+"""Find a request's files, and any age, in its body. The files' names are dropped unread."""
+
+from typing import NamedTuple
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -7,15 +9,26 @@ from starlette.exceptions import HTTPException
 from ad_ray.endpoint.body import Body, Part
 
 _FILE = {"type": "string", "format": "binary"}
+_AGE = {
+    "type": "number",
+    "description": "The subject's age in years. Default: the age in a DICOM header.",
+}
 _CHUNK_BYTES = 2**20
 _MOST_OTHER_FIELDS = 1000
 _HOW_TO_SEND = "Send each image as a file in the multipart field 'file'."
 
 
-def split_body(body: Body, content_type: str, most: int) -> list[Part]:
-    """Return a request's files: its raw body, or at most `most` from its multipart form."""
+class Fields(NamedTuple):
+    """Where a body has its files, and the values of its `age` fields."""
+
+    files: list[Part]
+    ages: list[Part]
+
+
+def split_body(body: Body, content_type: str, most: int) -> Fields:
+    """Find a request's files: its raw body, or at most `most` from its multipart form."""
     if not content_type.lower().startswith("multipart/form-data"):
-        return [Part(body, 0, body.size)]
+        return Fields([Part(body, 0, body.size)], [])
     form = _Form(body, most)
     try:
         form.parse(parse_options_header(content_type)[1].get(b"boundary", b""))
@@ -25,7 +38,7 @@ def split_body(body: Body, content_type: str, most: int) -> list[Part]:
         raise HTTPException(400, "The multipart body is cut short.")
     if not form.files:
         raise HTTPException(400, _HOW_TO_SEND)
-    return form.files
+    return Fields(form.files, form.ages)
 
 
 def _unreadable(cause: str) -> HTTPException:
@@ -37,6 +50,7 @@ class _Form:
 
     def __init__(self, body: Body, most: int) -> None:
         self.files: list[Part] = []
+        self.ages: list[Part] = []
         self.is_whole = False
         self._body, self._most, self._other_fields = body, most, 0
         self._chunk, self._chunk_start = b"", 0
@@ -82,10 +96,13 @@ class _Form:
     def _end_part(self) -> None:
         if b"name" not in self._disposition:
             raise _unreadable("A field has no name.")
+        part = Part(self._body, self._start, self._size)
+        if self._disposition[b"name"] == b"age":
+            self.ages.append(part)
         if self._disposition[b"name"] != b"file":
             self._other_fields += 1
         elif b"filename" in self._disposition:
-            self.files.append(Part(self._body, self._start, self._size))
+            self.files.append(part)
         else:
             raise HTTPException(400, _HOW_TO_SEND)
         if len(self.files) > self._most:
@@ -97,11 +114,12 @@ class _Form:
         self.is_whole = True
 
 
-def describe_body(most: int) -> dict[str, object]:
-    """Describe the request's body for OpenAPI, which cannot see one that is read by hand."""
+def describe_request(most: int) -> dict[str, object]:
+    """Describe the body and the age for OpenAPI, which cannot see what is read by hand."""
     field = {"type": "array", "items": _FILE, "maxItems": most}
-    form = {"type": "object", "properties": {"file": field}, "required": ["file"]}
+    form = {"type": "object", "properties": {"file": field, "age": _AGE}, "required": ["file"]}
     raw = ("image/jpeg", "image/png", "application/zip", "application/octet-stream")
     kinds = {"multipart/form-data": form, **dict.fromkeys(raw, _FILE)}
     content = {kind: {"schema": schema} for kind, schema in kinds.items()}
-    return {"requestBody": {"required": True, "content": content}}
+    age = {"name": "age", "in": "query", "schema": _AGE}
+    return {"requestBody": {"required": True, "content": content}, "parameters": [age]}

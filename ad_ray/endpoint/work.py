@@ -17,8 +17,8 @@ from ad_ray.errors import UserError
 from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor, SliceInputs
 
-# Takes one request's slices, and runs them together with other requests'.
-Batched = Callable[[Sequence[SliceInputs]], Awaitable[Answer]]
+# Takes one request's slices and age, and runs them together with other requests'.
+Batched = Callable[[Sequence[SliceInputs], float | None], Awaitable[Answer]]
 
 
 class Work:
@@ -46,14 +46,15 @@ class Work:
 
         def prepare(reservation: Reservation) -> tuple[list[SliceInputs], Answer | None]:
             slices, _ = decoding.decode(reservation)
-            return slices, None if self._batched else self._predictor.predict(slices)
+            age = decoding.age.years
+            return slices, None if self._batched else self._predictor.predict(slices, age)
 
         async with self._computed(self._predicting, decoding, prepare) as (slices, answer):
             if self._batched:  # Only sound slices join a batch, so a bad file fails no other.
                 with refusing():
-                    answer = await self._batched(slices)
+                    answer = await self._batched(slices, decoding.age.years)
         assert answer
-        return answer.noting(decoding.notes)
+        return decoding.annotate(answer)
 
     async def predict_with_pictures(self, upload: Upload) -> str:
         """Answer and draw from one decoding, and return `AnswerWithPictures` as JSON."""
@@ -61,9 +62,10 @@ class Work:
 
         def answer_and_draw(reservation: Reservation) -> str:
             slices, images = decoding.decode(reservation, range(decoding.slice_count))
-            answer = self._predictor.predict(slices).noting(decoding.notes)
+            age = decoding.age.years
+            answer = decoding.annotate(self._predictor.predict(slices, age))
             try:
-                maps, problem = self._predictor.explain(slices, images, answer.label), None
+                maps, problem = self._predictor.explain(slices, images, answer.label, age), None
             except UserError as error:
                 maps, problem = [], str(error)
             return AnswerWithPictures(
@@ -98,7 +100,9 @@ class Work:
             require_slice(chosen := decoding.slice_count // 2 if number is None else number)
             slices, images = decoding.decode(reservation, range(chosen, chosen + 1))
             require_slice(chosen)  # Quality control may have left a scan out.
-            return self._maps(slices, images, label)[1][0] if overlay else as_png(images[0])
+            if not overlay:
+                return as_png(images[0])
+            return self._maps(slices, images, label, decoding.age.years)[1][0]
 
         async with self._computed(self._explaining, decoding, explain) as picture:
             return picture
@@ -109,7 +113,8 @@ class Work:
 
         def draw(reservation: Reservation) -> str:
             slices, images = decoding.decode(reservation, range(decoding.slice_count))
-            whose, maps = self._maps(slices, images, label) if overlay else (None, [])
+            age = decoding.age.years
+            whose, maps = self._maps(slices, images, label, age) if overlay else (None, [])
             return _pictures(decoding, images, whose, maps).model_dump_json()
 
         queue = self._explaining if overlay else self._predicting
@@ -117,11 +122,15 @@ class Work:
             return reply
 
     def _maps(
-        self, slices: list[SliceInputs], images: list[np.ndarray], label: str | None
+        self,
+        slices: list[SliceInputs],
+        images: list[np.ndarray],
+        label: str | None,
+        age: float | None,
     ) -> tuple[str, list[bytes]]:
         """The whole upload's answer says which members carry weight, whichever slices are shown."""
-        label = label or self._predictor.predict(slices).label
-        return label, self._predictor.explain(slices, images, label)
+        label = label or self._predictor.predict(slices, age).label
+        return label, self._predictor.explain(slices, images, label, age)
 
     @asynccontextmanager
     async def _computed[Result](

@@ -15,6 +15,7 @@ from ad_ray.data.limits import PICTURE_SUFFIXES, read_file
 from ad_ray.data.selection.choice import UNREAD, describe_left_out
 from ad_ray.data.selection.stored import judge_files, list_scans
 from ad_ray.errors import BadImageError, UserError
+from ad_ray.inference.age_origin import ScanAge
 from ad_ray.scratch import scratch_folder
 from ad_ray.storage import Location, for_each
 
@@ -40,6 +41,10 @@ class ScanFiles(NamedTuple):
     refusal: str = ""  # Why it is not used, though the user named it.
     gain: float = 0  # Of a picture of more than 8 bits, its subject's.
     scratch: _Scratch | None = None
+    patient: str = ""  # The PatientID, which is for matching only: never show or store it.
+    age: ScanAge = ScanAge()
+    subject: str = ""  # This and `visit` are as the user's table names them.
+    visit: str = ""
 
     def read(self) -> list[bytes]:
         """Return the content of each file. Raises BadImageError."""
@@ -76,19 +81,19 @@ def find_scans(paths: Sequence[Location], one_subject: bool = False) -> list[Sca
     if not found:
         raise no_scans(", ".join(map(str, paths)))
     # A series is found once for each of its files that is named.
-    found = list(
-        {n if _is_picture(one.place) else one.place: one for n, one in enumerate(found)}.values()
+    return list(
+        {n if is_picture(one.place) else one.place: one for n, one in enumerate(found)}.values()
     )
-    return _with_one_gain(found) if one_subject else found
 
 
-def _is_picture(file: Location) -> bool:
+def is_picture(file: Location) -> bool:
+    """Tell by its name whether a file is a JPEG, PNG or TIFF."""
     return file.name.lower().endswith(PICTURE_SUFFIXES)
 
 
 def _as_files(root: Location, shown_as: Location, scan: StoredScan) -> ScanFiles:
     place = shown_as if scan.path == "." else shown_as / scan.path
-    return ScanFiles(place, [root / name for name in scan.files], scan.note)
+    return ScanFiles(place, [root / name for name in scan.files], scan.note, patient=scan.patient)
 
 
 def _scans_in(root: Location, shown_as: Location) -> Iterator[ScanFiles]:
@@ -113,7 +118,7 @@ def _named_scans(files: Sequence[Location], one_subject: bool) -> dict[Location,
     """By file. A scan that is not a T1 gets a refusal, unless it is one of an export's extras."""
     folders = defaultdict(list)
     for file in files:
-        if not _is_picture(file):
+        if not is_picture(file):
             folders[file.parent].append(file.name)
     judged = [
         (folder, scan, reason)
@@ -132,7 +137,8 @@ def _named_scans(files: Sequence[Location], one_subject: bool) -> dict[Location,
     return {file: [scan.noting(note) for scan in scans] for file, scans in found.items()}
 
 
-def _with_one_gain(scans: list[ScanFiles]) -> list[ScanFiles]:
+def sharing_one_gain(scans: Sequence[ScanFiles]) -> list[ScanFiles]:
+    """Scale one subject's pictures of more than 8 bits alike."""
     files = [scan.files[0] for scan in scans if scan.place.name.lower().endswith(_MAY_BE_DEEP)]
     gains = dict(zip(files, gains_of(files), strict=True))
     return [scan._replace(gain=gains.get(scan.files[0], 0)) for scan in scans]

@@ -25,7 +25,7 @@ from ad_ray.data.formats.reading import decode_scan, peek
 from ad_ray.data.inventory import load_scan
 from ad_ray.data.source import hash_table, read_source
 from ad_ray.errors import BadImageError, TooLargeError, UserError
-from ad_ray.prediction.scans import find_scans
+from ad_ray.prediction.scans import find_scans, sharing_one_gain
 from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.runs.run_folder import RunFolder
 
@@ -192,7 +192,7 @@ def test_a_subjects_slices_share_one_gain_in_training_and_in_prediction(tmp_path
     gains = [one.mean() / stored.mean() for one, stored in zip(trained, SCANNED * 2, strict=True)]
     np.testing.assert_allclose(gains, gains[0], rtol=0.02)
     assert 200 < np.percentile(trained[0][trained[0] > 50], 90) < 235
-    predicted = [decode(one.read()[0]) for one in find_scans([tmp_path / "AD"], one_subject=True)]
+    predicted = [decode(one.read()[0]) for one in sharing_one_gain(find_scans([tmp_path / "AD"]))]
     uploaded = [decode(one) for one in with_one_gain(list(files.values())[:4])]
     np.testing.assert_array_equal(predicted, trained[:4])
     np.testing.assert_array_equal(uploaded, trained[:4])

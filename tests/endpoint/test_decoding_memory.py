@@ -152,7 +152,7 @@ def test_slices_that_wait_for_a_batch_are_counted_but_not_their_decoding(demo, s
     predictor = Predictor(load_bundle(demo[0]))
     arrived, go = threading.Semaphore(0), threading.Event()
 
-    async def stalled(slices):
+    async def stalled(slices, age):
         arrived.release()
         await asyncio.to_thread(go.wait, 60)
         return predictor.predict(slices)

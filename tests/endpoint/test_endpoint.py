@@ -150,11 +150,11 @@ def test_two_people_in_one_request_are_refused(demo, subject, other_subject):
 @pytest.mark.parametrize("batching", [False, True])
 def test_a_fault_of_the_whole_request_is_422_and_blames_no_file(demo, scan, batching):
     class Refusing(Predictor):
-        def predict(self, slices):
+        def predict(self, slices, age):
             raise BadImageError("The slices are of two people.")
 
     predictor = Refusing(load_bundle(demo[0]))
-    batched = (lambda slices: asyncio.to_thread(predictor.predict, slices)) if batching else None
+    batched = (lambda *asked: asyncio.to_thread(predictor.predict, *asked)) if batching else None
     with endpoint(predictor, batched=batched) as client:
         for route in POSTS:
             reply = client.post(route, content=scan)
@@ -169,22 +169,22 @@ def test_a_refused_request_fails_no_other_of_its_batch(demo, scan, monkeypatch):
     batches = []
 
     class RefusingPairs(Predictor):
-        def predict_many(self, subjects):
+        def predict_many(self, subjects, ages):
             batches.append(len(subjects))
             if any(len(slices) == 2 for slices in subjects):
                 raise BadImageError("The slices are of two people.")
-            return super().predict_many(subjects)
+            return super().predict_many(subjects, ages)
 
     predictor = RefusingPairs(load_bundle(demo[0]))
     slices = predictor.prepare_scan([scan])
 
     async def ask():
-        requests = map(_batching(predictor, 3), (slices, slices * 2, slices * 3))
+        requests = map(_batching(predictor, 3), (slices, slices * 2, slices * 3), (61, 72, None))
         return await asyncio.gather(*requests, return_exceptions=True)
 
     one, two, three = asyncio.run(ask())
     assert batches[0] == 3 and isinstance(two, BadImageError)
-    assert (one, three) == (predictor.predict(slices), predictor.predict(slices * 3))
+    assert (one, three) == (predictor.predict(slices, 61), predictor.predict(slices * 3))
 
 
 def test_the_model_card_and_openapi(client, scan):
@@ -260,7 +260,7 @@ def test_a_full_server_says_when_to_retry_and_stays_healthy(predictor, scan, lim
     arrived, release = threading.Semaphore(0), threading.Event()
     padded = scan.ljust(10_000, b"\0")
 
-    async def stalled(slices):
+    async def stalled(slices, age):
         arrived.release()
         await asyncio.to_thread(release.wait, 60)
         return predictor.predict(slices)
@@ -294,5 +294,5 @@ def test_a_requests_pixels_and_time_are_limited(predictor, scan):
         assert [reply.status_code for reply in statuses] == [200, 413]
     with endpoint(predictor, queue_seconds=-1) as client:
         assert client.post("/v1/predict", content=scan).status_code == 429
-    with endpoint(predictor, batched=lambda _: asyncio.sleep(60), answer_seconds=0.2) as client:
+    with endpoint(predictor, batched=lambda *_: asyncio.sleep(60), answer_seconds=0.2) as client:
         assert client.post("/v1/predict", content=scan).status_code == 504

@@ -52,12 +52,14 @@ NEAR_BOUNDARIES = st.lists(st.sampled_from([b"\r", b"\n", b"-", b"\r\n--xy", b"-
 @given(st.lists(NEAR_BOUNDARIES, min_size=1, max_size=4), st.integers(1, 80))
 def test_a_forms_files_are_found_wherever_its_chunks_end(pieces, chunk_bytes):
     files = [b"".join([*some, b"."]) for some in pieces]
-    fields = [("other", "text"), *(("file", ("name", file)) for file in files)]
+    fields = [("other", "text"), ("age", "72.5"), *(("file", ("name", file)) for file in files)]
     content, kind = encode_multipart_formdata(fields, "xyz")
     with closing(Body()) as body, pytest.MonkeyPatch.context() as patch:
         patch.setattr(uploads, "_CHUNK_BYTES", chunk_bytes)
         body.append(content)
-        assert [part.read(10**6) for part in uploads.split_body(body, kind, 4)] == files
+        found = uploads.split_body(body, kind, 4)
+        assert [part.read(10**6) for part in found.files] == files
+        assert [part.read(10**6) for part in found.ages] == [b"72.5"]
 
 
 def test_a_zip_of_slices_gets_their_answer(client, slices):

@@ -32,6 +32,8 @@ from helpers import (
 
 from ad_ray.inference.bundle import load_bundle
 
+AGE = "71.3579"  # A number that no log has by chance.
+
 
 class Server(NamedTuple):
     client: httpx.Client
@@ -76,6 +78,8 @@ def assert_same_answer(over_http, from_command):
     assert answer["probabilities"] == pytest.approx(from_command["probabilities"], abs=1e-4)
     for key in ("label", "plausible", "level", "slices", "calibrated_for", "sat_out", "model"):
         assert answer[key] == from_command[key]
+    for key in ("age", "age_from", "adjusted_for_age", "notes"):
+        assert answer[key] == from_command[key]
 
 
 def test_predict_and_http_agree(demo, server, subject):
@@ -87,10 +91,11 @@ def test_predict_and_http_agree(demo, server, subject):
         assert_same_answer(server.client.post(server.url, content=file.read_bytes()), line)
         named = {"file": ("jane-doe.jpg", file.read_bytes())}
         assert_same_answer(server.client.post(server.url, files=named), line)
-    (line,) = predict(*subject, "--person")
+    (line,) = predict(*subject, "--person", "--age", AGE)
     assert (line["level"], line["slices"]) == ("person", 16)
     files = [("file", file.read_bytes()) for file in subject]
-    assert_same_answer(server.client.post(server.url, files=files), line)
+    assert_same_answer(server.client.post(server.url, files=files, data={"age": AGE}), line)
+    assert_same_answer(server.client.post(server.url, files=files, params={"age": AGE}), line)
 
 
 def listeners(leader):
@@ -192,6 +197,10 @@ def test_killed_replicas_come_back_though_the_folder_is_now_broken(server, subje
 def test_it_stops_cleanly_having_logged_no_name_and_no_scan(server, subject):
     server.client.post(f"{server.url}?jane-doe", files={"file": ("jane-doe.jpg", b"jane-doe")})
     server.client.get("/jane-doe.jpg")
+    for age, status in ((AGE, 200), (f"-{AGE}", 422)):
+        reply = server.client.post(server.url, content=subject[0].read_bytes(), params={"age": age})
+        assert reply.status_code == status
+    assert AGE not in server.client.get("/metrics").text
     server.process.terminate()
     assert server.process.wait(60) == 143
     assert session_processes(server.process) == []
@@ -199,3 +208,4 @@ def test_it_stops_cleanly_having_logged_no_name_and_no_scan(server, subject):
     kept = b"".join(file.read_bytes() for file in logs.rglob("*") if file.is_file())
     assert b"Finished initializing replica" in kept
     assert b"jane-doe" not in kept and subject[0].read_bytes()[700:730] not in kept
+    assert AGE.encode() not in kept + server.printed.read_bytes()

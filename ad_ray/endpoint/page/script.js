@@ -6,11 +6,13 @@ const byId = (id) => document.getElementById(id);
 const percent = (share) => `${Math.round(100 * share)}%`;
 const sureness = (share) => (share > 0.99 ? "over 99%" : share < 0.01 ? "under 1%" : percent(share));
 const megabytes = (bytes) => Math.round(bytes / 1e6).toLocaleString("en");
+const years = (age) => age.toLocaleString("en", { maximumFractionDigits: 1 });
 const listed = (names) => new Intl.ListFormat("en-GB").format(names);
 
 let key = "";
 let card = null;
-let upload = null; // The latest files, and what cancels their requests.
+let upload = null; // The latest files, the age that went with them, and what cancels their requests.
+let ageWasUsed = false; // Whether the age in its field belongs to an answer that was given.
 let slices = []; // Those on show, each with its caption, its image and its map.
 
 function element(tag, ...children) {
@@ -27,8 +29,8 @@ function say(id, text) {
 const tableRow = (...cells) => element("tr", ...cells.map((cell) => element("td", ...[cell].flat())));
 
 // A refusal is thrown as an error, with the pictures of the scans that were prepared.
-async function ask(route, { files, cancel } = {}, onProgress = undefined) {
-  const { status, reply } = await send(route, { key, files, signal: cancel?.signal, onProgress });
+async function ask(route, { files, age, cancel } = {}, onProgress = undefined) {
+  const { status, reply } = await send(route, { key, files, age, signal: cancel?.signal, onProgress });
   if (status === 200 && reply) return reply;
   if (status === 401) {
     byId("key-form").hidden = false;
@@ -47,6 +49,7 @@ async function loadCard() {
     return false;
   }
   byId("key-form").hidden = true;
+  byId("age-form").hidden = !card.age_adjustment?.adjusted;
   const phantoms = "This model was trained on generated phantoms, and says nothing about real scans.";
   const unchecked = "This model does not check that an image is like those it was trained on.";
   const beyondTheBadge = card.notice.replace(/^Research use only\. [^.]*\./, "").trim();
@@ -56,6 +59,7 @@ async function loadCard() {
   const facts = {
     Classes: listed(card.classes),
     "Trained on": card.trained_on || (card.subject && `${card.subject.count} ${card.synthetic ? "phantoms" : "people"}, ${card.slice.count.toLocaleString("en")} slices`),
+    Age: card.age_adjustment?.adjusted && `Adjusted for ages ${card.age_adjustment.ages.map(years).join(" to ")}. The scores are of answers with an age.`,
     Members: listed(card.members),
     Holds: card.holds,
     Scores: card.subject ? `${card.scores} The AUC is of ${card.auc_of}; small figures are ${percent(card.intervals.confidence)} intervals.` : card.scores,
@@ -96,7 +100,11 @@ function showProgress(text, share = undefined, amount = "") {
 // `finding` gives the files, or a promise of them: a dropped folder takes time to list.
 async function classify(finding) {
   upload?.cancel.abort();
-  const mine = (upload = { files: [], cancel: new AbortController() });
+  // New files may be another person's, who must not get the last one's age.
+  if (ageWasUsed && finding !== upload?.files) byId("age").value = "";
+  byId("again").hidden = true;
+  const age = byId("age-form").hidden ? "" : byId("age").value.trim();
+  const mine = (upload = { files: [], age, cancel: new AbortController() });
   byId("answer").hidden = true;
   setSlices([], "");
   showPrepared([]);
@@ -109,6 +117,7 @@ async function classify(finding) {
   showProgress(outcome instanceof Error ? "" : `The answer is ${outcome.label}.`, null);
   showPrepared(outcome.prepared ?? []);
   if (outcome instanceof Error) return say("error", outcome.message);
+  ageWasUsed = byId("age").value.trim() === age;
   showAnswer(outcome);
   say("picture-status", "Drawing the evidence maps…");
   showSlices(mine, outcome.pictures ? outcome : await fetchPictures(mine, outcome.label));
@@ -151,10 +160,18 @@ function reason({ decision, label, probabilities }) {
     `${positive ? "above" : "not above"} the threshold of ${percent(threshold)}.${among}`;
 }
 
+function showAge({ age, age_from: origin, adjusted_for_age: isAdjusted }) {
+  const from = origin === "header" ? "from the DICOM header" : "as entered";
+  const unadjusted = byId("age-form").hidden ? "" : "Not adjusted for age. Enter the age above.";
+  say("age-used", isAdjusted ? `Adjusted for age ${years(age)}, ${from}.` : unadjusted);
+  byId("age-used").classList.toggle("flag", !isAdjusted);
+}
+
 function showAnswer(answer) {
   const { plausible, decision } = answer;
   say("basis", [basis(answer), ...answer.notes].join("\n"));
   say("label", answer.label);
+  showAge(answer);
   // An object would put class names such as "2" and "10" in an order of its own.
   const classes = card?.id === answer.model ? card.classes : Object.keys(answer.probabilities);
   byId("probabilities").replaceChildren(...classes.map((name) => {
@@ -230,6 +247,14 @@ for (const id of ["files", "folder"]) {
     target.value = "";
   });
 }
+byId("age").addEventListener("input", () => {
+  ageWasUsed = false;
+  byId("again").hidden = !upload?.files.length;
+});
+byId("age-form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (upload?.files.length) classify(upload.files);
+});
 byId("cancel").addEventListener("click", () => {
   upload.cancel.abort();
   upload = null;

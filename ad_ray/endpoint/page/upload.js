@@ -43,7 +43,7 @@ export function requireWithinLimits(files) {
 }
 
 // Gives the status and the JSON of the reply. Unlike fetch, XMLHttpRequest reports an upload's progress.
-export function send(route, { key, files, signal, onProgress }) {
+export function send(route, { key, files, age, signal, onProgress }) {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const request = Object.assign(new XMLHttpRequest(), { responseType: "json" });
@@ -54,6 +54,8 @@ export function send(route, { key, files, signal, onProgress }) {
     request.onerror = request.onabort = () => reject(new Error("The server cannot be reached, or a file cannot be read."));
     signal?.addEventListener("abort", () => request.abort());
     const form = files && new FormData();
+    // In the body, since a URL may reach a proxy's log.
+    if (age) form.append("age", age);
     // A file's name may be a patient's, so it stays in the browser.
     for (const { file } of files ?? []) form.append("file", file, "slice");
     request.send(form);
