@@ -15,10 +15,9 @@ from ad_ray.inference.answer import Answer
 from ad_ray.inference.predictor import Predictor
 from ad_ray.progress.reporter import Reporter
 from ad_ray.report.page import Provenance
-from ad_ray.report.regression import RegressionContent, regression_headline, render_regression
+from ad_ray.report.regression import RegressionContent
 from ad_ray.runs.outputs.examples import data_examples
-from ad_ray.runs.outputs.files import save_report
-from ad_ray.runs.regression.files import write_estimates
+from ad_ray.runs.regression.files import write_estimates, write_regression_report
 from ad_ray.storage import Location, write_json
 
 
@@ -70,8 +69,7 @@ def score_regression(
         levels["subject"],
         data_examples(audit),
     )
-    save_report(out, render_regression(content, provenance))
-    reporter.say(" ".join([regression_headline(metrics), *notes]))
+    reporter.say(" ".join([write_regression_report(out, content, provenance), *notes]))
     reporter.say(f"Report: {out / 'report.html'}")
 
 

@@ -10,6 +10,7 @@ from ad_ray.recipes.schema import Recipe
 from ad_ray.report.headlines import describe_scored, on_foreign_slices
 from ad_ray.report.page import Provenance, Report, import_figures
 from ad_ray.report.pictures import Example
+from ad_ray.report.publication.content import Publication
 from ad_ray.report.rendering import render
 
 
@@ -50,7 +51,9 @@ def regression_headline(metrics: dict[str, Any]) -> str:
     return text + on_foreign_slices(metrics)
 
 
-def render_regression(content: RegressionContent, provenance: Provenance) -> Report:
+def render_regression(
+    content: RegressionContent, provenance: Provenance, publication: Publication
+) -> Report:
     """Render the page of a regression or of its evaluation, and its figures."""
     metrics, visits, draw = content.metrics, content.visits, import_figures()
     from ad_ray.report.regression_figures import errors, scatter
@@ -69,5 +72,6 @@ def render_regression(content: RegressionContent, provenance: Provenance) -> Rep
         figures=figures,
         examples=content.examples,
         provenance=provenance,
+        publication=publication,
     )
     return Report(page, figures)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ad_ray.auditing.chain_choice import needs_chain
-from ad_ray.data.classes import apply_task, require_two_classes
+from ad_ray.data.classes import apply_task, ordered, require_two_classes
 from ad_ray.data.source import Source
 from ad_ray.models.pretrained import Pretrained
 from ad_ray.preprocessing.cache import Cache
@@ -15,6 +15,7 @@ from ad_ray.recipes.schema import Recipe
 from ad_ray.runs.config import RunConfig
 from ad_ray.runs.paths import RunPaths
 from ad_ray.runs.run_folder import RunFolder
+from ad_ray.training.losses.ordinal import require_order
 from ad_ray.training.recipe_check import check_recipe
 
 
@@ -34,9 +35,12 @@ def check_inputs(paths: RunPaths, config: RunConfig, recipes: Sequence[Recipe]) 
     for recipe in recipes:
         check_recipe(recipe)
     paths.require_kept("--splits", config.splits.file if config.splits else None)
-    source = paths.read_source(splits=config.splits)
-    require_two_classes(source.images["label"])
-    apply_task(source.images["label"].tolist(), config.task)
+    source = paths.read_source(splits=config.splits, target=config.target)
+    if config.target is None:
+        require_two_classes(source.images["label"])
+        classes = ordered(apply_task(source.images["label"].tolist(), config.task))
+        for recipe in recipes:
+            require_order(recipe, classes)
     weights = Pretrained(paths.weights)
     for recipe in recipes:
         weights.of(recipe)

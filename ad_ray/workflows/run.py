@@ -13,6 +13,8 @@ from ad_ray.runs.outputs.publish import publish_plan
 from ad_ray.runs.outputs.results import small_class_notes
 from ad_ray.runs.paths import RunPaths
 from ad_ray.runs.plan import describe_recipes, make_plan, record_plan
+from ad_ray.runs.regression.inputs import check_regression_inputs
+from ad_ray.runs.regression.publish import publish_regression
 from ad_ray.runs.run_folder import RunFolder, open_run_folder
 from ad_ray.runs.training import train_plans
 from ad_ray.runs.workers import Workers, start_workers
@@ -23,9 +25,13 @@ GPU_RECIPES = (*CPU_RECIPES, "light-cnn")
 
 def run_training(paths: RunPaths, config: RunConfig, reporter: Reporter) -> None:
     """Check the inputs, lock the run folder, and train there."""
-    # The hardware is not known yet, so every recipe that may be chosen is checked.
-    candidates = load_recipes(config.recipes or GPU_RECIPES, config.overrides)
-    inputs = check_inputs(paths, config, candidates)
+    if config.target is None:
+        # The hardware is not known yet, so every recipe that may be chosen is checked.
+        candidates = load_recipes(config.recipes or GPU_RECIPES, config.overrides)
+        inputs = check_inputs(paths, config, candidates)
+    else:
+        recipes = load_recipes(config.recipes or CPU_RECIPES, config.overrides)
+        inputs, config = check_regression_inputs(paths, config, recipes)
     with open_run_folder(paths.out) as folder:
         train_and_publish(folder, inputs, config, reporter)
 
@@ -51,7 +57,8 @@ def train_and_publish(
             reporter.say(note)
         with profile_in_background(plan) as profile:
             train_plans([plan], inputs.weights, workers, reporter)
-    reporter.say(publish_plan(plan, profile.result(), inputs.paths.command))
+    publish = publish_plan if config.target is None else publish_regression
+    reporter.say(publish(plan, profile.result(), inputs.paths.command))
     reporter.say(f"Report: {folder.path / 'report.html'}\nModel:  {folder.path / 'model'}")
 
 

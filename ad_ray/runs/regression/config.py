@@ -71,7 +71,7 @@ class RegressionConfig(RunConfig):
         return cls(**vars(replace(config, age_adjustment=False)), column=column)
 
     def settings(self, images: pd.DataFrame) -> dict[str, Any]:
-        return super().settings(images.assign(label=self.column.values(images)))
+        return super().settings(images.assign(label=self.column.values(images).astype(str)))
 
     def choose_task(self, recipe: Recipe, audit: Audit) -> TaskChoice:
         return TaskChoice(None, f"The task is a regression on {self.target}.")

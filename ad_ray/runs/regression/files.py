@@ -1,4 +1,4 @@
-"""Write the tables of a regression, or of its evaluation."""
+"""Write the tables and the report of a regression, or of its evaluation."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,11 @@ import pandas as pd
 
 from ad_ray.data.target import Target
 from ad_ray.evaluation.regression.scores import Estimates
-from ad_ray.runs.outputs.files import TABLES
+from ad_ray.report.page import Provenance
+from ad_ray.report.publication.content import compose_publication
+from ad_ray.report.regression import RegressionContent, regression_headline, render_regression
+from ad_ray.runs.outputs.files import TABLES, save_report
+from ad_ray.runs.outputs.publication import save_publication
 from ad_ray.storage import Location, write_csv
 
 
@@ -30,3 +34,15 @@ def write_estimates(
         )
         table = table.sort_values(list(tables[level].columns)).astype(object).fillna("")
         write_csv(out / TABLES[level], table.columns, table.itertuples(index=False))
+
+
+def write_regression_report(
+    out: Location, content: RegressionContent, provenance: Provenance
+) -> str:
+    """Write publication/, the figures and report.html, and return the headline."""
+    metrics, headline = content.metrics, regression_headline(content.metrics)
+    drafts = compose_publication(
+        metrics, content.audit, content.recipes, provenance.versions, headline
+    )
+    save_report(out, render_regression(content, provenance, save_publication(out, drafts)))
+    return headline

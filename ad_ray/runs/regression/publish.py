@@ -10,13 +10,15 @@ from ad_ray.evaluation.regression.fitted import Line, Regression
 from ad_ray.evaluation.regression.scores import describe_estimates, summarize
 from ad_ray.inference.bundle import NOTICE, ROSTER_FILE, make_bundle
 from ad_ray.recipes.schema import Recipe
-from ad_ray.report.regression import RegressionContent, regression_headline, render_regression
-from ad_ray.runs.outputs.files import provenance_of, save_report, whole_subject_slices
+from ad_ray.report.page import Provenance
+from ad_ray.report.regression import RegressionContent
+from ad_ray.runs.outputs.files import whole_subject_slices
 from ad_ray.runs.outputs.profile import DataProfile
 from ad_ray.runs.outputs.publish import load_fold_results, serialize_folds
 from ad_ray.runs.plan import Plan
-from ad_ray.runs.regression.files import write_estimates
+from ad_ray.runs.regression.files import write_estimates, write_regression_report
 from ad_ray.runs.regression.protocol import RegressionProtocol
+from ad_ray.runs.run_folder import versions
 from ad_ray.storage import write_bytes, write_json
 
 _CARD = {
@@ -69,8 +71,9 @@ def publish_regression(plan: Plan, profile: DataProfile, command: str) -> str:
         levels["subject"],
         profile.examples,
     )
-    save_report(out, render_regression(content, provenance_of(command, plan.data.listed)))
-    return regression_headline(metrics)
+    # Unlike the hash of the source, whose labels are all the same, this one covers the values.
+    provenance = Provenance(command, versions(), plan.settings["data"])
+    return write_regression_report(out, content, provenance)
 
 
 def _voters(recipes: Sequence[Recipe]) -> dict[str, list[int]]:
