@@ -102,6 +102,8 @@ OASIS_3_SCANS = [
         "OAS39001,OAS39001_UDSb4_d0700,700,66.92,,,.\n"
         "OAS39001,OAS39001_UDSb4_d0763,763,67.09,2,0.5,AD Dementia\n"
         "OAS39002,OAS39002_UDSb4_d-39520,-39520,-47.25,0,0,Cognitively normal\n",
+        "OASISID,days_to_visit,age at visit,CDRTOT\nOAS39001,0,65,0\nOAS39001,763,67.09,0.5\n"
+        'OAS39001,"2,073",70.7,1\n',
         "ADRC_ADRCCLINICALDATA ID,Subject,Date,Age,ageAtEntry,cdr\n"
         "OAS39001_ClinicalData_d0000,OAS39001,,,65,0\n"
         "OAS39001_ClinicalData_d0763,OAS39001,,,65,0.5\n",
@@ -190,6 +192,10 @@ def test_the_collection_table_may_have_faults_in_rows_that_no_scan_needs(read):
 def test_unclear_dates_that_a_scan_needs_are_refused(read):
     with pytest.raises(UserError, match=r"line 2: the date '5/9/2006' may have the day or the"):
         read(ADNI_SCANS, DXSUM.replace("5/28", "5/8"))
+
+
+def test_a_row_of_totals_is_no_subject(read):
+    assert len(read(OASIS_2_SCANS, OASIS_2 + "Total,,,9,,302,53,1.5\n").scans) == 3
 
 
 def bids(sessions, participants="participant_id\tsex\tdiagnosis_sc\nsub-01\tF\tCN\n"):

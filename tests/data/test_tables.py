@@ -41,7 +41,7 @@ def saved(draw, header, rows):
         lineterminator=draw(st.sampled_from(["\n", "\r\n", "\r"])),
         quoting=draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])),
     ).writerows(lines)
-    return text.getvalue().encode(draw(st.sampled_from(["utf-8", "utf-8-sig"])))
+    return text.getvalue().encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"])))
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +135,8 @@ def test_too_many_rows_or_cells_are_refused(file_of, monkeypatch, limit, excel):
     rows = [["subject", "label"], *([name, "AD"] for name in "abc")]
     with pytest.raises(UserError, match="which is the limit"):
         read_label_table(file_of(workbook(rows) if excel else "\n".join(map(",".join, rows))))
+
+
+@pytest.mark.parametrize("site", ["祷凤韭军", "\u22124", "ÄÖÜß"])
+def test_utf_8_is_never_taken_for_another_encoding(file_of, site):
+    assert read_label_table(file_of(f"subject,label,site\na,AD,{site}\n")).entries[0].site == site

@@ -1,6 +1,5 @@
 """The codes in ADNI's clinical tables, such as ADNIMERGE and DXSUM."""
 
-import math
 import re
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from ad_ray.data.tables.cells import TextTable
 from ad_ray.data.tables.numbers import number_in
 
 _CN, _MCI, _DEMENTIA = "CN", "MCI", "Dementia"
-_STATES = {1: _CN, 2: _MCI, 3: _DEMENTIA}
+_STATES: dict[float, str] = {1: _CN, 2: _MCI, 3: _DEMENTIA}
 # Each phase of DXSUM has its own column. DXCHANGE codes a change, of which the end counts.
 _CODES = {
     "diagnosis": _STATES,
@@ -16,7 +15,7 @@ _CODES = {
     "dxcurren": _STATES,
 }
 CODED_DIAGNOSES = tuple(_CODES)
-_MISSING = re.compile(r"-[14]([.,]0+)?")
+_MISSING = re.compile(r"[-\u2212][14]([.,]0+)?")
 
 
 def is_adni(table: TextTable) -> bool:
@@ -36,13 +35,15 @@ def without_missing_codes(table: TextTable) -> TextTable:
 
 def diagnoses(table: TextTable, column: str) -> tuple[list[str], list[str]]:
     """Return each visit's diagnosis, and the codes that are unknown and so give none."""
-    found, unknown = [], {}
+    if column not in _CODES or (
+        column == "diagnosis" and any(cell[:1].isalpha() for cell in table.cells(column))
+    ):
+        # An older ADNIMERGE has "NL to MCI".
+        return [cell.rpartition(" to ")[2] for cell in table.cells(column)], []
+    found, unknown = [], []
     for _, row in table.rows:
-        own = next((name for name in _CODES if name in row), "") if column in _CODES else column
-        cell = row.get(own, "")
-        if own in _CODES and not math.isnan(code := number_in(cell)):
-            found.append(_CODES[own].get(int(code), "") if code.is_integer() else "")
-            unknown |= {} if found[-1] else {f"{own.upper()} {cell}": None}
-        else:
-            found.append(cell.rpartition(" to ")[2])  # As in an older ADNIMERGE's "NL to MCI".
-    return found, list(unknown)
+        codes = {name: row[name] for name in _CODES if name in row}
+        known = (_CODES[name].get(number_in(cell)) for name, cell in codes.items())
+        found.append(next(filter(None, known), ""))
+        unknown += [] if found[-1] else [f"{name.upper()} {cell}" for name, cell in codes.items()]
+    return found, list(dict.fromkeys(unknown))

@@ -59,9 +59,13 @@ def _study_of(path: str) -> str | None:
 
 
 def _read(file: Location) -> TextTable | None:
-    needed = set(SUBJECT) if file.name == PARTICIPANTS else {_SESSION}
-    with suppress(NoHeaderError, EmptyTableError):
-        return read_table(file, lambda names: bool(names & needed), "")
+    with suppress(EmptyTableError):
+        if file.name != PARTICIPANTS:
+            return read_table(
+                file, lambda names: _SESSION in names, "that BIDS requires: session_id"
+            )
+        with suppress(NoHeaderError):  # The folders may give the labels.
+            return read_table(file, lambda names: bool(names & set(SUBJECT)), "participant_id")
     return None
 
 

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from ad_ray.errors import UserError
 from ad_ray.storage import Location, read_within, unguard_cell
 
@@ -21,7 +19,6 @@ _HEADER_SEARCH_ROWS = 20
 _MOST_ROWS, _MOST_CELLS = 2**20, 2**24
 _EXCEL_ERRORS = {"#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!"}
 _MISSING = {"", "n/a", "na", "<na>", "nan", "null", "-", "?", ".", *_EXCEL_ERRORS}
-_EXCEL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
@@ -150,12 +147,10 @@ def _tidy(cell: object) -> str:
 
 
 def _by_each_delimiter(file: Location, content: bytes) -> Iterator[Lines]:
-    # The high threshold keeps a short table with many accents from being taken for noise.
-    if (
-        decoded := from_bytes(content, cp_isolation=_EXCEL_ENCODINGS, threshold=100).best()
-    ) is None:
-        raise UserError(f"{file} is not text in a known encoding; save it as 'CSV UTF-8'.")
-    text = str(decoded)
+    from bs4.dammit import UnicodeDammit
+
+    # It also knows UTF-16 by its byte-order mark, and so reads all that Excel saves on Windows.
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
 
     def lines(delimiter: str) -> Lines:
         stream = io.StringIO(text, newline=None)

@@ -35,6 +35,7 @@ _SCANNER = ("scanner", "scannermodel", "manufacturer", "fldstreng", "fieldstreng
 _RID = "rid"
 _ID = ("id", "mriid", _RID)
 _LEFT_OUT = "leftout"  # Honoured, so that a manifest is safe to use as a table.
+_TOTALS = ("total", "totals", "sum", "mean", "average")  # In place of the last subject.
 _SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
 AGE_TARGET = "age"
 
@@ -118,6 +119,8 @@ def describe_rows(
     path, subject = map(table.column, (_PATH, SUBJECT))
     # ADNI's tables also have an ID, which numbers their rows.
     name = subject or ("" if path else table.column([_RID] * adni.is_adni(table) + [*_ID]))
+    if table.cells(name)[-1:] and table.cells(name)[-1].casefold() in _TOTALS:
+        table = replace(table, rows=table.rows[:-1])
     label = target or _label_column(table, preferred)
     table.require_plain_text([path, name, label])
     subjects = list(map(subject_name, table.cells(name)))
@@ -152,6 +155,8 @@ def describe_rows(
         notes.append(
             f"These ages in {table.file.name} are not in years, so unused: {name_some(odd)}."
         )
+    if not {age for age in ages if not math.isnan(age)} <= set(map(timing.age_in, stated)):
+        notes.append(f"{table.file.name} gives ages at baseline, so the time since then is added.")
     return LabelTable(
         table.file,
         list(entries),

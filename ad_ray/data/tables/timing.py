@@ -52,17 +52,23 @@ def _session_after(name: str) -> str:
 
 def read_row_days(table: TextTable, subjects: Sequence[str], visits: Sequence[str]) -> Days:
     """Read each row's day."""
-    if column := table.filled_column(["daystovisit"]):
-        days = map(number_in, table.cells(column))
-        return Days([None if math.isnan(day) else round(day) for day in days], from_entry=True)
-    if any(day is not None for day in map(days_from_entry, visits)):
-        return Days(list(map(days_from_entry, visits)), from_entry=True)
+    counted = list(map(_day_from_entry, visits, table.cells("daystovisit")))
+    if any(day is not None for day in counted):
+        return Days(counted, from_entry=True)
     # With one row a subject, a mere "date" may be that of anything.
     repeats = len(set(subjects)) < len(subjects)
     try:
         return Days(read_days(table, table.filled_column([*_DATE, *["date"] * repeats])))
     except UserError as error:
         return Days([None] * len(subjects), problem=str(error))
+
+
+def _day_from_entry(visit: str, cell: str) -> int | None:
+    if (day := days_from_entry(visit)) is not None:
+        return day
+    # Days are whole, so a mark before three digits is one of thousands.
+    number = number_in(re.sub(r"[.,\s](?=\d{3}$)", "", cell))
+    return None if math.isnan(number) else round(number)
 
 
 def age_in(cell: str) -> float:
