@@ -70,10 +70,9 @@ def _write_repeats(out: Location, held_out: HeldOut, repeats: Sequence[Predictio
     if len(repeats) < 2:
         (out / REPEATS_FILE).unlink(missing_ok=True)
         return
-    folds = [held_out.table["fold"], *(one.fold for one in held_out.repeats)]
     tables = {
-        number: _prediction_table(held_out.table.assign(fold=fold), one, "subject")
-        for number, (fold, one) in enumerate(zip(folds, repeats, strict=True))
+        number: _prediction_table(rows.table, one, "subject")
+        for number, (rows, one) in enumerate(zip(held_out.by_repeat(), repeats, strict=True))
     }
     _write_table(out / REPEATS_FILE, pd.concat(tables, names=["repeat"]).reset_index("repeat"))
 

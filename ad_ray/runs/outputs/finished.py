@@ -99,24 +99,28 @@ def _combine_logits(
     base: HeldOut, sources: Sequence[tuple[HeldOut, int]], reporter: Reporter
 ) -> HeldOut:
     """`sources` has each member's run, and its number there."""
-    scored = replace(base.scored, logits=np.stack([run.scored.logits[n] for run, n in sources]))
-    unadjusted = [run.unadjusted.logits[n] for run, n in sources if run.unadjusted]
-    # A repeat counts if every run has it, with the same folds.
-    repeats = [
-        Repeat(
-            own[0].fold, np.stack([one.logits[n] for one, (_, n) in zip(own, sources, strict=True)])
-        )
-        for own in zip(*(run.repeats for run, _ in sources), strict=False)
-        if all(np.array_equal(one.fold, own[0].fold) for one in own)
-    ]
-    if any(len(run.repeats) > len(repeats) for run, _ in sources):
-        reporter.say(f"Only the repeats that all the runs share are scored: {len(repeats) + 1}.")
+    shared = []
+    for own in zip(*(run.by_repeat() for run, _ in sources), strict=False):
+        folds = [pd.factorize(one.table["fold"])[0] for one in own]
+        if all(np.array_equal(fold, folds[0]) for fold in folds):
+            shared.append(_stack_members(own, [number for _, number in sources]))
+    if any(len(run.repeats) >= len(shared) for run, _ in sources):
+        reporter.say(f"Only the repeats that all the runs share are scored: {len(shared)}.")
+    (_, logits, unadjusted), *later = shared
     return replace(
         base,
-        scored=scored,
-        unadjusted=replace(scored, logits=np.stack(unadjusted)) if unadjusted else None,
-        repeats=tuple(repeats),
+        scored=replace(base.scored, logits=logits),
+        unadjusted=None if unadjusted is None else replace(base.scored, logits=unadjusted),
+        repeats=tuple(later),
     )
+
+
+def _stack_members(runs: Sequence[HeldOut], members: Sequence[int]) -> Repeat:
+    pairs = list(zip(runs, members, strict=True))
+    logits = np.stack([run.scored.logits[n] for run, n in pairs])
+    unadjusted = [run.unadjusted.logits[n] for run, n in pairs if run.unadjusted]
+    fold = runs[0].table["fold"].to_numpy()
+    return Repeat(fold, logits, np.stack(unadjusted) if unadjusted else None)
 
 
 def _read_json(path: Location) -> Any:

@@ -37,6 +37,7 @@ class Repeat(NamedTuple):
 
     fold: np.ndarray  # Of each slice.
     logits: np.ndarray  # (members, slices, classes)
+    unadjusted: np.ndarray | None = None  # If `logits` are adjusted for age.
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,25 @@ class HeldOut:
     paper: PaperFindings | None = None
     unadjusted: LogitPredictions | None = None  # If `scored` is adjusted for age.
     repeats: tuple[Repeat, ...] = ()  # Those after the first, which is `scored`.
+
+    def adjusting(self, unadjusted: "HeldOut") -> "HeldOut":
+        """Return these adjusted logits, together with those that they were made from."""
+        pairs = zip(self.repeats, unadjusted.repeats, strict=True)
+        repeats = tuple(own._replace(unadjusted=other.logits) for own, other in pairs)
+        return replace(self, unadjusted=unadjusted.scored, repeats=repeats)
+
+    def by_repeat(self) -> list["HeldOut"]:
+        """Return each repeat on its own, from the first."""
+        later = [
+            HeldOut(
+                self.table.assign(fold=fold),
+                replace(self.scored, logits=logits),
+                self.levels,
+                unadjusted=None if unadjusted is None else replace(self.scored, logits=unadjusted),
+            )
+            for fold, logits, unadjusted in self.repeats
+        ]
+        return [replace(self, repeats=()), *later]
 
     def subgroup_metrics(self, reported: Predictions, seed: int) -> dict[str, Any]:
         """Return `groups` for metrics.json, if subjects are scored and have covariates."""
@@ -64,9 +84,9 @@ class HeldOut:
         }
         if self.unadjusted:
             arrays["unadjusted_logits"] = np.ascontiguousarray(self.unadjusted.logits)
-        if self.repeats:
-            arrays["repeat_folds"] = np.stack([one.fold for one in self.repeats])
-            arrays["repeat_logits"] = np.stack([one.logits for one in self.repeats])
+        for name, each in zip(Repeat._fields, zip(*self.repeats, strict=True), strict=False):
+            if each[0] is not None:
+                arrays[f"repeat_{name}"] = np.stack(each)
         about = {"classes": self.scored.classes, "table": self.table.to_dict("list")}
         write_bytes(out / LOGITS_FILE, save(arrays, {"about": json.dumps(about)}))
 
@@ -83,12 +103,11 @@ class HeldOut:
         rows = arrays["label"], arrays["person"], arrays["logits"]
         scored = LogitPredictions(about["classes"], *rows, visits=arrays.get("visit"))
         unadjusted = arrays.get("unadjusted_logits")
+        repeats = [arrays[key] for name in Repeat._fields if (key := f"repeat_{name}") in arrays]
         return cls(
             pd.DataFrame(about["table"]),
             scored,
             BOTH_LEVELS,
             unadjusted=None if unadjusted is None else replace(scored, logits=unadjusted),
-            repeats=tuple(
-                map(Repeat, arrays.get("repeat_folds", ()), arrays.get("repeat_logits", ()))
-            ),
+            repeats=tuple(Repeat(*one) for one in zip(*repeats, strict=True)),
         )
