@@ -10,7 +10,7 @@ import pandas as pd
 from ad_ray.data.classes import apply_task, ordered, possible_tasks
 from ad_ray.data.labelling import LeftOut
 from ad_ray.data.source import Source
-from ad_ray.data.tables.labels import number_in
+from ad_ray.data.tables.numbers import number_in
 from ad_ray.evaluation.subgroups import CATEGORIES
 from ad_ray.report.quality import QualityRow
 

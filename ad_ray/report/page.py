@@ -45,7 +45,7 @@ def render_report(
     content: ReportContent,
     illustrations: Illustrations,
     provenance: Provenance,
-    publication: Publication | None = None,
+    publication: Publication,
 ) -> Report:
     """Render the page of a run, an ensemble, a sweep or an evaluation, and its figures."""
     metrics = content.metrics

@@ -136,7 +136,7 @@ def _known(
 def _numbers(metrics: dict[str, Any]) -> str:
     scores = metrics.get("subject") or metrics["slice"]
     text = f"Scored: {count_scored(scores, 'people' if 'subject' in metrics else 'test images')}"
-    if "confusion" in scores:
+    if "target" not in metrics:
         counts = zip(metrics["classes"], map(sum, scores["confusion"]), strict=True)
         text += f" ({', '.join(f'{count:,} {name}' for name, count in counts)})"
     if sweep := metrics.get("sweep"):
