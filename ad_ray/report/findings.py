@@ -108,18 +108,25 @@ def _copies(data: dict[str, Any]) -> Iterator[Finding]:
 
 def _shortcuts(data: dict[str, Any]) -> Iterator[Finding]:
     for clue, found in data["shortcuts"].items():
+        unmatched, advice = _on_unmatched_ages(found), _AGAINST_A_SHORTCUT[clue]
         if found["is_shortcut"]:
+            text = f"The label can be guessed from {clue}{_how_it_differs(found)}."
             yield Finding(
-                f"The label can be guessed from {clue}{_how_it_differs(found)}.",
-                f"{_AGAINST_A_SHORTCUT[clue]} Until then, an AUC of up to {found['auc']:.2f} for "
-                f"{found['class']} is no evidence that a model sees the disease.",
+                f"{text} {unmatched}".strip(),
+                f"{advice} Until then, an AUC of up to {found['auc']:.2f} for {found['class']} is "
+                "no evidence that a model sees the disease.",
             )
-        elif unmatched := found.get("unmatched"):
-            yield Finding(
-                f"{unmatched['count']:,} of the {unmatched['of']:,} people in {unmatched['class']} "
-                f"are {unmatched['side']} than everyone in the other classes.",
-                f"Age alone tells their class, which flatters a score. {_AGAINST_A_SHORTCUT[clue]}",
-            )
+        elif unmatched:
+            yield Finding(unmatched, f"Age alone tells their class, flattering a score. {advice}")
+
+
+def _on_unmatched_ages(found: dict[str, Any]) -> str:
+    if not (unmatched := found.get("unmatched")):
+        return ""
+    return (
+        f"{unmatched['count']:,} of the {unmatched['of']:,} people in {unmatched['class']} are "
+        f"{unmatched['side']} than everyone in the other classes."
+    )
 
 
 def _how_it_differs(found: dict[str, Any]) -> str:

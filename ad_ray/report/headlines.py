@@ -120,7 +120,7 @@ def _with_age(metrics: dict[str, Any]) -> str:
         f"{everyone['age_alone']['auc']:.2f}"
     )
     if older and older["count"] < everyone["count"]:
-        text += f"; at 60 or more it is {older['model']['auc']:.2f}"
+        text += f". Among those aged 60 or more, the AUC is {older['model']['auc']:.2f}"
     return f"{text}."
 
 

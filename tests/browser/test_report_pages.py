@@ -45,11 +45,12 @@ def data_with_long_names(phantoms, tmp_path_factory):
     table = tmp_path_factory.mktemp("long-names") / "labels.csv"
     with table.open("w", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["path", "label", "subject", "site"])
+        writer.writerow(["path", "label", "subject", "site", "age"])
         for row in read_csv(phantoms[1]):
             label = f"{LONG}_{row['label'] == 'NonDemented'}"
             site = f"{LONG}_{ord(row['subject'][-1]) % 2}"
-            writer.writerow([row["path"], label, LONG + row["subject"], site])
+            age = 55 + 4 * (ord(row["subject"][-1]) % 10)
+            writer.writerow([row["path"], label, LONG + row["subject"], site, age])
     return phantoms[0], "--labels", table
 
 
@@ -87,6 +88,7 @@ def background(element):
 
 @pytest.mark.parametrize("page", ALL, indirect=True)
 def test_nothing_overflows(page):
+    page.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
     for width in (320, PHONE, TABLET, DESKTOP):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(OVERFLOWING) == [], width

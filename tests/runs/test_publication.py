@@ -3,6 +3,7 @@
 import json
 import shutil
 from importlib.metadata import version
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -35,7 +36,8 @@ def study(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(study):
-    return run_here(study, study.data.parent / "out", prevalence=[0.2, 0.025], **OPTIONS)
+    with patch("ad_ray.evaluation.intervals.RESAMPLES", 100):
+        return run_here(study, study.data.parent / "out", prevalence=[0.2, 0.025], **OPTIONS)
 
 
 @pytest.fixture(scope="module")

@@ -185,7 +185,9 @@ def _cross_validation(
 
 def _age(metrics: dict[str, Any]) -> Iterator[str]:
     adjustment = metrics.get("age_adjustment") or {}
-    yield adjustment.get("how") or on_adjustment(metrics)
+    yield on_adjustment(metrics)
+    if how := adjustment.get("how"):
+        yield how
     if adjustment.get("adjusted") and (unknown := metrics.get("age", {}).get("unknown")):
         yield f"The {unknown:,} with no known age were answered without the adjustment."
 
