@@ -37,7 +37,7 @@ def test_classes_that_differ_only_by_age_have_that_cause_named(tmp_path):
 
 @pytest.mark.parametrize("clue", ["sex", "site", "scanner"])
 def test_a_covariate_that_follows_the_label_is_named_with_advice(tmp_path, clue):
-    study = write_study(tmp_path, slices=1)
+    study = write_study(tmp_path, {CONTROL: 12, PATIENT: 12}, slices=1)
     planted = np.where(study.table["label"] == CONTROL, "F", "M")
     result = audit(study, tmp_path / "out", study.table.assign(**{clue: planted}))
     assert shortcuts_in(result) & {"age", "sex", "site", "scanner"} == {clue}
@@ -73,7 +73,7 @@ def test_repeat_visits_are_no_further_evidence_of_a_shortcut(tmp_path):
 
 def test_a_changed_label_is_no_conflict_unless_the_picture_is_the_same(tmp_path):
     options = {"visits": 2, "converters": 4, "disease": 0.01, "ageing": 0.001, "slices": 2}
-    study = write_study(tmp_path, **options)
+    study = write_study(tmp_path, {CONTROL: 10, PATIENT: 6}, **options)
     result = audit(study, tmp_path / "out")
     pairs = result.table("duplicates")
     assert "phantom-000" in set(pairs["subject"]) and not result.audit["left_out"]
