@@ -1,5 +1,6 @@
 """Results as text for a terminal."""
 
+from ad_ray.inference.regression import describe_interval
 from ad_ray.prediction.answers import AnswerRow, describe_input
 
 _AGE_ORIGINS = {"given": "as given", "table": "from the table", "header": "from the DICOM header"}
@@ -7,8 +8,10 @@ _AGE_ORIGINS = {"given": "as given", "table": "from the table", "header": "from 
 
 def describe_answer(row: AnswerRow) -> str:
     """Put an answer on one line, followed by its notes and the paths of its evidence maps."""
-    shares = ", ".join(f"{name} {p:.2f}" for name, p in row["probabilities"].items())
-    text = f"{describe_input(row)}: {row['label']} ({shares})"
+    details = ", ".join(f"{name} {p:.2f}" for name, p in row["probabilities"].items())
+    if "interval" in row:
+        details = describe_interval(row["interval"], row["coverage"])
+    text = f"{describe_input(row)}: {row['label']} ({details})"
     if decision := row["decision"]:
         side = "over" if decision["positive"] else "within"
         text += (

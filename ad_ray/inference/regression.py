@@ -18,6 +18,13 @@ def decimals_for(error: float) -> int:
     return max(0, 1 - math.floor(math.log10(error))) if error else 2
 
 
+def describe_interval(interval: tuple[float, float], coverage: float) -> str:
+    """Put an interval into words, with as many decimals as its answer's label has."""
+    low, high = interval
+    decimals = decimals_for((high - low) / 2)
+    return f"{coverage:.0%} interval {low:z.{decimals}f} to {high:z.{decimals}f}"
+
+
 class RegressionCombiner(EnsembleCombiner):
     """Answers with a number and its conformal interval."""
 

@@ -10,10 +10,11 @@ from ad_ray.storage import Location, read_within, write_csv
 
 _FIRST_COLUMNS = ("path", "label")
 _LAST_COLUMNS = ("error", "notice", "plausible", "calibrated_for", "risk", "threshold")
+_OF_A_REGRESSION = ("value", "low", "high")
 _WITH_AGES = ("age", "age_from", "adjusted_for_age")
 _WITH_SUBJECTS = ("subject", "visit")
 _OWN_HEADER = re.compile(
-    rb'path,label(,p_[^,"]*|,"p_([^"]|"")*")+,error,notice(,plausible,calibrated_for)?'
+    rb'path,label(,value,low,high|,p_[^,"]*|,"p_([^"]|"")*")+,error,notice(,plausible,calibrated_for)?'
     rb"(,risk,threshold)?(,age,age_from,adjusted_for_age)?(,subject,visit)?\r\n"
 )
 _MOST_ANSWER_BYTES = 2**30
@@ -38,12 +39,14 @@ def write_answers(path: Location, predictor: Predictor, rows: Sequence[AnswerRow
     extras = [*_WITH_AGES * has_ages, *_WITH_SUBJECTS * any("subject" in row for row in rows)]
 
     def cells(row: AnswerRow) -> list[object]:
-        probabilities = [row.get("probabilities", {}).get(name) for name in classes]
+        numbers = [row.get("probabilities", {}).get(name) for name in classes]
+        if predictor.index.regression:
+            numbers = [row.get("value"), *row.get("interval", (None, None))]
         sureness = ["; ".join(row.get("plausible") or []), row.get("calibrated_for")]
         remarks = [row.get("error"), " ".join([predictor.combiner.notice, *row.get("notes", [])])]
         sureness += [(row.get("decision") or {}).get(key) for key in ("probability", "threshold")]
         sureness += map(row.get, extras)
-        return [describe_input(row), row.get("label"), *probabilities, *remarks, *sureness]
+        return [describe_input(row), row.get("label"), *numbers, *remarks, *sureness]
 
-    shares = [f"p_{name}" for name in classes]
-    write_csv(path, [*_FIRST_COLUMNS, *shares, *_LAST_COLUMNS, *extras], map(cells, rows))
+    numeric = _OF_A_REGRESSION if predictor.index.regression else [f"p_{name}" for name in classes]
+    write_csv(path, [*_FIRST_COLUMNS, *numeric, *_LAST_COLUMNS, *extras], map(cells, rows))

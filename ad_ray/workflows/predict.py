@@ -7,6 +7,7 @@ from ad_ray.auditing.preparation import own_device
 from ad_ray.errors import UserError, name_some
 from ad_ray.inference.bundle import load_bundle
 from ad_ray.inference.predictor import Predictor
+from ad_ray.inference.regression import NO_MAPS
 from ad_ray.prediction.ages import find_scans_with_ages
 from ad_ray.prediction.answers import AnswerRow, describe_input, predict_rows
 from ad_ray.prediction.scans import is_picture
@@ -44,6 +45,8 @@ def run_prediction(
     if csv:
         require_replaceable(csv)
     bundle, scans = load_bundle(model), find_scans_with_ages(files, one_subject, age, labels)
+    if overlays and bundle.index.regression:
+        raise UserError(f"{NO_MAPS} Leave out --explain.")
     # A GPU takes longer to start than slices take to answer, so it is only for the chain.
     runs_chain = bundle.chain and not all(is_picture(scan.place) for scan in scans)
     predictor = Predictor(bundle, device=own_device(gpu, reporter) if runs_chain or gpu else "cpu")

@@ -6,10 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from cohorts import CONTROL, run_here, without_ray, write_study
+from endpoint_helpers import endpoint
+from page_helpers import chromium, drop, shown_picture, visit
+from PIL import Image
+from playwright.sync_api import expect
 from sklearn.metrics import mean_absolute_error, r2_score
+from typer.testing import CliRunner
 
 import ad_ray
 from ad_ray import api
+from ad_ray.cli.app import app
 from ad_ray.errors import UserError
 
 RECIPES = "tissue-linear", "small-cnn"
@@ -80,6 +86,35 @@ def test_the_model_answers_with_a_number_and_an_interval(study, run):
     assert np.ptp(one.interval) > np.ptp(whole.interval)
 
 
+def test_predict_and_http_give_that_answer_after_the_input_check(study, run, tmp_path):
+    scan, noise, csv = study.files("phantom-000")[1], tmp_path / "noise.png", tmp_path / "out.csv"
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(208, 176), dtype="u1")).save(noise)
+    answer = run.model.predict(scan)
+    for _ in range(2):  # The second replaces the first's table.
+        arguments = "predict", run.path, scan, noise, "--csv", csv
+        printed = CliRunner().invoke(app, list(map(str, arguments)))
+        assert "No answer for" in str(printed.exception)
+        assert f"{answer.label} (90% interval " in printed.output
+    numbers = pd.read_csv(csv, index_col="path")[["value", "low", "high"]]
+    assert numbers.loc[str(scan)].tolist() == pytest.approx([answer.value, *answer.interval])
+    assert numbers.loc[str(noise)].isna().all()
+    with endpoint(run.model.predictor) as client:
+        reply = client.post("/v1/predict", content=scan.read_bytes())
+        assert reply.json() == answer.model_dump(mode="json")
+        assert client.post("/v1/predict", content=noise.read_bytes()).status_code == 422
+        assert "only for classifiers" in client.post("/v1/explain", content=scan.read_bytes()).text
+
+
+def test_the_page_shows_the_number_and_its_interval(study, run):
+    files = study.files("phantom-000")
+    with chromium() as browser, visit(browser, run.path) as (page, _):
+        expect(page.locator("#scores")).to_contain_text("of age alone")
+        drop(page, *files)
+        expect(page.locator("#label")).to_have_text(run.model.predict(files).label)
+        expect(page.locator("#decision")).to_contain_text("Plausibly from")
+        expect(shown_picture(page)).to_be_visible()
+
+
 def test_evaluate_scores_the_answers_for_another_cohort(run, tmp_path):
     other = write_scored_study(tmp_path, 11, seed=1)
     with without_ray():
@@ -99,7 +134,7 @@ def test_evaluate_scores_the_answers_for_another_cohort(run, tmp_path):
 @pytest.mark.parametrize("command", ["ensemble", "compare"])
 def test_commands_for_classifiers_refuse_it(run, tmp_path, command):
     with without_ray(), pytest.raises(UserError, match="is a regression on score"):
-        getattr(api, command)([run.path, run.path], tmp_path / "out")
+        getattr(api, command)([run.path, tmp_path], tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

@@ -1,5 +1,6 @@
 // File and class names are users' text: they only ever reach the page as text nodes.
 
+import { describeInterval, regressionScores } from "./regression.js";
 import { chosenFiles, droppedFiles, requireWithinLimits, send } from "./upload.js";
 
 const byId = (id) => document.getElementById(id);
@@ -57,12 +58,13 @@ async function loadCard() {
   say("cautions", cautions.filter(Boolean).join(" "));
   showScores();
   const facts = {
-    Classes: listed(card.classes),
+    Classes: card.classes && listed(card.classes),
+    Estimates: card.target,
     "Trained on": card.trained_on || (card.subject && `${card.subject.count} ${card.synthetic ? "phantoms" : "people"}, ${card.slice.count.toLocaleString("en")} slices`),
     Age: card.age_adjustment?.adjusted && `Adjusted for ages ${card.age_adjustment.ages.map(years).join(" to ")}. The scores are of answers with an age.`,
     Members: listed(card.members),
     Holds: card.holds,
-    Scores: card.subject ? `${card.scores} The AUC is of ${card.auc_of}; small figures are ${percent(card.intervals.confidence)} intervals.` : card.scores,
+    Scores: card.subject ? `${card.scores} ${card.target ? "Small" : `The AUC is of ${card.auc_of}; small`} figures are ${percent(card.intervals.confidence)} intervals.` : card.scores,
     ID: card.id,
   };
   const known = Object.entries(facts).filter(([, text]) => text);
@@ -74,6 +76,10 @@ async function loadCard() {
 function showScores() {
   byId("scores-table").hidden = !card.subject;
   if (!card.subject) return;
+  if (card.target) {
+    const cell = ([text, interval]) => [text, element("small", interval ?? "")];
+    return byId("scores").replaceChildren(...regressionScores(card).map(([name, ...cells]) => tableRow(name, ...cells.map(cell))));
+  }
   const row = (name, cell) => tableRow(name, cell("subject"), cell("slice"));
   const scored = (name, score, format) =>
     row(name, (level) => [format(card[level][score]), element("small", card[level].intervals[score].map(format).join("–"))]);
@@ -173,7 +179,7 @@ function showAnswer(answer) {
   say("label", answer.label);
   showAge(answer);
   // An object would put class names such as "2" and "10" in an order of its own.
-  const classes = card?.id === answer.model ? card.classes : Object.keys(answer.probabilities);
+  const classes = card?.id === answer.model && card.classes ? card.classes : Object.keys(answer.probabilities);
   byId("probabilities").replaceChildren(...classes.map((name) => {
     const [share, bar] = [answer.probabilities[name], element("div")];
     bar.style.width = `${100 * share}%`;
@@ -186,9 +192,9 @@ function showAnswer(answer) {
     element("b", plausible.length === classes.length ? "No class can be ruled out. " : `Plausible: ${listed(plausible)}. `),
     `Such a set holds the true class for at least about ${percent(answer.coverage)} of people like those in training.`,
   ] : []));
-  say("decision", decision && reason(answer));
+  say("decision", answer.interval ? describeInterval(answer) : decision && reason(answer));
   byId("votes").replaceChildren(
-    ...answer.members.map((vote) => tableRow(vote.name, `${vote.label} (${sureness(vote.probabilities[vote.label])})`, percent(vote.weight))),
+    ...answer.members.map((vote) => tableRow(vote.name, answer.interval ? vote.label : `${vote.label} (${sureness(vote.probabilities[vote.label])})`, percent(vote.weight))),
     ...answer.sat_out.map((name) => Object.assign(tableRow(name, "Sits out: it needs a whole person", "–"), { className: "unlikely" })),
   );
   byId("answer").hidden = false;
