@@ -91,7 +91,7 @@ def _outcome(metrics: dict[str, Any], audit: dict[str, Any]) -> Iterator[str]:
         if metrics["protocol"] != "external":
             yield "It was standardised on each fold's training people."
     else:
-        yield f"The outcome had the classes {listing(metrics['classes'])}."
+        yield f"The answers were scored in the classes {listing(metrics['classes'])}."
     if days := audit.get("matching_days"):
         yield f"A scan with no rating of its own took the nearest one within {days} days."
     if metrics.get("shuffled"):
@@ -189,7 +189,8 @@ def _age(metrics: dict[str, Any]) -> Iterator[str]:
     if how := adjustment.get("how"):
         yield how
     if adjustment.get("adjusted") and (unknown := metrics.get("age", {}).get("unknown")):
-        yield f"The {unknown:,} with no known age were answered without the adjustment."
+        rows = "visits" if "people" in metrics["subject"] else "people"
+        yield f"No age was known for {unknown:,} of the {rows}; their answers are unadjusted."
 
 
 def _answers(metrics: dict[str, Any], recipes: Sequence[Recipe]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Fit a run's ensemble to its held-out logits, and compute every score."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ad_ray.evaluation.ensemble import Ensemble, fit_ensemble
 from ad_ray.evaluation.missing_ages import unadjusted_where_age_is_missing
 from ad_ray.evaluation.repeats import repeat_metrics
 from ad_ray.evaluation.summary import Predictions
+from ad_ray.runs.outputs.held_out import HeldOut
 from ad_ray.runs.outputs.results import TrainedRun
 
 
@@ -36,17 +37,12 @@ def score_run(run: TrainedRun) -> RunScores:
         "baseline": scored.summarize_baseline(levels, seed),
     }
     ensemble, unadjusted, served = None, None, by_member[0]
-    fold = held_out.table["fold"].to_numpy()
     if "subject" in levels:
-        ensemble = fit_ensemble(scored, fold, run.recipes)
-    if ensemble and held_out.unadjusted:
-        unadjusted = fit_ensemble(held_out.unadjusted, fold, run.recipes)
+        ensemble, unadjusted = _fit(run, held_out)
+        served, common["ensemble"] = ensemble.summarize(levels, seed), ensemble.describe()
+    if unadjusted:
         without_age = unadjusted.summarize(levels, seed)
         common["unadjusted"] = {**without_age, "ensemble": unadjusted.describe()}
-        ages = held_out.table["age"].to_numpy(float)
-        ensemble = unadjusted_where_age_is_missing(ensemble, unadjusted, ages)
-    if ensemble:
-        served, common["ensemble"] = ensemble.summarize(levels, seed), ensemble.describe()
 
     reported = _as_reported(run, ensemble) if ensemble else scored
     if ensemble and reported is ensemble:
@@ -58,10 +54,7 @@ def score_run(run: TrainedRun) -> RunScores:
     else:
         scores, answers_by = reported.summarize(levels, seed), "verdict"
 
-    later = (
-        fit_ensemble(replace(scored, logits=one.logits), one.fold, run.recipes)
-        for one in held_out.repeats
-    )
+    later = (_fit(run, one)[0] for one in held_out.by_repeat()[1:])
     repeats = (reported, *(_as_reported(run, one) for one in later))
     metrics = {
         **common,
@@ -81,6 +74,17 @@ def score_run(run: TrainedRun) -> RunScores:
     metrics = with_age_metrics(metrics, reported, held_out.table, seed, beside)
     for_card = {**common, "answers_by": "verdict", **served}
     return RunScores(reported, ensemble, metrics, for_card, unadjusted, repeats)
+
+
+def _fit(run: TrainedRun, held_out: HeldOut) -> tuple[Ensemble, Ensemble | None]:
+    """The ensemble as the bundle answers, and the unadjusted one if that differs."""
+    fold = held_out.table["fold"].to_numpy()
+    ensemble = fit_ensemble(held_out.scored, fold, run.recipes)
+    if not held_out.unadjusted:
+        return ensemble, None
+    unadjusted = fit_ensemble(held_out.unadjusted, fold, run.recipes)
+    ages = held_out.table["age"].to_numpy(float)
+    return unadjusted_where_age_is_missing(ensemble, unadjusted, ages), unadjusted
 
 
 def _as_reported(run: TrainedRun, ensemble: Ensemble) -> Predictions:
