@@ -19,7 +19,7 @@ from ad_ray.training.age_sample import AgeSample
 
 _TYPICAL_SLICES = 1024
 _AGEING_SLICES = 4096  # A slope needs more than a mean does, if no backbone makes them slow.
-_PER_YEAR = "per-year-"
+_SLOPE = "slope-"
 
 
 def typical_maps(
@@ -34,7 +34,7 @@ def typical_maps(
     Its evidence is measured from these. Measured from zero, it would mostly show the weights.
 
     Args:
-        controls: For a member that is adjusted for age. The maps' yearly change in them is added.
+        controls: For a member that is adjusted for age. The maps' slope in them is added.
     """
     network, rng = restore_network(recipe, classes, weights), np.random.default_rng(0)
     rows = rng.permutation(len(images))[:_TYPICAL_SLICES]
@@ -43,7 +43,7 @@ def typical_maps(
         most = _TYPICAL_SLICES if recipe.backbones else _AGEING_SLICES
         controls = controls.only(rng.permutation(len(controls.rows))[:most])
         slopes = summed_maps(network, images[controls.rows], controls.slope_weights())
-        maps |= {f"{_PER_YEAR}{n}": one for n, one in enumerate(slopes)}
+        maps |= {f"{_SLOPE}{n}": one for n, one in enumerate(slopes)}
     return save({name: one.half().contiguous() for name, one in maps.items()})
 
 
@@ -71,8 +71,8 @@ class Explainer:
         names = sorted(filter(str.isdigit, self._typical), key=int)
         if age is None or not self._age_lines:
             return [self._typical[name] for name in names]
-        years = float(np.mean([line.years_from_centre(age) for line in self._age_lines]))
-        return [self._typical[name] + years * self._typical[_PER_YEAR + name] for name in names]
+        ageing = float(np.mean([line.from_centre(age) for line in self._age_lines]))
+        return [self._typical[name] + ageing * self._typical[_SLOPE + name] for name in names]
 
     def maps(
         self,

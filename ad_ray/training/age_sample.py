@@ -8,7 +8,7 @@ import numpy as np
 
 from ad_ray.data.classes import control_class
 from ad_ray.data.folds import Cohort
-from ad_ray.models.age_line import AgeLine
+from ad_ray.models.age_line import AgeLine, ageing
 from ad_ray.training.subject_shares import subject_shares
 
 _RANGE_STEP = 5  # The range is rounded outwards, since an exact end would be one subject's age.
@@ -51,19 +51,14 @@ class AgeSample:
     def people(self) -> int:
         return len(np.unique(self.subject))
 
-    @property
-    def mean_age(self) -> float:
-        return float(np.average(self.age, weights=subject_shares(self.subject)))
+    def _mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=subject_shares(self.subject)))
 
     @property
     def age_range(self) -> tuple[int, int]:
         """The youngest and the oldest age, rounded outwards."""
         low, high = self.age.min() / _RANGE_STEP, self.age.max() / _RANGE_STEP
         return math.floor(low) * _RANGE_STEP, math.ceil(high) * _RANGE_STEP
-
-    def _distance_from(self, age: float) -> float:
-        """The root mean square, in years."""
-        return math.sqrt(np.average((self.age - age) ** 2, weights=subject_shares(self.subject)))
 
     @property
     def determines_a_line(self) -> bool:
@@ -74,16 +69,18 @@ class AgeSample:
         """
         if (controls := self.controls).people < _FEWEST_CONTROLS:
             return False
-        spread, reach = (one._distance_from(controls.mean_age) for one in (controls, self))
+        middle = controls._mean(controls.age)
+        spread, reach = (math.sqrt(one._mean((one.age - middle) ** 2)) for one in (controls, self))
         return spread >= _LEAST_SPREAD and reach <= spread * math.sqrt(controls.people)
 
     def slope_weights(self) -> np.ndarray:
-        """Return the weights whose sum with any values is their least-squares slope in age."""
-        years, share = self.age - self.mean_age, subject_shares(self.subject)
-        return share * years / (share @ years**2 or 1)
+        """Return the weights whose sum with any values is their least-squares slope."""
+        centred = ageing(self.age) - self._mean(ageing(self.age))
+        share = subject_shares(self.subject)
+        return share * centred / (share @ centred**2 or 1)
 
     def fit_line(self, control_logits: np.ndarray) -> AgeLine:
         """Fit the line to a model's (rows, classes) logits for `controls.rows`."""
-        youngest, oldest = self.age_range
+        (youngest, oldest), centre = self.age_range, self._mean(ageing(self.age))
         slope = self.controls.slope_weights() @ control_logits.astype(np.float64)
-        return AgeLine(slope=slope.tolist(), centre=self.mean_age, youngest=youngest, oldest=oldest)
+        return AgeLine(slope=slope.tolist(), centre=centre, youngest=youngest, oldest=oldest)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ad_ray.data.folds import Cohort, assign_folds
+from ad_ray.models.age_line import ageing
 from ad_ray.training.age_sample import AgeSample
 
 
@@ -19,11 +20,11 @@ def sample_of(control_ages, patient_ages):
 def test_a_line_is_recovered_and_removed_whatever_the_patients_are(seed, slope):
     rng = np.random.default_rng(seed)
     sample = sample_of(rng.uniform(50, 90, 20), rng.uniform(60, 100, 10))
-    logits = np.outer(sample.controls.age, [slope, -slope]) + 3
+    logits = np.outer(ageing(sample.controls.age), [slope, -slope]) + 3
     line = sample.fit_line(logits)
     assert line.slope == pytest.approx([slope, -slope], abs=1e-9)
     assert np.ptp(line.adjust(logits, sample.controls.age), axis=0).max() < 1e-9
-    assert line.years_from_centre(sample.age).mean() == pytest.approx(0, abs=1e-9)
+    assert line.from_centre(sample.age).mean() == pytest.approx(0, abs=1e-9)
 
 
 def test_the_line_is_flat_beyond_its_range_and_ignores_unknown_ages():

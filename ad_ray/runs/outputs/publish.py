@@ -1,7 +1,6 @@
 """The last stages of a plan, from its stored folds to its report."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -82,7 +81,7 @@ def collect_held_out(plan: Plan, results: FoldResults) -> HeldOut:
         recipe: [_adjusted_logits(plan, number, fold) for number, fold in enumerate(folds)]
         for recipe, folds in results.items()
     }
-    return replace(plan.protocol.held_out(adjusted), unadjusted=held_out.scored)
+    return plan.protocol.held_out(adjusted).adjusting(held_out)
 
 
 def _adjusted_logits(plan: Plan, number: int, fold: FoldResult) -> np.ndarray:
