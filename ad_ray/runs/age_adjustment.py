@@ -15,9 +15,9 @@ from ad_ray.training.age_sample import AgeSample
 
 FEWEST_CONTROLS = 20
 _HOW = (
-    "In each fold, each model's logits for the training controls were regressed on the square of "
-    "age, and the fitted effect of age, centred on the training subjects, was subtracted from the "
-    "logits of every scan with a known age."
+    "In each fold, each model's logits for the training controls (for a network, their out-of-fold "
+    "logits) were regressed on the square of age, and the fitted effect of age, centred on the "
+    "training subjects, was subtracted from the logits of every scan with a known age."
 )
 
 

@@ -63,7 +63,7 @@ def make_job(plan: Plan, recipe: Recipe, weights: Pretrained) -> Job:
         plan.files(recipe)[0].folder,
         weights.of(recipe),
         plan.data.audit.usable[COVARIATES],
-        plan.age_samples,
+        plan.age_samples if recipe.needs_whole_subject else {},  # A network's lines come later.
     )
 
 

@@ -50,7 +50,7 @@ class History:
 class FoldResult:
     """A trained fold. The logits are (rows, classes), for its test and validation rows in order.
 
-    They are the network's own: `age_line`, which a run that is adjusted has, is not subtracted.
+    They are the network's own: `age_line` is not subtracted from them.
     """
 
     weights: Weights

@@ -39,7 +39,7 @@ class Job:
         checkpoints: The folder for the folds' checkpoints and results.
         pretrained: The weights of the recipe's backbones, by their timm names.
         covariates: The columns age, sex and site, with a row for each original in `images`.
-        age_samples: By fold, what to fit an adjustment for age to. Empty for no adjustment.
+        age_samples: By fold, the controls to whose own logits a line in age is fitted, if any.
     """
 
     recipe: Recipe

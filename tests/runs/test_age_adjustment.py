@@ -83,14 +83,16 @@ def test_the_adjustment_is_recorded(out, predictor):
 
 
 def test_each_line_is_that_of_its_folds_training_controls(study, out, predictor):
-    table = HeldOut.load(out).table.dropna(subset="age").query("label == @CONTROL")
+    held_out, (linear, network) = HeldOut.load(out), predictor.index.members
+    table = held_out.table.dropna(subset="age").query("label == @CONTROL")
     inputs = [predictor.prepare_scan([(study.data / p).read_bytes()])[0] for p in table["path"]]
-    for run, member in zip(predictor.runners, predictor.index.members, strict=True):
-        logits = run(np.stack([one[member.recipe.preprocessing] for one in inputs]))
-        for fold, line in enumerate(member.age_lines):
-            rows = (table["fold"] != fold).to_numpy()
-            slope = np.polyfit(ageing(table["age"][rows]), logits[rows, fold], 1)[0]
-            assert line.slope == pytest.approx(slope, abs=1e-5)
+    own = predictor.runners[0](np.stack([one[linear.recipe.preprocessing] for one in inputs]))
+    out_of_fold = held_out.unadjusted.logits[1, table.index]
+    for fold in range(3):
+        rows = (table["fold"] != fold).to_numpy()
+        for member, logits in ((linear, own[:, fold]), (network, out_of_fold)):
+            slope = np.polyfit(ageing(table["age"][rows]), logits[rows], 1)[0]
+            assert member.age_lines[fold].slope == pytest.approx(slope, abs=1e-5)
 
 
 @pytest.mark.parametrize("subject", ["phantom-001", "phantom-090", *WITHOUT_AGE])
@@ -126,7 +128,9 @@ def test_without_an_age_the_unadjusted_model_answers(study, out, predictor):
 def test_an_age_has_its_own_calibration_and_is_not_extrapolated(study, predictor):
     slices, ages = slices_of(predictor, study), [None, 50, 70, 90, 20, 115]
     none, young, middle, old, child, oldest = predictor.predict_many([slices] * 6, ages)
-    assert middle == predictor.predict(slices, 70) == predictor.predict_whole_and_each(slices, 70)[0]
+    assert (
+        middle == predictor.predict(slices, 70) == predictor.predict_whole_and_each(slices, 70)[0]
+    )
     assert (middle.age, middle.adjusted_for_age, middle.notes) == (70, True, [])
     linear = [one.members[0].probabilities[PATIENT] for one in (young, middle, old)]
     assert linear == sorted(set(linear), reverse=True)
@@ -146,14 +150,21 @@ def test_an_impossible_age_is_an_error(study, predictor, age):
 
 def test_onnx_gives_the_same_adjusted_answer(study, predictor):
     linear = predictor.index.model_copy(update={"members": predictor.index.members[:1]})
-    assert (graphs := export_graphs(replace(predictor.bundle, index=linear)))
+    graphs = export_graphs(replace(predictor.bundle, index=linear))
+    assert graphs
     slices = slices_of(predictor, study)
-    ours, theirs = (one.predict(slices, 85) for one in (Predictor(predictor.bundle, graphs), predictor))
+    ours, theirs = (
+        one.predict(slices, 85) for one in (Predictor(predictor.bundle, graphs), predictor)
+    )
     assert ours.members[0].probabilities == pytest.approx(theirs.members[0].probabilities, abs=1e-4)
 
 
 def test_age_moves_a_linear_members_evidence_as_it_moves_its_logits(study, predictor):
-    bundle, member, slices = predictor.bundle, predictor.index.members[0], slices_of(predictor, study)
+    bundle, member, slices = (
+        predictor.bundle,
+        predictor.index.members[0],
+        slices_of(predictor, study),
+    )
     networks = TorchMember(member.recipe, 2, bundle.weights(member)).networks
     explainer = Explainer(member.recipe, networks, bundle.typical_maps(member), member.age_lines)
     contrast = contrast_for(PATIENT, bundle.index.classes)

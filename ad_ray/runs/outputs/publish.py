@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from ad_ray.evaluation.summary import describe_scoring
 from ad_ray.inference.bundle import ROSTER_FILE
 from ad_ray.inference.evidence import typical_maps
@@ -11,6 +9,7 @@ from ad_ray.models.registry import fixed_features_key
 from ad_ray.recipes.schema import Recipe
 from ad_ray.report.headlines import headline
 from ad_ray.report.pictures import Illustrations
+from ad_ray.runs.outputs.age_lines import adjusted_logits, with_out_of_fold_lines
 from ad_ray.runs.outputs.evidence_maps import FoldModels, draw_evidence_maps
 from ad_ray.runs.outputs.examples import worst_mistakes
 from ad_ray.runs.outputs.files import save_run, write_report
@@ -66,8 +65,12 @@ def is_published(plan: Plan) -> bool:
 
 
 def load_fold_results(plan: Plan) -> FoldResults:
-    """Read every fold of every recipe. All must be finished."""
-    return {one: [files.load_result() for files in plan.files(one)] for one in plan.recipes}
+    """Read every fold of every recipe, with its line in age if any. All must be finished."""
+    results = {one: [files.load_result() for files in plan.files(one)] for one in plan.recipes}
+    for recipe, folds in results.items():
+        if plan.age_adjustment.is_made and not recipe.needs_whole_subject:
+            results[recipe] = with_out_of_fold_lines(plan, folds)
+    return results
 
 
 def collect_held_out(plan: Plan, results: FoldResults) -> HeldOut:
@@ -78,17 +81,10 @@ def collect_held_out(plan: Plan, results: FoldResults) -> HeldOut:
     if not plan.age_adjustment.is_made:
         return held_out
     adjusted = {
-        recipe: [_adjusted_logits(plan, number, fold) for number, fold in enumerate(folds)]
+        recipe: [adjusted_logits(plan, number, fold) for number, fold in enumerate(folds)]
         for recipe, folds in results.items()
     }
     return plan.protocol.held_out(adjusted).adjusting(held_out)
-
-
-def _adjusted_logits(plan: Plan, number: int, fold: FoldResult) -> np.ndarray:
-    assert fold.age_line
-    repeat, number = divmod(number, plan.cohort.folds)
-    rows = plan.cohort.repeated(repeat).held_out(number)
-    return fold.age_line.adjust(fold.logits.numpy(), plan.age_adjustment.ages[rows])
 
 
 def serialize_folds(recipe: Recipe, folds: list[FoldResult]) -> list[bytes]:
