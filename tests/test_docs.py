@@ -63,6 +63,7 @@ def as_in_the_docs(demo, subject, phantoms, tmp_path, monkeypatch):
     for file in subject:
         for folder in ("folder", "slices"):
             write_bytes(tmp_path / folder / file.name, file.read_bytes())
+    (tmp_path / "ages.csv").write_text("path,subject,age\nfolder,s1,72\n")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

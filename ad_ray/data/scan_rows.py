@@ -13,6 +13,7 @@ from ad_ray.data.inventory import StoredScan
 from ad_ray.data.limits import PICTURE_SUFFIXES, read_file
 from ad_ray.data.matching import match_rows
 from ad_ray.data.subjects import visit_name
+from ad_ray.data.tables.cells import NoHeaderError
 from ad_ray.data.tables.labels import Entry, path_key, read_label_table
 from ad_ray.data.visit_matching import agreed_row
 from ad_ray.errors import BadImageError, UserError
@@ -38,8 +39,11 @@ def rows_from_table(
         file: A label table. It needs `path` or `subject`, and no labels.
         scans: For each scan, the path that the user knows it by, and its files.
     """
-    # The nearest visit gives the age, whether it was rated or not.
-    table = replace(read_label_table(file), has_labels=False)
+    try:
+        # The nearest visit gives the age, whether it was rated or not.
+        table = replace(read_label_table(file), has_labels=False)
+    except NoHeaderError as error:
+        raise UserError(f"{file} needs a header row with age, and path or subject.") from error
     listed = {entry.path for entry in table.entries if entry.path}
     stored = [_as_stored(place, files, listed) for place, files in scans]
     matches = match_rows(Path("/"), stored, table)
