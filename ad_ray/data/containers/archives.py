@@ -14,12 +14,14 @@ import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from ad_ray.data.containers.budget import Budget
-from ad_ray.data.folders import MAX_FILES, is_clutter
+from ad_ray.data.folders import MAX_FILES, is_clutter, may_be_dicom, may_be_scan
+from ad_ray.data.limits import MAX_VOLUME_BYTES, PICTURE_SUFFIXES
 from ad_ray.errors import UserError
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -49,10 +51,8 @@ class _Member(NamedTuple):
 def extract(archive: Path, folder: Path, shown_as: object) -> None:
     """Extract `archive` into the empty `folder`. Messages call the archive `shown_as`."""
     budget = Budget(shown_as, archive.stat().st_size, folder)
-    is_zip = str(shown_as).lower().endswith(".zip")
-    members = _zip_members(archive, budget) if is_zip else _tar_members(archive, folder, budget)
     try:
-        for member in members:
+        for member in _members(archive, folder, shown_as, budget):
             _write(member, folder)
     except _Refusal as refusal:
         raise UserError(f"{shown_as} {refusal}") from None
@@ -65,6 +65,26 @@ def extract(archive: Path, folder: Path, shown_as: object) -> None:
         ) from error
     if not any(folder.iterdir()):
         raise UserError(f"{shown_as} holds no files.")
+
+
+def first_volume(archive: Path) -> bytes | None:
+    """Return the first file of a volume in an archive. None if it has none, or cannot be read."""
+    with suppress(UserError, _Refusal, *DAMAGE, NotImplementedError, RecursionError, OSError):
+        budget = Budget(archive, archive.stat().st_size, archive.parent, writes=False)
+        # No folder is below a file, so a hard link's target is never looked up on the disk.
+        for member in _members(archive, archive, archive, budget):
+            path = "/".join(_path_of(member))
+            if may_be_scan(path) and not path.lower().endswith((*PICTURE_SUFFIXES, ".hdr")):
+                with member.open() as file:
+                    content: bytes = file.read(MAX_VOLUME_BYTES)
+                if not may_be_dicom(path) or content[128:132] == b"DICM":
+                    return content
+    return None
+
+
+def _members(archive: Path, folder: Path, shown_as: object, budget: Budget) -> Iterator[_Member]:
+    is_zip = str(shown_as).lower().endswith(".zip")
+    return _zip_members(archive, budget) if is_zip else _tar_members(archive, folder, budget)
 
 
 def _parts(name: str) -> list[str]:

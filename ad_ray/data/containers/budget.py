@@ -13,9 +13,11 @@ ANY_RATIO_BYTES = 128 * 2**20
 class Budget:
     """Counts the bytes to be unpacked before each write, so none past a limit reach the disk."""
 
-    def __init__(self, source: object, packed_bytes: int, folder: Path) -> None:
+    def __init__(
+        self, source: object, packed_bytes: int, folder: Path, writes: bool = True
+    ) -> None:
         self._source, self._packed_bytes, self._folder = source, packed_bytes, folder
-        self._free = shutil.disk_usage(folder).free
+        self._free = shutil.disk_usage(folder).free if writes else MAX_BYTES
         self._spent = 0
 
     def spend(self, size: int) -> None:

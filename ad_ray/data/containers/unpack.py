@@ -10,6 +10,7 @@ from ad_ray.data.containers.archives import ARCHIVE_SUFFIXES, extract
 from ad_ray.data.containers.cards import read_cards
 from ad_ray.data.containers.hub import download
 from ad_ray.data.containers.parquet import TABLE, ParquetPart, convert, split_named
+from ad_ray.data.containers.several import archives_among_scans, combine
 from ad_ray.data.containers.store import fingerprint, local_copy, stored
 from ad_ray.data.folders import is_clutter, walk
 from ad_ray.errors import UserError, name_some
@@ -30,13 +31,18 @@ class Unpacked(NamedTuple):
 
 
 def unpack(data: Location | str, cache: Location, needs_labels: bool = True) -> Unpacked:
-    """Unpack an archive, parquet files or an hf:// data set into `cache`.
+    """Unpack archives, parquet files or an hf:// data set into `cache`.
 
     A plain folder, or a path that does not exist, comes back unchanged. Without `needs_labels`,
     parquet's labels are not read, so `cache` must be one that nothing else uses.
     """
     from_hub = str(data).startswith(HUB_SCHEME)
     source = download(str(data)) if from_hub else locate(data)
+
+    def open_archive(archive: Location) -> Location:
+        fill = partial(_from_archive, archive, _name(archive, source, data), needs_labels)
+        return stored(cache, [fingerprint(archive)], fill)
+
     if parts := _parquet_files(source):
         cards = read_cards(parts[0]) if needs_labels else None
         # A card may give each folder its own class names.
@@ -44,9 +50,15 @@ def unpack(data: Location | str, cache: Location, needs_labels: bool = True) -> 
         identity = [list(map(_split, parts)), for_each(parts, fingerprint), cards, folders]
         root = stored(cache, identity, partial(_from_parquet, parts, cards, data, source))
     elif archive := _archive(source):
-        shown_as = _name(archive, source, data)
-        fill = partial(_from_archive, archive, shown_as, needs_labels)
-        root = stored(cache, [fingerprint(archive)], fill)
+        root = open_archive(archive)
+    elif paths := _several_archives(source):
+        opened = {path: open_archive(source / path) for path in paths}
+        if any((folder / TABLE).is_file() for folder in opened.values()):
+            raise UserError(
+                f"There are several archives, with parquet data: {name_some(paths)}. "
+                "Give the one to use."
+            )
+        root = combine(source, opened, cache)
     elif from_hub and isinstance(source, Path) and source.is_dir():
         # The hub's cache holds links, on a disk that other nodes may not see.
         files = {name: fingerprint(source / name) for name in sorted(walk(source))}
@@ -57,8 +69,10 @@ def unpack(data: Location | str, cache: Location, needs_labels: bool = True) -> 
 
 
 def packed_in(source: Location) -> Location | None:
-    """Return the archive that `unpack` would open, `source` if that is parquet, or else None."""
-    return source if _parquet_files(source) else _archive(source)
+    """Return the one archive that `unpack` would open, `source` if it would open more, or None."""
+    if _parquet_files(source):
+        return source
+    return _archive(source) or (source if _several_archives(source) else None)
 
 
 def _packed_files(source: Location, suffixes: tuple[str, ...]) -> list[str]:
@@ -101,12 +115,14 @@ def _archive(source: Location) -> Location | None:
     if _is_file_of(source, ARCHIVE_SUFFIXES):
         return source
     paths = _packed_files(source, ARCHIVE_SUFFIXES)
-    if len(paths) > 1:
-        raise UserError(
-            f"There are several archives: {name_some(paths)}. Give the one to use, "
-            "or unpack them into one folder."
-        )
-    return source / paths[0] if paths else None
+    return source / paths[0] if len(paths) == 1 else None
+
+
+def _several_archives(source: Location) -> list[str]:
+    """Those of a folder that holds little else, or those worth opening among a disk's scans."""
+    if paths := _packed_files(source, ARCHIVE_SUFFIXES):
+        return paths
+    return archives_among_scans(source) if isinstance(source, Path) and source.is_dir() else []
 
 
 def _name(file: Location, source: Location, shown_as: object) -> str:

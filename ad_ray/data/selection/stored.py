@@ -29,7 +29,7 @@ _DOCUMENTS = re.compile(
     r"(\.([ct]sv|xlsx|txt|md|json|xml|lst)|_t4|(^|/)(readme|licen[cs]e|changes|dicomdir))$",
     re.IGNORECASE,
 )
-_ARCHIVE = "being an archive among other files; name it by itself, or unpack it"
+_ARCHIVE = "being an archive in which no new volume was found; to use it, unpack it"
 _MOST_THREADS = 4  # Each holds a whole volume.
 _VERDICTS = f"contrasts-{pixels.VERSION}.json"
 
