@@ -90,11 +90,16 @@ def is_diagnosis(name: str) -> bool:
     )
 
 
-def control_class(classes: Sequence[str]) -> int | None:
-    """Return the index of the healthy class, or None unless exactly one is named like it."""
+def control_class(classes: Sequence[str], further: bool = True) -> int | None:
+    """Return the index of the healthy class, or None unless exactly one is named like it.
+
+    Args:
+        further: Whether NL, CU or SMC can be it. Not in a model from an earlier release, whose
+            answers would change. Beside CN, as in such a model, they never are.
+    """
     controls = [index for index, name in enumerate(classes) if is_control(name)]
-    # A model from an earlier release may have SMC beside CN.
-    controls = [index for index in controls if not is_further_control(classes[index])] or controls
+    usual = [index for index in controls if not is_further_control(classes[index])]
+    controls = controls if further and not usual else usual
     return controls[0] if len(controls) == 1 else None
 
 

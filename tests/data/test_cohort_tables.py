@@ -310,6 +310,7 @@ def test_further_controls_join_the_control_class(read):
     assert standard_names(["SMC", "NL", "AD", "cu"]) == ["NL", "NL", "AD", "NL"]
     assert standard_names(["SMC", "SMC", "CN"]) == ["CN"] * 3
     assert (ordered(["AD", "CU"]), control_class(["AD", "CN", "SMC"])) == (["CU", "AD"], 1)
+    assert (control_class(["NL", "AD"]), control_class(["AD", "NL"], further=False)) == (0, None)
     source = read(["NL/CN/a.nii", "NL/SMC/b.nii", "NL/CN/c.nii", "NL/AD/d.nii"])
     assert source.images.groupby("label")["subject"].nunique().to_dict() == {"AD": 1, "CN": 3}
 

@@ -213,6 +213,15 @@ def test_commands_share_a_cache(tmp_path):
     assert len(list((tmp_path / "cache" / "unpacked").iterdir())) == 1
 
 
+def test_several_archives_on_s3(s3, tmp_path):
+    top = S3Path("bucket", "several")
+    for name in "ab":
+        (top / f"set/{name}.tgz").put(tarred(FILES, "gz"))
+    expected = {f"{name}/{path}": content for name in "ab" for path, content in FILES.items()}
+    for cache in (tmp_path, top / "cache"):
+        assert contents(unpack(top / "set", cache).root) == expected
+
+
 def test_data_and_cache_on_s3(s3, tmp_path):
     top = S3Path("bucket", "containers")
     (top / "d.tgz").put(tarred(FILES, "gz"))
