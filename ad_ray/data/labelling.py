@@ -81,7 +81,7 @@ def label_scans(
     if table:
         _apply_table(root, table, copies, result)
     if not (table and table.has_labels):
-        _label_by_folder(result, needs_labels)
+        _label_by_folder(result, needs_labels, table)
         folders = sorted({one.label for one in result.scans})
         if "" not in (planes := set(map(plane_in, folders))) and len(planes) > 1:
             raise MixedPlanesError(f"the folders are {name_some(folders)}")
@@ -202,12 +202,17 @@ def _require_one_subject_an_id(scans: Sequence[LabelledScan], table: LabelTable)
             )
 
 
-def _label_by_folder(result: _Draft, needs_labels: bool) -> None:
+def _label_by_folder(result: _Draft, needs_labels: bool, table: LabelTable | None) -> None:
     paths = [one.scan.files[0] for one in result.scans]
     nested = all(one.scan.slices > 1 or one.scan.patient for one in result.scans)
     try:
         labels = standard_names(folder_labels(paths, nested))
     except NoLabelsError as error:
+        if needs_labels and table:
+            raise NoLabelsError(
+                f"{table.file} has no label column, such as 'label', 'diagnosis' or 'CDR', and "
+                f"the folders give no classes either. {error}"
+            ) from None
         if needs_labels:
             raise
         labels = [UNLABELLED] * len(paths)

@@ -198,6 +198,13 @@ def test_a_row_of_totals_is_no_subject(read):
     assert len(read(OASIS_2_SCANS, OASIS_2 + "Total,,,9,,302,53,1.5\n").scans) == 3
 
 
+def test_a_table_of_ages_alone_needs_class_folders(read):
+    table = "subject,age,Diagnose\np1,70,AD\np2,80,CN\n"
+    assert described(read(["AD/p1.nii"], table), ["AD/p1.nii"]) == [("AD", 70)]
+    with pytest.raises(UserError, match="t has no label column"):
+        read(["p2.nii"], table)
+
+
 def bids(sessions, participants="participant_id\tsex\tdiagnosis_sc\nsub-01\tF\tCN\n"):
     files = {"participants.tsv": participants, "sub-01/sub-01_sessions.tsv": sessions}
     return {name: text.encode() for name, text in files.items() if text}
