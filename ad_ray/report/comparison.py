@@ -14,14 +14,17 @@ def render_comparison(comparison: dict[str, Any], command: str) -> str:
 
 def comparison_headline(comparison: dict[str, Any]) -> str:
     """Say how each run's AUC differs from the first's, given the content of comparison.json."""
-    first, *others = (row for row in comparison["scores"] if row["score"] == "auc")
+    # Over all ages, a run can win by leaning on age.
+    is_matched = any(row["score"] == "auc_age_matched" for row in comparison["scores"])
+    key, title = ("auc_age_matched", "age-matched AUC") if is_matched else ("auc", "AUC")
+    first, *others = (row for row in comparison["scores"] if row["score"] == key)
     leaking = {run["name"] for run in comparison["runs"] if run["protocol"] == Protocol.PAPER}
     who = "synthetic phantoms" if comparison["synthetic"] else "people"
     who = f"{comparison['people']:,} {who}"
     if comparison["count"] > comparison["people"]:
         who = f"{comparison['count']:,} visits of {who}"
     sentences = [
-        f"On the {who} that the runs share, {first['run']} has an AUC of {first['value']:.2f}."
+        f"On the {who} that the runs share, {first['run']} has an {title} of {first['value']:.2f}."
     ]
     for row in others:
         low, high = row["difference_low"], row["difference_high"]

@@ -2,19 +2,21 @@
 
 import json
 import shutil
-import subprocess
-import sys
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import CONTROL, PATIENT, run_here, write_study
+from cohorts import CONTROL, PATIENT, run_here, without_ray, write_study
 from sklearn.metrics import roc_auc_score
 
+import ad_ray
 from ad_ray.errors import UserError
 from ad_ray.progress.console import ConsoleReporter
 from ad_ray.runs import training
+from ad_ray.runs.outputs.finished import combine_runs, read_finished_run
+from ad_ray.runs.outputs.scoring import score_run
 from ad_ray.workflows.compare import run_comparison
 
 
@@ -95,7 +97,41 @@ def test_one_fit_trains_every_repeat_and_the_bundle_holds_the_first(run, fits):
     assert "Over 2 repeats" in (run / "report.html").read_text()
 
 
-def test_a_run_is_compared_over_all_its_repeats_without_ray(run, tmp_path):
+def test_an_ensemble_keeps_the_repeats_and_the_unadjusted_models(run):
+    finished, own = read_finished_run(run), metrics_of(run)
+    combined = combine_runs([finished], ConsoleReporter())
+    assert combined.members[0].age_lines == finished.bundle.index.members[0].age_lines != []
+    assert combined.held_out.repeats[0].unadjusted is not None
+    scores = score_run(combined).metrics
+    assert scores["repeats"] == own["repeats"]
+    assert scores["unadjusted"]["subject"] == own["unadjusted"]["subject"] != own["subject"]
+
+    plain = replace(finished, held_out=replace(finished.held_out, unadjusted=None))
+    with pytest.raises(UserError, match="only one is adjusted for age"):
+        combine_runs([finished, plain], ConsoleReporter())
+
+
+def test_evaluate_answers_each_visit_with_its_age_and_says_where_it_has_none(run, tmp_path):
+    other = write_study(tmp_path, {CONTROL: 3, PATIENT: 2}, visits=2, converters=1, seed=1)
+    names, ages = "new-" + other.table["subject"], other.table["age"].to_numpy(copy=True)
+    ages[:3], ages[6:9] = np.nan, 30
+    other.table.assign(subject=names, age=ages).to_csv(other.labels, index=False)
+    with without_ray():
+        results = ad_ray.evaluate(run, other.data, tmp_path / "out", labels=other.labels)
+    rows, model = results.table("subjects").set_index(["subject", "visit"]), ad_ray.load(run)
+    assert len(rows) == 10 and metrics_of(tmp_path / "out")["age_adjustment"]["adjusted"]
+    for visit, age in (("ses-1", None), ("ses-2", ages[3])):
+        answer = model.predict(other.files("phantom-000", visit), age=age)
+        found = rows.loc[("new-phantom-000", visit), f"p_{CONTROL}"]
+        assert found == pytest.approx(answer.probabilities[CONTROL], abs=1e-5)
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert (
+        "unknown for 1 of the 10 visits" in page
+        and "For 1 of the 10 visits, the age is out" in page
+    )
+
+
+def test_a_run_is_compared_over_all_its_repeats(run, tmp_path):
     other = edited(run, tmp_path / "<other>")
     found, (ours, theirs), page = compare(run, other)
     each = metrics_of(run)["repeats"]["scores"]["auc"]["each"]
@@ -104,8 +140,6 @@ def test_a_run_is_compared_over_all_its_repeats_without_ray(run, tmp_path):
     assert theirs["difference"] == pytest.approx(each[0] - np.mean(each))
     assert theirs["difference_high"] - theirs["difference_low"] < ours["high"] - ours["low"]
     assert "&lt;other&gt;" in page and "<other>" not in page
-    code = "import sys, ad_ray.workflows.compare; sys.exit('ray' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_only_shared_visits_with_the_same_label_are_paired(run, tmp_path):

@@ -95,6 +95,11 @@ def _notes_on_pairing(runs: Sequence[ScoredRun], paired: PairedRuns) -> Iterator
             f"The runs' labels differ for {len(names):,} of the shared people: {name_some(names)}. "
             "Scans whose labels differ are left out."
         )
+    if paired.pooling:
+        yield (
+            f"In {name_some(paired.pooling, 5)}, some people have one answer from all their visits "
+            "together. It is counted at each visit that another run answers separately."
+        )
     shared = len(set(subject))
     sizes = {run.name: run.rows["subject"].nunique() for run in runs}
     if larger := [f"{name} scored {size:,}" for name, size in sizes.items() if size > shared]:

@@ -22,6 +22,7 @@ class PairedRuns:
     answers: list[list[Answered]]  # By run, and then by repeat.
     disagreeing: list[str]  # The subjects with a row that is left out, as its labels differ.
     share_scans: bool  # Whether any file is known to be in every run.
+    pooling: list[str]  # The runs with one answer for visits that another run tells apart.
 
 
 def pair_runs(runs: Sequence[ScoredRun]) -> PairedRuns:
@@ -57,7 +58,8 @@ def pair_runs(runs: Sequence[ScoredRun]) -> PairedRuns:
     for number, (run, merge) in enumerate(zip(runs, merges, strict=True)):
         kept, adding = rows[number].to_numpy()[agree], np.eye(len(classes))[merge]
         answers.append([Answered(p[kept] @ adding, merge[said[kept]]) for p, said in run.repeats])
-    return PairedRuns(truth, answers, sorted(set(names[~agree])), not by_file.empty)
+    pooling = [run.name for number, run in enumerate(runs) if not rows[number].is_unique]
+    return PairedRuns(truth, answers, sorted(set(names[~agree])), not by_file.empty, pooling)
 
 
 def _common_classes(runs: Sequence[ScoredRun]) -> list[str]:

@@ -88,7 +88,7 @@ def _answered(table: pd.DataFrame, classes: list[str]) -> Answered:
     probabilities = table[[f"p_{name}" for name in classes]].to_numpy(float)
     if not np.isfinite(probabilities).all():
         raise ValueError("A probability is missing.")
-    if "answer" not in table:  # As in version 0.1.0.
+    if "answer" not in table:  # As in earlier releases.
         return Answered(probabilities, probabilities.argmax(axis=1))
     return Answered(probabilities, np.array([*map(classes.index, table["answer"])]))
 
