@@ -24,7 +24,8 @@ def test_an_earlier_runs_description_is_read_back_key_for_key(bundle):
 
 
 def test_scoring_and_reporting_need_neither_torch_nor_ray():
-    code = "import json, sys, ad_ray.workflows.ensemble; print(json.dumps(list(sys.modules)))"
+    modules = "ad_ray.workflows.ensemble, ad_ray.workflows.compare"
+    code = f"import json, sys, {modules}; print(json.dumps(list(sys.modules)))"
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", code]))
     assert not {"ray", "torch"} & set(loaded)
 

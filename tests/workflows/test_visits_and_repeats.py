@@ -20,6 +20,12 @@ from ad_ray.runs.outputs.scoring import score_run
 from ad_ray.workflows.compare import run_comparison
 
 
+@pytest.fixture(scope="module", autouse=True)
+def few_resamples():
+    with patch("ad_ray.evaluation.intervals.RESAMPLES", 200):
+        yield
+
+
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
