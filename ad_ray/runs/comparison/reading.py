@@ -65,14 +65,13 @@ def _read_run(folder: Location, name: str) -> ScoredRun:
             slices = slices[slices["path"] != ""]  # The others are synthetic.
             tables = [_pooled(slices, metrics["classes"])]
         elif "repeats" in metrics:
-            repeats = _read_table(folder / REPEATS_FILE).groupby("repeat", sort=False)
-            tables = [table.reset_index(drop=True) for _, table in repeats]
+            tables = _read_repeats(folder)
         else:
             tables = [_read_table(folder / "subjects.csv")]
         rows, slices = tables[0], _with_details(_with_rows(slices, tables[0]), folder)
         age = slices.groupby("row")["age"].min().reindex(rows.index)
         answers = [_answered(table, metrics["classes"]) for table in tables]
-        if not rows["label"].isin(metrics["classes"]).all() or len({*map(len, tables)}) > 1:
+        if not rows["label"].isin(metrics["classes"]).all():
             raise ValueError("The tables contradict metrics.json.")
     except (KeyError, ValueError, IndexError, FileNotFoundError) as error:
         raise damaged(f"A table in {folder}") from error
@@ -82,6 +81,16 @@ def _read_run(folder: Location, name: str) -> ScoredRun:
 def _read_table(path: Location) -> pd.DataFrame:
     table = pd.read_csv(io.BytesIO(path.read_bytes()), dtype=str, keep_default_na=False)
     return table.map(unguard_cell)
+
+
+def _read_repeats(folder: Location) -> list[pd.DataFrame]:
+    """A table for each repeat, with the same rows in the same order."""
+    whole = _read_table(folder / REPEATS_FILE)
+    key = list(whole.filter(_ROW_KEY).columns)
+    tables = [own.sort_values(key, ignore_index=True) for _, own in whole.groupby("repeat")]
+    if not all(table[key].equals(tables[0][key]) for table in tables):
+        raise ValueError("The repeats have different rows.")
+    return tables
 
 
 def _answered(table: pd.DataFrame, classes: list[str]) -> Answered:

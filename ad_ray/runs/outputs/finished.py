@@ -39,6 +39,8 @@ def read_metrics(path: Location) -> dict[str, Any]:
     if not all((path / name).is_file() for name in ("metrics.json", "report.html")):
         raise UserError(f"{path} is not a finished run: give the --out of run, train or ensemble.")
     metrics = _read_json(path / "metrics.json")
+    if not isinstance(metrics, dict):
+        raise damaged(path / "metrics.json")
     if "target" in metrics:
         raise UserError(
             f"{path} is a regression on {metrics['target']}, and this command takes only "
