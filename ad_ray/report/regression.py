@@ -44,7 +44,9 @@ def regression_headline(metrics: dict[str, Any]) -> str:
     ):
         if not (other := metrics[key]):
             continue
-        least, most = other["gain_intervals"]["mae"]
+        # Both errors must agree: for a skewed score, even a constant can have a lower MAE.
+        lows, highs = zip(*other["gain_intervals"].values(), strict=True)
+        least, most = min(lows), max(highs)
         judgement = "better" if least > 0 else "worse" if most < 0 else "not shown to be better"
         where = " where the age is known" * (other["subject"]["count"] < scores["count"])
         text += f" {name} gives {shown(other['subject']['mae'])}{where}: the model is {judgement}."

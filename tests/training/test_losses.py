@@ -1,10 +1,12 @@
 """The losses, and how a recipe selects one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from helpers import recipe
-from training_helpers import quick, train, train_with_new_file
+from training_helpers import COHORT, quick, train, train_with_new_file
 
 from ad_ray.errors import UserError
 from ad_ray.training.loss_selection import build_loss
@@ -76,6 +78,18 @@ def test_the_ordinal_loss_is_refused_without_a_known_order(classes):
     require_order(recipe("cnn32"), classes.split())
     with pytest.raises(UserError, match="needs classes with a known order"):
         require_order(recipe("cnn32", "loss=ordinal"), classes.split())
+
+
+def test_training_gets_the_order_from_the_names_of_the_classes(tmp_path):
+    def first_loss(*classes):
+        cohort = replace(COHORT, classes=list(classes), subject_label=np.arange(30) % 3)
+        chosen = quick("cnn32", "epochs=1", "loss=ordinal")
+        return train(chosen, tmp_path / classes[1], cohort=cohort)[0].history.epochs[0]
+
+    by_cdr = first_loss("NonDemented", "VeryMildDemented", "MildDemented")
+    assert by_cdr == first_loss("CN", "MCI", "AD") != first_loss("CN", "AD", "MCI")
+    with pytest.raises(UserError, match="known order"):
+        first_loss("CN", "FTD", "AD")
 
 
 def test_sigmoid_outputs_get_binary_cross_entropy():
