@@ -116,9 +116,9 @@ def test_maps_are_for_the_answer_of_the_whole_upload(demo, subject):
     asked = []
 
     class Watched(Predictor):
-        def explain(self, slices, images, label):
+        def explain(self, slices, images, label, age=None):
             asked.append((len(images), label, len(slices)))
-            return super().explain(slices, images, label)
+            return super().explain(slices, images, label, age)
 
     predictor, files = Watched(load_bundle(demo[0])), [("file", f.read_bytes()) for f in subject]
     images = [decode(content) for _, content in files]
@@ -192,9 +192,11 @@ def test_the_model_card_and_openapi(client, scan):
     assert "fold models" in card["holds"] and "Cross-validated" in card["scores"]
     assert card["synthetic"] and card["calibrated"] and card["checks_input"]
     assert (card["subject"]["count"], card["id"]) == (60, answer["model"])
-    spec = client.get("/openapi.json").json()
+    spec, of_a_regression = client.get("/openapi.json").json(), ("target", "value", "interval")
     assert {*POSTS, "/v1/model", "/healthz", "/metrics"} == set(spec["paths"])
-    assert set(spec["components"]["schemas"]["Answer"]["properties"]) == set(answer)
+    assert set(spec["components"]["schemas"]["Answer"]["properties"]) == {*answer, *of_a_regression}
+    for route in POSTS:
+        assert "age" in [one["name"] for one in spec["paths"][route]["post"]["parameters"]]
     assert "multipart/form-data" in spec["paths"]["/v1/predict"]["post"]["requestBody"]["content"]
 
 
