@@ -55,7 +55,7 @@ def test_every_command_is_shown_and_parses():
 def as_in_the_docs(demo, subject, phantoms, tmp_path, monkeypatch):
     """A working directory that holds the names that the examples use."""
     (tmp_path / "runs").mkdir()
-    for name in ("MODEL", "RUN", "OTHER_RUN", "runs/mine"):
+    for name in ("MODEL", "RUN", "OTHER_RUN", "runs/mine", "runs/adjusted"):
         (tmp_path / name).symlink_to(demo[0])
     for name in ("DATA", "scans"):
         (tmp_path / name).symlink_to(phantoms[0])
@@ -70,7 +70,9 @@ def as_in_the_docs(demo, subject, phantoms, tmp_path, monkeypatch):
 
 # The demo's model knows only slices; test_api.py gives a model volumes.
 @pytest.mark.parametrize(
-    "words", [w for w in COMMANDS if w[0] in QUICK and "series/" not in w], ids=" ".join
+    "words",
+    [w for w in COMMANDS if w[0] in QUICK and not {"series/", "head.nii.gz"} & {*w}],
+    ids=" ".join,
 )
 def test_the_quick_commands_run_as_typed(words, as_in_the_docs, capfd):
     assert not app(list(words), standalone_mode=False)

@@ -18,6 +18,9 @@ from volume_helpers import dicom_bytes, dicom_slices
 from ad_ray.cli.app import app
 from ad_ray.errors import UserError
 from ad_ray.inference.age_origin import given_age
+from ad_ray.inference.predictor import Predictor
+from ad_ray.preprocessing.chain_settings import ChainSettings
+from ad_ray.preprocessing.t1.chain import CHAIN_VERSION
 
 SUBJECT = "phantom-031"
 
@@ -170,6 +173,24 @@ def test_any_text_is_a_possible_age_or_none_or_an_error(text):
     except UserError:
         return
     assert 0 < years <= 120 if text.strip() else years is None
+
+
+def test_predict_asks_for_a_gpu_only_to_prepare_scans(study, command, tmp_path, monkeypatch):
+    devices = []
+
+    def watched(bundle, device):
+        devices.append(device)
+        return Predictor(bundle)
+
+    monkeypatch.setattr("ad_ray.workflows.predict.Predictor", watched)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("ad_ray.training.gpus.missing_kernels", str)
+    monkeypatch.setattr("ad_ray.inference.bundle.Bundle.chain", ChainSettings(CHAIN_VERSION))
+    pictures = study.files(SUBJECT)[:1]
+    scans = as_dicom(pictures, tmp_path)
+    for arguments in (scans, [*scans, "--no-gpu"], pictures):
+        command(*arguments)
+    assert devices == ["cuda", "cpu", "cpu"]
 
 
 def test_the_page_sends_the_age_and_says_which_it_used(study, model, tmp_path):

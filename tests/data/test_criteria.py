@@ -3,16 +3,19 @@
 import operator
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from cohorts import CONTROL, PATIENT, write_study
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from volume_helpers import dicom_bytes, dicom_slices
 
 from ad_ray.api.options import make_criteria
 from ad_ray.data.conditions import parse_condition
 from ad_ray.data.source import read_source
 from ad_ray.errors import UserError
+from ad_ray.storage import write_bytes
 
 COMPARISONS = {"=": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 PIECES = [*COMPARISONS, *"'\"()_,.+- \n\0≥²٣", "age", "60", "nan", "1e999", "2020-01-31", "and"]
@@ -157,6 +160,16 @@ def test_without_names_conditions_work_and_exclusions_are_refused(study, tmp_pat
     assert set(source.images["path"]) == set(study.table.query("sex == 'F'")["path"])
     with pytest.raises(UserError, match=r"manifest\.csv as --labels"):
         chosen(study, labels, exclude=saved(tmp_path, "out.csv", {"subject": ["person-001"]}))
+
+
+def test_a_subject_from_headers_is_excluded_by_an_id_that_is_never_shown(tmp_path):
+    for number, label in enumerate(["CN", "CN", "AD"]):
+        tags = dicom_slices(np.full((32, 32, 32), number + 1), f"MRN{number}")[0]
+        write_bytes(tmp_path / f"data/{label}/{number}.dcm", dicom_bytes(tags))
+    criteria = make_criteria({"exclude": saved(tmp_path, "out.csv", {"PatientID": ["mrn1"]})})
+    source = read_source(tmp_path / "data", None, choose=criteria.apply)
+    assert set(source.scans) == {"CN/0.dcm", "AD/2.dcm"}
+    assert [one.name[:8] for one in source.left_out] == ["patient-"]
 
 
 def test_no_augmented_copy_can_bring_back_someone_who_is_left_out(study, tmp_path):
