@@ -1,5 +1,6 @@
 """On the papers' 6,400 scans, where AD_RAY_TEST_DATA names their folder."""
 
+from dataclasses import replace
 from itertools import chain, pairwise
 from statistics import mode
 
@@ -17,9 +18,11 @@ from helpers import (
     tensor_for,
 )
 from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 from training_helpers import held_out_auc, size, train
 
 from ad_ray import UserError, evaluate, load
+from ad_ray.data.folds import Cohort
 from ad_ray.data.formats.picture import decode
 from ad_ray.data.identity.recovery import UnclearSubjectsError, recover_subjects
 from ad_ray.data.identity.similarity import Likeness
@@ -31,7 +34,9 @@ from ad_ray.preprocessing.slicing import decode_slices
 from ad_ray.preprocessing.steps import THUMBNAIL
 from ad_ray.recipes.schema import Task
 from ad_ray.runs.config import RunConfig
+from ad_ray.runs.outputs.held_out import HeldOut
 from ad_ray.storage import write_bytes
+from ad_ray.training.age_sample import AgeSample
 from ad_ray.training.checkpoints import serialize
 
 
@@ -39,7 +44,9 @@ from ad_ray.training.checkpoints import serialize
 def truth(real_data):
     table = pd.read_csv(real_data / "kaggle-176.subjects.csv")
     images = [decode((real_data / "kaggle-176" / path).read_bytes()) for path in table["path"]]
-    return table.assign(image=images, number=pd.factorize(table["subject"])[0])
+    ages = pd.read_csv(real_data / "kaggle-176.labels.csv", index_col="path")["age"]
+    age = table["path"].map(ages).astype(float)
+    return table.assign(image=images, number=pd.factorize(table["subject"])[0], age=age)
 
 
 def recover(rows):
@@ -63,6 +70,33 @@ def test_the_main_job(run, truth):
     for level in ("subject", "slice"):
         assert abs(metrics_of(run)["ensemble"][level]["coverage"] - 0.9) < 0.05
     assert "200 of the 200 people in test/" in (run / "report.html").read_text("utf-8")
+
+
+@pytest.mark.timeout(1200)
+def test_adjusting_its_model_for_age_spares_the_healthy_old(run, truth):
+    """The run had no ages, so the lines are fitted here. jobs/benchmarks/age.py has the rest."""
+    held_out, predictor = HeldOut.load(run), load(run).predictor
+    scored, rows = held_out.scored, truth.set_index("path").loc[held_out.table["path"]]
+    first, fold, age = scored.first_slices, held_out.table["fold"].to_numpy(), rows["age"].to_numpy()
+    cohort = Cohort(scored.classes, scored.subject, scored.label[first], fold[first], seed=0)
+    controls, logits = scored.label == 0, scored.logits[0].copy()
+    own = np.empty((len(rows), cohort.folds, len(scored.classes)))
+    settings = predictor.index.members[0].recipe.preprocessing
+    own[controls] = predictor.runners[0](tensor_for(rows["image"][controls], settings))
+    for number in range(cohort.folds):
+        sample, test = AgeSample.of_fold(cohort, age, number), fold == number
+        line = sample.fit_line(own[sample.controls.rows, number])
+        logits[test] = line.adjust(logits[test], age[test])
+
+    age, is_ill = age[first], ~controls[first]
+    before, after = (
+        1 - replace(scored, logits=one[None]).at("subject").probabilities[:, 0]
+        for one in (scored.logits[0], logits)
+    )
+    older, healthy_old = age >= 60, ~is_ill & (age >= 80)
+    assert np.mean(after[healthy_old] > 0.5) <= 0.45 < np.mean(before[healthy_old] > 0.5)
+    assert np.mean(after[~is_ill & (age < 70)] > 0.5) <= 0.25 and np.mean(after[is_ill] > 0.5) > 0.5
+    assert roc_auc_score(is_ill[older], after[older]) > roc_auc_score(is_ill[older], before[older])
 
 
 @pytest.mark.timeout(1200)
@@ -223,17 +257,23 @@ def test_gamma_hardly_moves_the_risk_of_unseen_people(name, truth, halves, tmp_p
     chosen, cohort = recipe(name), RunConfig().make_cohort(rows, Task.BINARY)
     (result,) = train(chosen, tmp_path, list(rows["image"]), cohort)
     member = TorchMember(chosen, 2, [serialize(result.weights)])
+    sample = AgeSample.of_fold(cohort, rows["age"].to_numpy(), 0)
+    controls = tensor_for(rows["image"].iloc[sample.controls.rows], chosen.preprocessing)
+    line = sample.fit_line(member(controls)[:, 0])
+    ages = truth[truth["number"] % 2 == 1].groupby("number")["age"].first()
 
     def risk_and_share_answered(gamma):
+        """The risk is a pair: as it is, and adjusted for age."""
         table = (255 * (np.arange(256) / 255) ** gamma).round().astype(np.uint8)
         subjects = [table[slices[::4]] for slices in halves[1]]
         tensors = (tensor_for(slices, chosen.preprocessing) for slices in subjects)
-        risks = [softmax(member(slices).mean(axis=(0, 1)))[1] for slices in tensors]
-        return np.mean(risks), np.mean([share_accepted(halves[0], one) == 1 for one in subjects])
+        logits = np.stack([member(slices).mean(axis=(0, 1)) for slices in tensors])
+        risks = softmax([logits, line.adjust(logits, ages)], axis=2)[..., 1].mean(axis=1)
+        return risks, np.mean([share_accepted(halves[0], one) == 1 for one in subjects])
 
     usual, _ = risk_and_share_answered(1)
     for risk, answered in map(risk_and_share_answered, (0.8, 1.25)):
-        assert abs(risk - usual) <= 0.04 and answered >= 0.95
+        assert abs(risk - usual).max() <= 0.04 and answered >= 0.95
 
 
 def test_a_cohort_of_unaligned_heads_is_known_for_that(real_data):
