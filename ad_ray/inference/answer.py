@@ -82,7 +82,7 @@ class EnsembleCombiner:
     def __init__(self, bundle: Bundle) -> None:
         self._index, self._id, self._classes = bundle.index, bundle.id, bundle.index.classes
         self._names = [member.recipe.name for member in bundle.index.members]
-        self._control = control_class(self._classes)
+        self._control = control_class(self._classes, further=bundle.index.format_version >= 4)
         self.notice = str(bundle.index.card.get("notice", NOTICE))
 
     def calibration_level(self, different_slices: int) -> Level | None:

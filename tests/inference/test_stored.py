@@ -43,6 +43,14 @@ def test_a_stored_bundle_gives_its_recorded_answer(version):
     assert_holds(model.predict(STORED / recorded.pop("file")).model_dump(), recorded)
 
 
+def test_a_stored_bundle_that_is_adjusted_gives_its_recorded_answer_for_an_age():
+    recorded = json.loads((STORED / "answers/bundle-4-adjusted.json").read_bytes())
+    model = ad_ray.load(STORED / "bundle-4-adjusted")
+    answer = model.predict(STORED / recorded.pop("file"), age=recorded["age"])
+    assert answer.adjusted_for_age
+    assert_holds(answer.model_dump(), recorded)
+
+
 def test_a_stored_roster_still_knows_its_people(tmp_path):
     with pytest.raises(ad_ray.UserError, match=r"10 of these 10 .* by their pixels, and"):
         ad_ray.evaluate(BUNDLES[2], STORED / "phantoms", tmp_path, labels=STORED / "labels.csv")

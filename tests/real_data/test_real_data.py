@@ -77,7 +77,11 @@ def test_adjusting_its_model_for_age_spares_the_healthy_old(run, truth):
     """The run had no ages, so the lines are fitted here. jobs/benchmarks/age.py has the rest."""
     held_out, predictor = HeldOut.load(run), load(run).predictor
     scored, rows = held_out.scored, truth.set_index("path").loc[held_out.table["path"]]
-    first, fold, age = scored.first_slices, held_out.table["fold"].to_numpy(), rows["age"].to_numpy()
+    first, fold, age = (
+        scored.first_slices,
+        held_out.table["fold"].to_numpy(),
+        rows["age"].to_numpy(),
+    )
     cohort = Cohort(scored.classes, scored.subject, scored.label[first], fold[first], seed=0)
     controls, logits = scored.label == 0, scored.logits[0].copy()
     own = np.empty((len(rows), cohort.folds, len(scored.classes)))
