@@ -27,7 +27,8 @@ def describe_cohort(source: Source, images: pd.DataFrame) -> dict[str, Any] | No
         return None
     visits = images.assign(mmse=_mmse(source, images)).sort_values(["age", "visit", "label"])
     visits = visits.drop_duplicates(["subject", "visit", "label", "age"])
-    labels, classes = visits["label"].tolist(), {}
+    labels = visits["label"].tolist()
+    classes: dict[str, Any] = {}
     for task in (None, *possible_tasks(labels)):
         merged = pd.Series(apply_task(labels, task), visits.index)
         classes |= {name: _describe(visits[merged == name]) for name in ordered(merged)}
