@@ -38,7 +38,7 @@ class Criteria:
         A scan's reason is the first that applies: `exclude`, and then each condition in turn.
         """
         reasons: Reasons = {}
-        notes = []
+        notes: list[str] = []
         if self.exclude:
             reasons = _excluded(source, self.exclude)
             notes += _unknown_names(source, self.exclude)

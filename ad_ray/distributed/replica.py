@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, cast
 
 import cv2
 import ray
@@ -89,7 +89,9 @@ def _batching(predictor: Predictor, size: int) -> Batched:
         return await asyncio.to_thread(_answer_each, predictor, subjects, ages)
 
     async def predict(slices: Sequence[SliceInputs], age: float | None) -> Answer:
-        if isinstance(outcome := await predict_batch(slices, age), UserError):
+        # Serve's annotations know only batches of one argument.
+        outcome = await cast(Any, predict_batch)(slices, age)
+        if isinstance(outcome, UserError):
             raise outcome
         return outcome
 
