@@ -44,8 +44,12 @@ def run_evaluation(
     source, target = separate_target(listed, column) if column else (listed, None)
     labels = source.images["label"].tolist()
     relation = relate_target(target) if target else relate_classes(bundle.index.classes, labels)
-    settings = {"command": "evaluate", "model": bundle.id, "data": hash_table(listed.images)}
-    settings |= paths.criteria.settings()
+    settings = {
+        "command": "evaluate",
+        "model": bundle.id,
+        "data": hash_table(listed.images),
+        **paths.criteria.settings(),
+    }
     with open_run_folder(paths.out) as folder:
         out, preprocessing = folder.path, predictor.preprocessings
         folder.require_same(settings)
