@@ -133,7 +133,7 @@ CHAIN = {"used": 80, "refused": 3, "chain": 1}
                 "metrics": {"sweep": SWEEP, "answers_by": "likeliest class"},
                 "recipes": ["small-cnn"],
             },
-            ["9 people were set aside", "4 trials", "winner, focal", "without calibration"],
+            ["9 people were set aside", "4 trials", "trial, “focal”", "without calibration"],
             ["15%", "prevalence"],
         ),
         (

@@ -159,7 +159,7 @@ def _cross_validation(
         yield (
             f"First, {sweep['ranking_people']:,} people were set aside. They served for validation "
             f"and to rank {len(sweep['trials'])} trials by balanced accuracy, and were not scored. "
-            f"The scores are those of the winner, {sweep['names'][sweep['winner']]}."
+            f"The scores are those of the winning trial, “{sweep['names'][sweep['winner']]}”."
         )
     folds = f"drawn at random and stratified by {'outcome' if 'target' in metrics else 'class'}"
     folds = f"taken from {metrics['splits']}" if metrics.get("splits") else folds
