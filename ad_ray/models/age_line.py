@@ -13,7 +13,7 @@ def ageing(age: ArrayLike) -> np.ndarray:
 
     The result is scaled so that the year around the 70th birthday adds 1.
     """
-    return np.square(age) / (2 * _REFERENCE_AGE)
+    return np.asarray(age, float) ** 2 / (2 * _REFERENCE_AGE)
 
 
 class AgeLine(Strict):
