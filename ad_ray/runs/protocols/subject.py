@@ -108,15 +108,14 @@ class SubjectProtocol(EvaluationProtocol):
 
 def _originals_of(copies: pd.DataFrame, originals: pd.DataFrame) -> list[int]:
     """For each copy, its original's row, or else a row with the same subject and label."""
-    by_path = {path: row for row, path in enumerate(originals["path"])}
-    keys = zip(originals["subject"], originals["label"], strict=True)
-    alike = {key: row for row, key in enumerate(keys)}
-    rows = []
-    for copy in copies.itertuples():
-        row = by_path.get(copy.copy_of)
-        is_own = row is not None and originals["subject"][row] == copy.subject
-        rows.append(row if is_own else alike[copy.subject, copy.label])
-    return rows
+    exact: dict[tuple[str, str, str], int] = {}
+    alike: dict[tuple[str, str], int] = {}
+    for row, (subject, label, path) in enumerate(originals[["subject", "label", "path"]].values):
+        exact[subject, label, path] = alike[subject, label] = row
+    return [
+        exact.get((subject, label, path), alike[subject, label])
+        for subject, label, path in copies[["subject", "label", "copy_of"]].values
+    ]
 
 
 def _takes_copies(recipe: Recipe) -> bool:
