@@ -33,6 +33,7 @@ QUICK_FILES = {
     *("results", "command_line", "early_stopping", "ray_patches", "only_public_ray"),
     *("gpu_choice", "simulated_gpu", "step", "tables", "tracing", "training", "volumes"),
     *("selection", "formats", "privacy", "outline", "pool_size", "output_names"),
+    *("criteria", "cohort_tables", "visit_folds", "visit_scores", "beside_age"),
 }
 # These call the parts directly too, but are too long for daily use.
 LONGER_FILES = {"backbones", "grad_cam", "imbalance", "stored", "t1_chain"}

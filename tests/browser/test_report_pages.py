@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from cohorts import command_here
 from helpers import read_csv
 from page_helpers import chromium
 from PIL import Image
@@ -41,6 +42,17 @@ def browser():
 
 
 @pytest.fixture(scope="module")
+def written_by(tmp_path_factory):
+    """Gives a command's folder first in a tuple, as the shared runs do."""
+
+    def run(*arguments):
+        command_here(*arguments, "--out", out := tmp_path_factory.mktemp("page"))
+        return (out,)
+
+    return run
+
+
+@pytest.fixture(scope="module")
 def data_with_long_names(phantoms, tmp_path_factory):
     table = tmp_path_factory.mktemp("long-names") / "labels.csv"
     with table.open("w", newline="") as file:
@@ -55,19 +67,19 @@ def data_with_long_names(phantoms, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def long_names(run_once, data_with_long_names):
-    return run_once("long-names", "train", *data_with_long_names, "--recipe=tissue-linear")
+def long_names(written_by, data_with_long_names):
+    return written_by("train", *data_with_long_names, "--recipe=tissue-linear")
 
 
 @pytest.fixture(scope="module")
-def audit(run_once, data_with_long_names):
-    return run_once("long-names-audit", "audit", *data_with_long_names)
+def audit(written_by, data_with_long_names):
+    return written_by("audit", *data_with_long_names)
 
 
 @pytest.fixture(scope="module")
-def reproduction(run_once, phantoms):
+def reproduction(written_by, phantoms):
     short = "--set=epochs=1", "--folds=2", "--only=cnn32.*"
-    return run_once("cnn32-reproduction", "reproduce", phantoms[0], "--labels", phantoms[1], *short)
+    return written_by("reproduce", phantoms[0], "--labels", phantoms[1], *short)
 
 
 @pytest.fixture

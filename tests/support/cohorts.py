@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 import ad_ray
+from ad_ray.cli.app import app
 from ad_ray.data.phantoms import ATROPHY, draw_head, mark_as_phantoms, write_slice
 from ad_ray.distributed.capacity import Cluster, Node, WorkerResources
 from ad_ray.process.caller import in_this_process
@@ -93,6 +94,12 @@ def without_ray():
         patch("ad_ray.distributed.train.train", train),
     ):
         yield
+
+
+def command_here(*arguments):
+    """A command in this process, for a test of what it writes. It saves Ray's half a minute."""
+    with without_ray():
+        app(list(map(str, arguments)), standalone_mode=False)
 
 
 def run_here(study, out, recipes=("tissue-linear",), overrides=(), **options):

@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from cohorts import command_here
 from helpers import Page, ad_ray, early_refusal, metrics_of, read_csv
 
 from ad_ray.errors import UserError
@@ -13,17 +14,17 @@ from ad_ray.runs.outputs.held_out import HeldOut
 from ad_ray.workflows.ensemble import run_ensemble
 
 
-def train_another(demo, out):
+def train_another(demo, out, command=ad_ray):
     settings = "--task=three-stage", "--set=inverse_regularization=0.01"
     table = "--labels", demo[0] / "manifest.csv"
-    return ad_ray(
+    return command(
         "train", demo[0] / "phantoms", "--recipe=tissue-linear", *settings, *table, "--out", out
     )
 
 
 @pytest.fixture(scope="module")
 def another(demo, tmp_path_factory):
-    train_another(demo, out := tmp_path_factory.mktemp("another"))
+    train_another(demo, out := tmp_path_factory.mktemp("another"), command_here)
     return out
 
 

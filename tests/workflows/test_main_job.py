@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
+from cohorts import command_here
 from helpers import (
     EXACT_TRAINING,
     Page,
@@ -83,7 +84,7 @@ def test_shuffled_diagnoses_score_at_chance(demo, tmp_path):
     out, _ = demo
     rows = [(r["path"], r["label"], r["subject"]) for r in read_csv(out / "manifest.csv")]
     table = write_table(tmp_path / "shuffled.csv", shuffle_diagnoses(rows, seed=0))
-    ad_ray("run", out / "phantoms", "--labels", table, "--folds=2", "--out", tmp_path / "out")
+    command_here("run", out / "phantoms", "--labels", table, "--folds=2", "--out", tmp_path / "out")
     metrics = metrics_of(tmp_path / "out")
     for scores in (metrics, *metrics["members"].values()):
         assert 0.25 < scores["subject"]["auc"] < 0.7
