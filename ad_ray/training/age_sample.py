@@ -28,7 +28,8 @@ class AgeSample:
     @classmethod
     def of(cls, cohort: Cohort, ages: np.ndarray, rows: np.ndarray) -> Self:
         """Take those of `rows` whose age is known. `ages` has one, or NaN, for each image."""
-        rows = rows[np.isfinite(ages[rows])]
+        has_age = np.isfinite(ages)
+        rows = rows[has_age[rows]]
         is_control = cohort.label[rows] == control_class(cohort.classes)
         return cls(rows, ages[rows], cohort.subject[rows], is_control)
 

@@ -88,7 +88,9 @@ def quality(result: Result, truth: VolumeScan, kaggle: np.ndarray | None) -> dic
     scores["r with template"] = np.corrcoef(*pair)[0, 1]
     if kaggle is not None:
         slices = frame.cut(result.registered)
-        scores["r with Kaggle"] = np.corrcoef(slices[kaggle > 15], kaggle[kaggle > 15])[0, 1]
+        inside = kaggle > 15
+        pair = slices[inside], kaggle[inside]
+        scores["r with Kaggle"] = np.corrcoef(*pair)[0, 1]
     else:
         white = ndimage.binary_erosion(np.isin(truth.voxels, WHITE_MATTER)).astype(np.float32)
         placed = Volume(white, truth.affine).resample(result.from_template @ AFFINE, SHAPE)

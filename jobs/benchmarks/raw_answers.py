@@ -83,7 +83,10 @@ def with_larger_ventricles(head: Path, out: Path) -> Path:
     voxels, affine = load(head)
     ventricles = np.isin(segmentation_of(head), LATERAL_VENTRICLES)
     larger = ndimage.binary_dilation(ventricles, iterations=2)
-    voxels[larger] = np.minimum(voxels[larger], np.percentile(voxels[ventricles], 25))
+    # In steps, since mypy takes minutes over NumPy's overloads when such calls are nested.
+    inside, around = voxels[ventricles], voxels[larger]
+    fluid = float(np.percentile(inside, 25))
+    voxels[larger] = around.clip(max=fluid)
     return save(out / head.name, voxels, affine)
 
 

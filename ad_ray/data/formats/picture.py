@@ -97,7 +97,9 @@ def _upright_pixels(content: bytes) -> np.ndarray:
         pixels = _jpeg_pixels(content)
     # Pillow turns a TIFF as it loads, and drops the tag.
     mirror, turns = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (False, 0))
-    return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, turns))
+    pixels = pixels[:, ::-1] if mirror else pixels
+    turned = np.rot90(pixels, turns)
+    return np.ascontiguousarray(turned)
 
 
 def _open(content: bytes) -> Image.Image:

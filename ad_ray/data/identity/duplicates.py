@@ -29,7 +29,9 @@ class Pairs(NamedTuple):
 
     def between(self, scan: np.ndarray) -> "Pairs":
         """Keep the pairs of two different scans. `scan` names each image's scan."""
-        return Pairs(*(column[scan[self.one] != scan[self.other]] for column in self))
+        one, other = scan[self.one], scan[self.other]
+        differ = one != other
+        return Pairs(*(column[differ] for column in self))
 
     def count_repeats(self, images: int) -> int:
         """Count how many of the images could be removed without losing a picture."""

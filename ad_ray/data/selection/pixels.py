@@ -55,7 +55,10 @@ def _contrast(sample: np.ndarray, axes: np.ndarray) -> Kind:
             values, sigma, output=np.float32, mode="nearest", truncate=2.5
         )
 
-    head = sample > 0.15 * np.percentile(sample[sample > 0], 98)
+    signal = sample[sample > 0]
+    bright = np.percentile(signal, 98)
+    del signal
+    head = sample > 0.15 * bright
     depth = blur(head.astype(np.float32), 12)
     grid = np.ix_(*(np.arange(side, dtype=np.float32) for side in sample.shape))
     height = grid[0] * axes[2, 0] + grid[1] * axes[2, 1] + grid[2] * axes[2, 2]
