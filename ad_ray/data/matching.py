@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence, Set
 from ad_ray.data.inventory import StoredScan
 from ad_ray.data.layouts import select_scans, study_of, subject_in, subject_key
 from ad_ray.data.tables.labels import Entry, LabelTable, path_key
-from ad_ray.data.visit_matching import Match, match_visits
+from ad_ray.data.visit_matching import Match, match_visits, with_later_ages
 from ad_ray.errors import UserError
 from ad_ray.storage import Location
 
@@ -18,10 +18,10 @@ _BEFORE_A_BREAK = re.compile(r"[_\-. ]|$")
 def match_rows(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[Match]:
     """Return each scan's rows of the table: none, one or several."""
     if not table.has_paths:
-        return match_visits(scans, _by_subject(scans, table), table)
+        return with_later_ages(scans, match_visits(scans, _by_subject(scans, table), table))
     # A row for a subject's folder does not make scans of the masks and tissue maps in it.
     inheriting = set(select_scans([scan.files[0] for scan in scans])[0])
-    return list(map(Match, _by_path(root, scans, table, inheriting)))
+    return with_later_ages(scans, list(map(Match, _by_path(root, scans, table, inheriting))))
 
 
 def named_exactly(root: Location, scans: Sequence[StoredScan], table: LabelTable) -> list[bool]:

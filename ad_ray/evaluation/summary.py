@@ -49,7 +49,9 @@ class Predictions(ABC):
 
     def per_visit(self, slices: pd.DataFrame) -> pd.DataFrame:
         """Reduce a table with a row for each slice to the rows of the "subject" level."""
-        return slices.groupby(self.visit).first()
+        groups = slices.groupby(self.visit)
+        # Ages differ within a row only in an earlier release's run, which took the youngest.
+        return groups.first().assign(**{"age": groups["age"].min()} if "age" in slices else {})
 
     @abstractmethod
     def at(self, level: str) -> Rows:

@@ -67,11 +67,18 @@ def make_plan(
     recipes: list[Recipe],
     data: AuditedData,
     weights: Pretrained,
+    selection_set: bool = False,
 ) -> Plan:
-    """Choose the task and the folds. A folder that was begun with other settings is refused."""
+    """Choose the task and the folds. A folder that was begun with other settings is refused.
+
+    Args:
+        selection_set: Whether to take some subjects out of the folds, to rank a sweep's trials on.
+    """
     protocol = config.make_protocol(data, config.choose_task(recipes[0], data.audit).task)
     if folder.settings and folder.is_from_earlier_release:  # It knew subjects, but no visits.
         protocol = replace(protocol, cohort=replace(protocol.cohort, visits=None))
+    if selection_set:
+        protocol = replace(protocol, cohort=protocol.cohort.with_selection_set())
     copies = max(map(protocol.copies, recipes), key=len)
     weights_digest = hashlib.sha256("".join(map(weights.digest, recipes)).encode())
     adjustment = choose_age_adjustment(config, protocol, folder.settings)

@@ -1,7 +1,6 @@
-"""Set a sweep's selection set aside, and train its trials."""
+"""Train a sweep's trials."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,11 +18,6 @@ from ad_ray.sweeps.search import Search, Trial
 
 _SMALL_TRIALS_A_GPU = 4
 _BALANCED = 1.2  # The largest class's subjects over the smallest's.
-
-
-def with_selection_set(plan: Plan) -> Plan:
-    """Return the plan with some subjects taken out of its folds, to rank the trials on."""
-    return replace(plan, protocol=replace(plan.protocol, cohort=plan.cohort.with_selection_set()))
 
 
 def balance_notes(cohort: Cohort, space: SearchSpace) -> list[str]:

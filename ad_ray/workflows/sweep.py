@@ -18,7 +18,7 @@ from ad_ray.storage import Location
 from ad_ray.sweeps.results import conclude_sweep
 from ad_ray.sweeps.search import Search
 from ad_ray.sweeps.space import RecipeSpace
-from ad_ray.sweeps.trials import balance_notes, train_trials, with_selection_set
+from ad_ray.sweeps.trials import balance_notes, train_trials
 
 
 def run_sweep(
@@ -43,8 +43,9 @@ def run_sweep(
             scope = Scope(preprocessing, splits=config.splits, gpu=config.gpu)
             data = AuditedData(inputs.source, inputs.cache, scope, reporter)
             reporter.say(config.choose_task(space.recipes[0], data.audit).explanation)
-            plan = make_plan(folder, config, space.recipes, data, inputs.weights)
-            plan = with_selection_set(plan)
+            plan = make_plan(
+                folder, config, space.recipes, data, inputs.weights, selection_set=True
+            )
             folder.claim({**settings, **plan.settings})
             data.audit.write(folder.path, paths.command)
             notes = balance_notes(plan.cohort, space.values)

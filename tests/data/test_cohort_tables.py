@@ -414,3 +414,28 @@ def test_the_nearest_rating_is_found_in_any_order(tmp_path_factory, order, day):
     nearest = min(rated, key=lambda one: abs(one - day))
     expected = (f"c{nearest}",) if abs(nearest - day) <= 180 else None
     assert described(source, paths, "label") == [("c0",), expected]
+
+
+@pytest.mark.parametrize("others", [[], ["p02/2021-03-04/scan.nii"]])
+def test_a_scan_called_t1_is_not_taken_for_the_timepoint_t1(read, others):
+    paths = [f"p01/{year}-03-04/T1.nii" for year in (2020, 2021, 2022)]
+    table = "subject,timepoint,scan_date,label,age\np02,T0,2021-03-04,CN,60\n" + "".join(
+        f"p01,T{n},{2020 + n}-03-04,{label},{70 + n}\n"
+        for n, label in enumerate(["CN", "CN", "AD"])
+    )
+    assert described(read(paths + others, table), paths) == [("CN", 70), ("CN", 71), ("AD", 72)]
+
+
+def test_a_word_that_every_path_has_names_no_visit(read):
+    paths = [f"p01/{visit}/T1.nii" for visit in ("T0", "T2")]
+    table = "subject,timepoint,label,age\np01,T0,CN,70\np01,T1,MCI,71\np01,T2,AD,72\n"
+    assert described(read(paths, table), paths) == [("CN", 70), ("AD", 72)]
+
+
+@pytest.mark.parametrize(
+    "visits", [("ses-M00", "ses-M48"), ("2016-03-04", "2020-03-04"), ("ses-d0100", "ses-d1561")]
+)
+def test_a_subjects_one_age_grows_with_the_time_between_scans(read, visits):
+    paths = [f"sub-01/{visit}/scan.nii" for visit in visits]
+    source = read(paths, "subject,label,age\nsub-01,CN,70\n")
+    assert described(source, paths) == [("CN", 70), ("CN", 74)]

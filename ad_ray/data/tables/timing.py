@@ -25,7 +25,7 @@ VISIT_AGE = ("age", "ageatvisit", "ageatscan", "ageyears")
 _BASELINE_AGE = ("agebl", "ageatentry", "ageatbaseline", "baselineage")
 AGE = (*VISIT_AGE, *_BASELINE_AGE)
 _YEARS = re.compile(r"\s*(\+|y|yrs?|years?)$", re.IGNORECASE)  # BIDS writes 89+.
-_MONTH_VISIT = re.compile(r"m(\d{1,3})")
+MONTH_VISIT = re.compile(r"m(\d{1,3})")
 
 
 class Days(NamedTuple):
@@ -113,7 +113,7 @@ def _years_from_baseline(
 
     def years(cell: str, subject: str, visit: str, day: int | None) -> float:
         lacks_baseline, first = (False, 0) if days.from_entry else firsts[subject]
-        month = _MONTH_VISIT.fullmatch(visit_key(visit))
+        month = MONTH_VISIT.fullmatch(visit_key(visit))
         if not math.isnan(stated := number_in(cell)):
             return stated
         if month and (day is None or lacks_baseline):

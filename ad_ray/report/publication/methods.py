@@ -97,7 +97,10 @@ def _outcome(metrics: dict[str, Any], audit: dict[str, Any]) -> Iterator[str]:
     if metrics.get("shuffled"):
         yield "As a control, the outcomes were shuffled between the people."
     if "people" in metrics.get("subject", {}):
-        yield "Each visit was scored against its own outcome."
+        yield (
+            "Where a person's outcome or age changed, each visit was scored against its own "
+            "outcome. Anyone else's scans were scored together."
+        )
 
 
 def _preparation(audit: dict[str, Any]) -> Iterator[str]:
