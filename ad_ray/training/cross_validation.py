@@ -38,7 +38,7 @@ class Job:
         splits: The split of each fold to train, by the fold's number.
         checkpoints: The folder for the folds' checkpoints and results.
         pretrained: The weights of the recipe's backbones, by their timm names.
-        covariates: The columns age, sex and site, with a row for each original in `images`.
+        covariates: A column for each covariate, with a row for each original in `images`.
         age_samples: By fold, the controls to whose own logits a line in age is fitted, if any.
     """
 

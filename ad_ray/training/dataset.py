@@ -17,11 +17,13 @@ class Covariates(NamedTuple):
         age: In years, or NaN where it is unknown.
         sex: Text, empty where it is unknown.
         site: Text, empty where it is unknown.
+        scanner: Text, empty where it is unknown.
     """
 
     age: np.ndarray
     sex: np.ndarray
     site: np.ndarray
+    scanner: np.ndarray
 
 
 class AlteredCopies(NamedTuple):
@@ -43,7 +45,7 @@ class Dataset:
     Attributes:
         inputs: (rows, height, width) uint8 images or, where the network has fixed features,
             (rows, features) floats. They are on the training device only if they fit there.
-        covariates: Each row's age, sex and site.
+        covariates: Each row's age, sex, site and scanner.
         targets: (rows,), class numbers.
         classes: The number of classes, some of which may have no training rows.
         split: Which rows train, validate and test, and each row's subject. A method may learn
@@ -67,7 +69,7 @@ def covariates_of_rows(originals: pd.DataFrame | None, split: Split) -> Covariat
     of a subject who was scanned at two ages has a sex but no age.
 
     Args:
-        originals: The columns age, sex and site, with a row for each original image. With
+        originals: A column for each covariate, with a row for each original image. With
             None, every value is unknown.
         split: Its first rows are those originals, in the same order.
     """
@@ -85,4 +87,5 @@ def covariates_of_rows(originals: pd.DataFrame | None, split: Split) -> Covariat
         age=extend(originals["age"].to_numpy(float), np.nan),
         sex=extend(originals["sex"].to_numpy(object), ""),
         site=extend(originals["site"].to_numpy(object), ""),
+        scanner=extend(originals["scanner"].to_numpy(object), ""),
     )

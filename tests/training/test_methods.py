@@ -29,7 +29,7 @@ UNEVEN = replace(COHORT, subject_label=COHORT.subject_label * (np.arange(30) < 2
 def covariates_of(subject):
     """Values that tell which subject a row is of."""
     sex, site = np.array(["F", "M"])[subject % 2], np.char.add("site-", subject.astype(str))
-    return {"age": 60.0 + subject, "sex": sex, "site": site}
+    return {"age": 60.0 + subject, "sex": sex, "site": site, "scanner": np.char.upper(site)}
 
 
 def dataset_given_to_fit(job, monkeypatch):
@@ -88,17 +88,19 @@ def test_fixed_features_and_their_altered_copies_have_the_same_rows(tmp_path, mo
 def test_a_copy_has_only_the_covariates_on_which_its_subjects_originals_agree():
     originals = pd.DataFrame(
         {"age": [70, 72, 80, np.nan], "sex": ["F", "F", "M", ""], "site": ["a", "b", "a", "c"]}
-    )
+    ).assign(scanner="")
     subject, none = np.array([0, 0, 1, 2, 0, 1, 2, UNTRACED]), np.arange(0)
     synthetic = Synthetic(np.array([1, 5]), np.array([2, 0]), np.full(2, 0.3), np.zeros(2, bool))
-    age, sex, site = covariates_of_rows(originals, Split(*[none] * 3, subject, subject, synthetic))
+    age, sex, site, _ = covariates_of_rows(
+        originals, Split(*[none] * 3, subject, subject, synthetic)
+    )
     np.testing.assert_array_equal(age, [70, 72, 80, np.nan, np.nan, 80, np.nan, np.nan, 72, 80])
     assert sex.tolist() == ["F", "F", "M", "", "F", "M", "", "", "F", "M"]
     assert site.tolist() == ["a", "b", "a", "c", "", "a", "c", "", "b", "a"]
 
 
 def test_a_job_without_covariates_gives_unknown_ones(tmp_path, monkeypatch):
-    age, sex, site = dataset_given_to_fit(
+    age, sex, site, _ = dataset_given_to_fit(
         job_for(recipe("cnn32"), tmp_path), monkeypatch
     ).covariates
     assert np.isnan(age).sum() == len(IMAGES) and [*sex] == [*site] == [""] * len(IMAGES)
