@@ -5,6 +5,7 @@ import errno
 import io
 import pickle
 import random
+import select
 import socket
 import struct
 import time
@@ -140,11 +141,17 @@ def test_large_bodies_share_the_disk_and_leave_room_for_slices(predictor, slices
     def wait_for(status):
         assert status in (client.post("/v1/predict", content=large).status_code for _ in range(600))
 
+    def is_refused_unread():
+        with begin_upload(client, len(large), 0) as declared:
+            return bool(select.select([declared], [], [], 0.2)[0])
+
     with endpoint(predictor, spooled_bytes=5 * MIB, held_bytes=MOST_BYTES_IN_MEMORY) as client:
         with begin_upload(client, 4 * MIB, 0) as stalled:
             wait_for(415)  # What is only declared takes no room.
             stalled.sendall(large)
-            wait_for(429)
+            # A whole body could take the room first, and have the stalled one refused instead.
+            assert any(is_refused_unread() for _ in range(100))
+            assert client.post("/v1/predict", content=large).status_code == 429
             assert client.post("/v1/predict", content=scan).is_success
         wait_for(415)
 
