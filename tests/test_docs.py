@@ -35,12 +35,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
-def test_the_headline_auc_comes_with_the_measured_one_at_60_or_more():
+def test_the_headline_auc_is_the_measured_one_at_60_or_more():
     readme, results = (
         (ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md")
     )
-    (headline,) = re.findall(r"\*\*(0\.\d\d)\*\*\s+among\s+those\s+aged\s+60", readme)
-    (measured,) = re.findall(r"aged 60 or more \| (0\.\d+)", results)
+    (headline,) = re.findall(r"aged 60 or more,[^.]+ AUC of \*\*(0\.\d\d)\*\*", readme)
+    (measured,) = re.findall(r"AUC at age 60 or more \|[^|]+\| \*\*(0\.\d+)", results)
     assert float(headline) == round(float(measured), 2)
 
 

@@ -77,9 +77,9 @@ def audit(written_by, data_with_long_names):
 
 
 @pytest.fixture(scope="module")
-def reproduction(written_by, phantoms):
+def reproduction(run_once, phantoms):
     short = "--set=epochs=1", "--folds=2", "--only=cnn32.*"
-    return written_by("reproduce", phantoms[0], "--labels", phantoms[1], *short)
+    return run_once("cnn32-reproduction", "reproduce", phantoms[0], "--labels", phantoms[1], *short)
 
 
 @pytest.fixture

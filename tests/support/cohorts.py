@@ -78,7 +78,7 @@ def write_study(
 
 @contextmanager
 def without_ray():
-    """During the block, `ad_ray.run`, `.train` and `.reproduce` train in this process."""
+    """During the block, `ad_ray.run` and `.train` train in this process."""
 
     def train(jobs, *arguments):
         cross_validate(jobs, torch.device("cpu"), on_progress=arguments[-1])
@@ -86,6 +86,8 @@ def without_ray():
     one_cpu = Cluster(embedded=True, nodes=(Node(cpus=1, gpus=0),))
     with (
         in_this_process(),
+        # Any remote call would start a stock Ray by itself, which is not private.
+        patch("ray.init", side_effect=AssertionError("This command needs a real Ray.")),
         patch("ad_ray.runs.workers.ray_session", return_value=nullcontext(one_cpu)),
         patch.object(Cluster, "current", return_value=one_cpu),
         patch(
