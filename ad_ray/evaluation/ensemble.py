@@ -97,6 +97,15 @@ class Ensemble(CalibratedPredictions):
         return {"name": self.names[member], "auc_gain": gain, "interval": interval}
 
 
+def members_for_slices(recipes: Sequence[Recipe]) -> list[int]:
+    """Return the numbers of the members that answer for a lone slice.
+
+    Where no member reads lone slices, all do, and what is fitted to their answers allows for it.
+    """
+    every_member = list(range(len(recipes)))
+    return [m for m in every_member if not recipes[m].needs_whole_subject] or every_member
+
+
 def fit_ensemble(scored: LogitPredictions, fold: np.ndarray, recipes: Sequence[Recipe]) -> Ensemble:
     """Weight and calibrate the members, for lone slices and for whole subjects.
 
@@ -106,15 +115,13 @@ def fit_ensemble(scored: LogitPredictions, fold: np.ndarray, recipes: Sequence[R
         recipes: The members' recipes, in the order of the logits.
     """
     every_member = list(range(len(recipes)))
-    # Where no member reads lone slices, all do, and the slice calibration allows for it.
-    of_slices = [m for m in every_member if not recipes[m].needs_whole_subject] or every_member
     # A regression on subjects is nearly calibrated as it is, and a fit to a few hundred adds noise.
     of_subjects = [m for m in every_member if recipes[m].needs_whole_subject]
     first = scored.first_slices
     pooled = replace(scored.only(first), logits=subject_logits(scored.logits, scored.visit))
     answers = {
         "subject": _cross_fit(pooled, fold[first], every_member, of_subjects),
-        "slice": _cross_fit(scored, fold, of_slices, []),
+        "slice": _cross_fit(scored, fold, members_for_slices(recipes), []),
     }
     names = [recipe.name for recipe in recipes]
     return Ensemble(

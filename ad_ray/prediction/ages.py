@@ -41,14 +41,8 @@ def _with_rows(scans: Sequence[ScanFiles], table: Location) -> list[ScanFiles]:
 def _require_one_subject(scans: Sequence[ScanFiles]) -> None:
     """As far as the IDs in the paths and headers tell."""
     for ids in ([subject_in(str(one.place)) for one in scans], [one.patient for one in scans]):
-        if (
-            len(
-                places := {
-                    subject_key(n): one.place for n, one in zip(ids, scans, strict=True) if n
-                }
-            )
-            > 1
-        ):
+        places = {subject_key(n): one.place for n, one in zip(ids, scans, strict=True) if n}
+        if len(places) > 1:
             first, second, *_ = places.values()
             raise UserError(
                 f"--age is one person's age, but {first} and {second} are of different people. "

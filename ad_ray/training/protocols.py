@@ -39,16 +39,7 @@ def subject_split(
     cohort = cohort.with_copies(copies, copy_visits)
     training = cohort.rows_of(cohort.subject[training])
     training, synthetic = _resample(recipe, cohort, images, training, cohort.seed)
-    return Split(
-        training,
-        validation,
-        test,
-        cohort.label,
-        cohort.subject,
-        synthetic,
-        cohort.visit,
-        cohort.classes,
-    )
+    return _split_of(cohort, training, validation, test, synthetic)
 
 
 def paper_split(
@@ -79,16 +70,7 @@ def paper_split(
     validation, rows = set_aside(rows, label, share, rng) if share else (test, rows)
     if len(set(label[test])) < len(cohort.classes) or not len(validation):
         raise UserError(f"{recipe.name}: a class has too few images for the paper's split.")
-    return Split(
-        rows,
-        validation,
-        test,
-        cohort.label,
-        cohort.subject,
-        synthetic,
-        cohort.visit,
-        cohort.classes,
-    )
+    return _split_of(cohort, rows, validation, test, synthetic)
 
 
 def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> Split:
@@ -116,6 +98,17 @@ def originals_split(recipe: Recipe, cohort: Cohort, copy_label: np.ndarray) -> S
     rng, share = np.random.default_rng(cohort.seed), recipe.paper.validation_share
     validation, training = set_aside(copies, every_label, share, rng) if share else (test, copies)
     return Split(training, validation, test, label, subject, synthetic, classes=cohort.classes)
+
+
+def _split_of(
+    cohort: Cohort,
+    training: np.ndarray,
+    validation: np.ndarray,
+    test: np.ndarray,
+    synthetic: Synthetic,
+) -> Split:
+    rows = training, validation, test
+    return Split(*rows, cohort.label, cohort.subject, synthetic, cohort.visit, cohort.classes)
 
 
 def _resample(

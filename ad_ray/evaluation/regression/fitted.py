@@ -8,6 +8,7 @@ from scipy.optimize import nnls
 
 from ad_ray.evaluation.calibration import COVERAGE
 from ad_ray.recipes.schema import Strict
+from ad_ray.training.subject_shares import subject_shares
 
 _INSISTENCE = 1e3  # How much more the weights' sum of 1 counts than the errors do.
 
@@ -63,8 +64,7 @@ class Pool(Strict):
         Args:
             estimates: (all members, rows).
         """
-        _, number, rows_each = np.unique(subject, return_inverse=True, return_counts=True)
-        share, errors = 1 / rows_each[number], estimates[voters] - values
+        share, errors = subject_shares(subject), estimates[voters] - values
         weights = _least_squares_weights(errors * np.sqrt(share))
         misses = np.abs(weights @ errors)
         order = np.argsort(misses)

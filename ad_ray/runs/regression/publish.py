@@ -1,15 +1,14 @@
 """The last stages of a regression, from its stored folds to its report."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ad_ray.evaluation.ensemble import members_for_slices
 from ad_ray.evaluation.regression.cross_fitting import HeldOutValues
 from ad_ray.evaluation.regression.fitted import Line, Regression
 from ad_ray.evaluation.regression.scores import describe_estimates, summarize
 from ad_ray.inference.bundle import NOTICE, ROSTER_FILE, make_bundle
-from ad_ray.recipes.schema import Recipe
 from ad_ray.report.page import Provenance
 from ad_ray.report.regression import RegressionContent
 from ad_ray.runs.outputs.files import whole_subject_slices
@@ -37,7 +36,7 @@ def publish_regression(plan: Plan, profile: DataProfile, command: str) -> str:
     results = load_fold_results(plan)
     slices = protocol.held_out_values([[f.logits.numpy() for f in own] for own in results.values()])
     held_out = {"subject": slices.per_visit(cohort.visit), "slice": slices}
-    voters = _voters(plan.recipes)
+    voters = {"subject": list(range(len(plan.recipes))), "slice": members_for_slices(plan.recipes)}
     levels = {level: rows.estimates(voters[level]) for level, rows in held_out.items()}
     fitted = _fit(protocol, profile, held_out, voters)
     metrics = {
@@ -74,13 +73,6 @@ def publish_regression(plan: Plan, profile: DataProfile, command: str) -> str:
     # Unlike the hash of the source, whose labels are all the same, this one covers the values.
     provenance = Provenance(command, versions(), plan.settings["data"])
     return write_regression_report(out, content, provenance)
-
-
-def _voters(recipes: Sequence[Recipe]) -> dict[str, list[int]]:
-    """A member that needs a whole subject answers for one slice only if no other can."""
-    everyone = list(range(len(recipes)))
-    on_slices = [number for number in everyone if not recipes[number].needs_whole_subject]
-    return {"subject": everyone, "slice": on_slices or everyone}
 
 
 def _fit(
